@@ -1,0 +1,119 @@
+//! The sizes of the engine's pools, and the arena that follows from them.
+
+use core::fmt;
+
+use crate::arena::Arena;
+use crate::envelope::Rank;
+use crate::matching::{CELL_BYTES, Posted, Unexpected};
+use crate::peer::Peers;
+use crate::request::Requests;
+
+/// The sizes of an engine. Start from [`Config::new`] and change what you need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// This engine's rank.
+    pub rank: Rank,
+    /// The number of ranks in the job.
+    pub size: u32,
+    /// How many peers from outside the job may be connected at once.
+    pub guests: u32,
+    /// How many operations may be open at once.
+    pub requests: u32,
+    /// How many messages may wait here for a receive. Further ones wait at their senders.
+    pub unmatched_messages: u32,
+    /// Room for the payloads of those messages.
+    pub unmatched_bytes: u32,
+}
+
+/// Why an engine could not be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// A field is outside its range.
+    OutOfRange {
+        /// The field's name.
+        name: &'static str,
+        /// Its value.
+        value: u32,
+        /// The least that it may be.
+        least: u32,
+        /// The most that it may be.
+        most: u32,
+    },
+    /// The arena is smaller than [`Config::arena_bytes`].
+    ArenaTooSmall {
+        /// The bytes needed.
+        needed: usize,
+        /// The bytes given.
+        given: usize,
+    },
+}
+
+impl Config {
+    /// The most ranks, guests, requests or unmatched messages.
+    pub const MAX_COUNT: u32 = 1 << 24;
+
+    /// The default sizes, for rank `rank` of `size`.
+    pub const fn new(rank: Rank, size: u32) -> Self {
+        Self {
+            rank,
+            size,
+            guests: 256,
+            requests: 4096,
+            unmatched_messages: 16384,
+            unmatched_bytes: 4 << 20,
+        }
+    }
+
+    /// The size of the arena that an engine with these sizes needs. It never needs more.
+    pub const fn arena_bytes(&self) -> usize {
+        let bytes = Arena::SLACK as u64
+            + Peers::arena_bytes(self.peer_slots())
+            + Requests::arena_bytes(self.requests)
+            + Posted::arena_bytes(self.requests)
+            + Unexpected::arena_bytes(self.unmatched_messages, self.cells());
+        if bytes > usize::MAX as u64 { usize::MAX } else { bytes as usize }
+    }
+
+    /// Checks every field against its range.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        let ranges = [
+            ("size", self.size, 1, Self::MAX_COUNT),
+            ("rank", self.rank, 0, self.size.saturating_sub(1)),
+            ("guests", self.guests, 0, Self::MAX_COUNT),
+            ("requests", self.requests, 1, Self::MAX_COUNT),
+            ("unmatched_messages", self.unmatched_messages, 0, Self::MAX_COUNT),
+        ];
+        for (name, value, least, most) in ranges {
+            if !(least..=most).contains(&value) {
+                return Err(ConfigError::OutOfRange { name, value, least, most });
+            }
+        }
+        Ok(())
+    }
+
+    /// One more than the highest [`PeerId`](crate::PeerId).
+    pub const fn peer_slots(&self) -> u32 {
+        self.size.saturating_add(self.guests)
+    }
+
+    pub(crate) const fn cells(&self) -> u32 {
+        self.unmatched_bytes.div_ceil(CELL_BYTES as u32)
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::OutOfRange { name, value, least, most } => {
+                write!(f, "{name} is {value}; choose a value from {least} to {most}")
+            }
+            Self::ArenaTooSmall { needed, given } => {
+                write!(f, "the arena has {given} bytes; give it {needed}, or choose smaller pools")
+            }
+        }
+    }
+}
+
+impl core::error::Error for ConfigError {}

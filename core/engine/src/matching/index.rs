@@ -1,0 +1,136 @@
+//! A hash index over the oldest part of a list: for each pattern, its entries, oldest first.
+//!
+//! A bucket chains only the oldest entry of each pattern, so ten thousand entries with one tag do
+//! not slow the search for another.
+
+use crate::arena::Arena;
+use crate::envelope::Pattern;
+use crate::list::{Lane, List, NIL, some};
+
+#[derive(Clone, Copy)]
+struct Node {
+    /// `NIL` while the entry is not filed.
+    bucket: u32,
+    /// The oldest entry of the bucket's next pattern. Only kept up in oldest entries.
+    chain: u32,
+    /// A circle of the entries that have this pattern.
+    older: u32,
+    newer: u32,
+}
+
+const UNFILED: Node = Node { bucket: NIL, chain: NIL, older: NIL, newer: NIL };
+
+pub(super) struct HashIndex<'a> {
+    nodes: &'a mut [Node],
+    buckets: &'a mut [u32],
+    /// The list is filed up to and including this entry.
+    newest: u32,
+}
+
+impl<'a> HashIndex<'a> {
+    pub const fn arena_bytes(entries: u32) -> u64 {
+        Arena::bytes::<Node>(entries) + Arena::bytes::<u32>(entries)
+    }
+
+    pub fn new(arena: &mut Arena<'a>, entries: u32) -> Self {
+        let nodes = arena.table(entries, |_| UNFILED);
+        Self { nodes, buckets: arena.table(entries, |_| NIL), newest: NIL }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.newest == NIL
+    }
+
+    /// The oldest entry of `list` that is not filed.
+    #[inline(always)]
+    pub fn next_unfiled<L: Lane>(&self, list: &List<L>, table: &[L::Entry]) -> Option<u32> {
+        match some(self.newest) {
+            Some(newest) => List::<L>::next(table, newest),
+            None => list.first(),
+        }
+    }
+
+    /// Files the entry that [`next_unfiled`](Self::next_unfiled) gave.
+    #[inline(always)]
+    pub fn file(&mut self, entry: u32, pattern_of: impl Fn(u32) -> Pattern) {
+        let pattern = pattern_of(entry);
+        let bucket = self.bucket(&pattern);
+        self.nodes[entry as usize] = match self.search(bucket, &pattern, pattern_of) {
+            Some(oldest) => {
+                let newest = core::mem::replace(&mut self.nodes[oldest as usize].older, entry);
+                self.nodes[newest as usize].newer = entry;
+                Node { bucket, chain: NIL, older: newest, newer: oldest }
+            }
+            None => {
+                let chain = core::mem::replace(&mut self.buckets[bucket as usize], entry);
+                Node { bucket, chain, older: entry, newer: entry }
+            }
+        };
+        self.newest = entry;
+    }
+
+    /// The oldest filed entry with this pattern.
+    #[inline(always)]
+    pub fn find(&self, pattern: &Pattern, pattern_of: impl Fn(u32) -> Pattern) -> Option<u32> {
+        self.search(self.bucket(pattern), pattern, pattern_of)
+    }
+
+    /// Forgets an entry that is about to leave the list, and says whether it was filed.
+    #[inline(always)]
+    pub fn forget<L: Lane>(&mut self, table: &[L::Entry], entry: u32) -> bool {
+        let Node { bucket, chain, older, newer } = self.nodes[entry as usize];
+        if bucket == NIL {
+            return false;
+        }
+        self.nodes[entry as usize].bucket = NIL;
+        if self.newest == entry {
+            self.newest = L::links(&table[entry as usize]).prev;
+        }
+        self.nodes[older as usize].newer = newer;
+        self.nodes[newer as usize].older = older;
+
+        // If it is the oldest of its pattern, the next oldest takes its place in the chain.
+        let (mut before, mut at) = (NIL, self.buckets[bucket as usize]);
+        while at != entry {
+            let Some(node) = self.nodes.get(at as usize) else { return true };
+            (before, at) = (at, node.chain);
+        }
+        let successor = if newer == entry { chain } else { newer };
+        if newer != entry {
+            self.nodes[newer as usize].chain = chain;
+        }
+        match self.nodes.get_mut(before as usize) {
+            Some(node) => node.chain = successor,
+            None => self.buckets[bucket as usize] = successor,
+        }
+        true
+    }
+
+    pub fn clear<L: Lane>(&mut self, table: &[L::Entry]) {
+        while let Some(entry) = some(self.newest) {
+            let bucket = core::mem::replace(&mut self.nodes[entry as usize].bucket, NIL);
+            self.buckets[bucket as usize] = NIL;
+            self.newest = L::links(&table[entry as usize]).prev;
+        }
+    }
+
+    #[inline(always)]
+    fn bucket(&self, pattern: &Pattern) -> u32 {
+        ((u64::from(pattern.hash()) * self.buckets.len() as u64) >> 32) as u32
+    }
+
+    #[inline(always)]
+    fn search(
+        &self,
+        bucket: u32,
+        pattern: &Pattern,
+        pattern_of: impl Fn(u32) -> Pattern,
+    ) -> Option<u32> {
+        let mut entry = some(self.buckets[bucket as usize])?;
+        while pattern_of(entry) != *pattern {
+            entry = some(self.nodes[entry as usize].chain)?;
+        }
+        Some(entry)
+    }
+}

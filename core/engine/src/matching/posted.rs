@@ -1,0 +1,109 @@
+//! Receives that wait for a message. A search costs one hash look-up per shape in use.
+
+use super::index::HashIndex;
+use crate::arena::Arena;
+use crate::envelope::{Envelope, Shape};
+use crate::list::List;
+use crate::request::{Queue, Request};
+
+#[derive(Clone, Copy, Default)]
+struct ShapeInUse {
+    shape: Shape,
+    receives: u32,
+}
+
+pub(crate) struct Posted<'a> {
+    list: List<Queue>,
+    index: HashIndex<'a>,
+    /// The shapes of the filed receives are the first `shape_count` of these.
+    shapes: &'a mut [ShapeInUse],
+    shape_count: usize,
+}
+
+impl<'a> Posted<'a> {
+    pub const fn arena_bytes(requests: u32) -> u64 {
+        HashIndex::arena_bytes(requests) + Arena::bytes::<ShapeInUse>(requests)
+    }
+
+    pub fn new(arena: &mut Arena<'a>, requests: u32) -> Self {
+        let index = HashIndex::new(arena, requests);
+        let shapes = arena.table(requests, |_| ShapeInUse::default());
+        Self { list: List::default(), index, shapes, shape_count: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    pub fn iter<'t>(&self, requests: &'t [Request]) -> impl Iterator<Item = u32> + use<'t> {
+        self.list.iter(requests)
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, requests: &mut [Request], slot: u32) {
+        self.list.push(requests, slot);
+    }
+
+    /// Puts a receive back in the place that it had.
+    pub fn restore(&mut self, requests: &mut [Request], slot: u32) {
+        self.index.clear::<Queue>(requests);
+        self.shape_count = 0;
+        let order = requests[slot as usize].order;
+        self.list.insert_sorted(requests, slot, |other| other.order > order);
+    }
+
+    /// The oldest receive that accepts `message`.
+    #[inline(always)]
+    pub fn find(&mut self, requests: &[Request], message: &Envelope) -> Option<u32> {
+        let oldest = self.list.first()?;
+        if requests[oldest as usize].pattern.matches(message) {
+            return Some(oldest);
+        }
+        self.search(requests, *message)
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, requests: &mut [Request], slot: u32) {
+        if !self.index.is_empty() {
+            self.unfile(requests, slot);
+        }
+        self.list.remove(requests, slot);
+    }
+
+    #[inline(never)]
+    fn search(&mut self, requests: &[Request], message: Envelope) -> Option<u32> {
+        let pattern_of = |slot: u32| requests[slot as usize].pattern;
+        while let Some(slot) = self.index.next_unfiled(&self.list, requests) {
+            self.index.file(slot, pattern_of);
+            let shape = pattern_of(slot).shape();
+            let at = self.position(shape).unwrap_or_else(|| {
+                self.shapes[self.shape_count] = ShapeInUse { shape, receives: 0 };
+                self.shape_count += 1;
+                self.shape_count - 1
+            });
+            self.shapes[at].receives += 1;
+        }
+        self.shapes[..self.shape_count]
+            .iter()
+            .filter_map(|used| self.index.find(&used.shape.pattern_for(&message), pattern_of))
+            .min_by_key(|&slot| requests[slot as usize].order)
+    }
+
+    #[inline(never)]
+    fn unfile(&mut self, requests: &[Request], slot: u32) {
+        if self.index.forget::<Queue>(requests, slot)
+            && let Some(at) = self.position(requests[slot as usize].pattern.shape())
+        {
+            self.shapes[at].receives -= 1;
+            if self.shapes[at].receives == 0 {
+                self.shape_count -= 1;
+                self.shapes[at] = self.shapes[self.shape_count];
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn position(&self, shape: Shape) -> Option<usize> {
+        self.shapes[..self.shape_count].iter().position(|used| used.shape == shape)
+    }
+}

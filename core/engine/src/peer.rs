@@ -1,0 +1,265 @@
+//! What the engine knows of each peer.
+
+use core::ops::{Index, IndexMut};
+
+use crate::arena::Arena;
+use crate::counters::Counters;
+use crate::credit::{Account, Credit};
+use crate::envelope::{ANY_SOURCE, Rank};
+use crate::list::{Links, List, lane};
+use crate::request::{Queue, Side};
+
+/// A peer's place in the tables, by which transports know it. For a rank of the job it equals the
+/// rank. A guest's place is used again after it has gone, under a new rank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PeerId(pub u32);
+
+impl PeerId {
+    /// The place, for indexing.
+    #[inline(always)]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Why a peer is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Departure {
+    /// One side ended the link on purpose, or there never was one.
+    Closed,
+    /// It died, or the link failed.
+    Lost,
+    /// It broke the protocol in the way described.
+    Misbehaved(&'static str),
+}
+
+/// How things stand with a peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PeerState {
+    /// Nothing has needed it yet.
+    #[default]
+    Idle,
+    /// The transport has been asked for a link.
+    Connecting,
+    /// Frames flow.
+    Connected,
+    /// It is gone for good.
+    Gone,
+}
+
+/// The sender's side of a replay.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Listing {
+    #[default]
+    Off,
+    /// This waiting send is the next to announce.
+    At(u32),
+    /// Only `REPLAYED` remains to be sent.
+    AtEnd,
+}
+
+/// The receiver's side of a replay.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Replay {
+    #[default]
+    Off,
+    /// `REPLAY` is to be sent.
+    Due,
+    /// Receives posted before `horizon` may match.
+    Running { horizon: u64 },
+}
+
+/// Ordered so that an eager message touches only the start.
+#[derive(Default)]
+#[repr(C, align(64))]
+pub(crate) struct Peer {
+    pub rank: Rank,
+    pub state: PeerState,
+    pub is_busy: bool,
+    /// We have told it that sends are waiting, and none was added since.
+    pub told_starved: bool,
+    /// It has told us that sends are waiting.
+    pub is_starved: bool,
+    /// The longest payload of a frame.
+    pub payload_limit: usize,
+    /// What we may spend on it; nothing unless connected.
+    pub credit: Credit,
+    pub waiting: List<Queue>,
+    /// Receives that have matched its announcements, in the order that they matched.
+    pub transfers: List<Side>,
+    /// The link is over, and the engine has yet to act on that.
+    pub ending: Option<Departure>,
+    pub account: Account,
+    pub counters: Counters,
+
+    pub unflushed: List<Queue>,
+    pub streaming: List<Queue>,
+    pub owing: List<Queue>,
+    pub pulls: List<Queue>,
+    pub busy_links: Links,
+    /// In the starved peers while connected; in the vacant places or none after that.
+    pub spare_links: Links,
+    pub listing: Listing,
+    pub replay: Replay,
+    /// A receive or probe could match a waiting send that no replay has shown to it.
+    pub wants_replay: bool,
+    /// Its loss has been, or will be, reported to a receive from any source.
+    pub loss_noted: bool,
+    pub barrier: Signals,
+}
+
+/// The barrier's traffic with one peer.
+#[derive(Default)]
+pub(crate) struct Signals {
+    pub arrived: u32,
+    pub to_send: u32,
+    /// The rank that the peer says is gone. It counts once the signals before it are used.
+    pub broken_by: Option<Rank>,
+    pub to_tell_broken_by: Option<Rank>,
+    /// The ticket of a signal that the transport has queued.
+    pub unflushed: Option<u64>,
+}
+
+lane!(
+    /// Peers that have something to be sent or done.
+    Busy: Peer.busy_links
+);
+lane!(
+    /// Starved peers, or vacant places.
+    Spare: Peer.spare_links
+);
+
+pub(crate) struct Peers<'a> {
+    pub table: &'a mut [Peer],
+    job_size: u32,
+    pub busy: List<Busy>,
+    pub starved: List<Spare>,
+    /// Guests' places, longest vacant first, so that a departed guest is remembered for long.
+    vacant: List<Spare>,
+    /// A ring of ranks whose loss no receive from any source has reported yet.
+    losses: &'a mut [Rank],
+    first_loss: usize,
+    loss_count: usize,
+}
+
+impl<'a> Peers<'a> {
+    pub const fn arena_bytes(slots: u32) -> u64 {
+        Arena::bytes::<Peer>(slots) + Arena::bytes::<Rank>(slots)
+    }
+
+    pub fn new(arena: &mut Arena<'a>, job_size: u32, slots: u32) -> Self {
+        let table = arena.table(slots, |place| match place < job_size {
+            true => Peer { rank: place, ..Peer::default() },
+            false => Peer { rank: ANY_SOURCE, state: PeerState::Gone, ..Peer::default() },
+        });
+        let mut vacant = List::default();
+        (job_size..slots).for_each(|place| vacant.push(table, place));
+        let losses = arena.table(slots, |_| 0);
+        let (busy, starved) = Default::default();
+        Self { table, job_size, busy, starved, vacant, losses, first_loss: 0, loss_count: 0 }
+    }
+
+    #[inline(always)]
+    pub fn find(&self, rank: Rank) -> Option<PeerId> {
+        if rank < self.job_size {
+            return Some(PeerId(rank));
+        }
+        let place = self.guest_place(rank)?;
+        (self[place].rank == rank).then_some(place)
+    }
+
+    /// Whether `rank` was a guest whose place has gone to another.
+    pub fn was_replaced(&self, rank: Rank) -> bool {
+        let current = self.guest_place(rank).map(|place| self[place].rank);
+        current.is_some_and(|current| current != ANY_SOURCE && rank < current)
+    }
+
+    #[inline(always)]
+    fn guest_place(&self, rank: Rank) -> Option<PeerId> {
+        let guests = self.table.len() as u32 - self.job_size;
+        let offset = rank.checked_sub(self.job_size).filter(|_| rank != ANY_SOURCE)?;
+        Some(PeerId(self.job_size + offset.checked_rem(guests)?))
+    }
+
+    /// Gives a vacant place to a new guest, under a rank that no earlier guest had. Also gives
+    /// the counters of the last guest in that place.
+    pub fn admit(&mut self) -> Option<(PeerId, Counters)> {
+        let guests = self.table.len() as u32 - self.job_size;
+        loop {
+            let place = self.vacant.pop(self.table)?;
+            let rank = match self.table[place as usize].rank {
+                ANY_SOURCE => place,
+                previous => previous.saturating_add(guests),
+            };
+            // A place that has run out of ranks is retired.
+            if rank != ANY_SOURCE {
+                let guest = Peer { rank, ..Peer::default() };
+                let previous = core::mem::replace(&mut self.table[place as usize], guest);
+                return Some((PeerId(place), previous.counters));
+            }
+        }
+    }
+
+    pub fn vacate(&mut self, id: PeerId) {
+        if id.0 >= self.job_size {
+            self.vacant.push(self.table, id.0);
+        }
+    }
+
+    /// Has the next round of progress look at this peer.
+    #[inline]
+    pub fn mark_busy(&mut self, id: PeerId) {
+        if !core::mem::replace(&mut self[id].is_busy, true) {
+            self.busy.push(self.table, id.0);
+        }
+    }
+
+    pub fn mark_quiet(&mut self, id: PeerId) {
+        if core::mem::take(&mut self[id].is_busy) {
+            self.busy.remove(self.table, id.0);
+        }
+    }
+
+    pub fn set_starved(&mut self, id: PeerId, starved: bool) {
+        match (core::mem::replace(&mut self[id].is_starved, starved), starved) {
+            (false, true) => self.starved.push(self.table, id.0),
+            (true, false) => self.starved.remove(self.table, id.0),
+            _ => {}
+        }
+    }
+
+    /// Remembers a loss. If nobody asks for them, only the latest are kept.
+    pub fn push_loss(&mut self, rank: Rank) {
+        if self.loss_count == self.losses.len() {
+            self.pop_loss();
+        }
+        self.losses[(self.first_loss + self.loss_count) % self.losses.len()] = rank;
+        self.loss_count += 1;
+    }
+
+    #[inline(always)]
+    pub fn pop_loss(&mut self) -> Option<Rank> {
+        self.loss_count = self.loss_count.checked_sub(1)?;
+        let rank = self.losses[self.first_loss];
+        self.first_loss = (self.first_loss + 1) % self.losses.len();
+        Some(rank)
+    }
+}
+
+impl Index<PeerId> for Peers<'_> {
+    type Output = Peer;
+
+    #[inline(always)]
+    fn index(&self, id: PeerId) -> &Peer {
+        &self.table[id.index()]
+    }
+}
+
+impl IndexMut<PeerId> for Peers<'_> {
+    #[inline(always)]
+    fn index_mut(&mut self, id: PeerId) -> &mut Peer {
+        &mut self.table[id.index()]
+    }
+}

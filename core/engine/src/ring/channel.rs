@@ -1,0 +1,276 @@
+//! One end of a channel: writing and reading frames.
+#![allow(unsafe_code)]
+
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use zerocopy::IntoBytes;
+
+use super::layout::{BATON, INLINE_PAYLOAD, LINE, Layout, SLOT_HEADER, SLOT_PAYLOAD, Side};
+use super::region::Region;
+use super::wake::Attention;
+use crate::memory::Source;
+use crate::wire::Header;
+
+/// A slot's first word has the writer's ring position in its low half, then the payload's length,
+/// then the writer's mark. Zeroed memory has no mark.
+const LEN_SHIFT: u32 = 32;
+const LEN_MASK: u64 = (1 << 24) - 1;
+
+const fn mark(side: Side) -> u64 {
+    1 << (62 + side as u32)
+}
+
+/// Positions start just short of wrapping, so that every run crosses the wrap.
+const START: Position =
+    Position { slot: 0u32.wrapping_sub(1 << 7), data: 0u32.wrapping_sub(1 << 16) };
+
+/// How many slots ahead a writer starts to take ownership.
+const SLOTS_AHEAD: u32 = 8;
+
+/// Cache hints that pay on some processors and cost on others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CacheHints {
+    /// After writing a payload, take ownership of this many bytes for the next one.
+    pub prefetch_bytes: u32,
+    /// Push a payload of up to this many bytes out to the shared cache.
+    pub demote_bytes: u32,
+}
+
+/// The peer wrote something that no writer of this ring would.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Corrupt;
+
+#[derive(Clone, Copy)]
+struct Position {
+    slot: u32,
+    data: u32,
+}
+
+/// One direction's rings, and our position in them.
+struct Direction {
+    slots: usize,
+    data: usize,
+    mark: u64,
+    at: Position,
+    /// The reader's position as last published. It may be stale, which only makes a writer wait.
+    published: Position,
+}
+
+/// One end of a channel.
+pub struct Channel {
+    region: Region,
+    layout: Layout,
+    has_baton: bool,
+    side: Side,
+    hints: CacheHints,
+    outbound: Direction,
+    inbound: Direction,
+}
+
+impl Channel {
+    /// One end of a channel in `region`, which must have been zeroed before either end is used.
+    ///
+    /// # Panics
+    /// If the region is smaller than [`Layout::bytes`].
+    pub fn new(region: Region, layout: Layout, side: Side, hints: CacheHints) -> Self {
+        assert!(region.len() >= layout.bytes());
+        let direction = |writer| Direction {
+            slots: layout.slots_written_by(writer),
+            data: layout.data_written_by(writer),
+            mark: mark(writer),
+            at: START,
+            published: START,
+        };
+        let (outbound, inbound) = (direction(side), direction(side.other()));
+        Self { region, layout, has_baton: side == Side::First, side, hints, outbound, inbound }
+    }
+
+    /// The words by which either end asks the other to wake it.
+    #[inline(always)]
+    pub fn attention(&self) -> Attention<'_> {
+        // SAFETY: both are aligned words of the control area.
+        unsafe {
+            let mine = self.region.word(self.side.attention());
+            Attention { mine, theirs: self.region.word(self.side.other().attention()) }
+        }
+    }
+
+    /// Writes a frame, and says whether there was room.
+    ///
+    /// # Panics
+    /// If the payload is over [`Layout::payload_limit`].
+    #[inline(always)]
+    pub fn send(&mut self, header: Header, payload: Source<'_>) -> bool {
+        let len = payload.len();
+        let position = self.outbound.at.slot;
+        let by_baton = self.has_baton && len <= INLINE_PAYLOAD;
+        let slot = if by_baton {
+            self.has_baton = false;
+            BATON
+        } else {
+            if self.slots_used() >= self.layout.slots && !self.await_slot() {
+                return false;
+            }
+            if len > INLINE_PAYLOAD && !self.write_data(payload) {
+                return false;
+            }
+            self.outbound.at.slot = position.wrapping_add(1);
+            self.slot_offset(&self.outbound, position)
+        };
+        let stamp = self.outbound.mark | (len as u64) << LEN_SHIFT | u64::from(position);
+        // SAFETY: `slot` is a whole line of the region, and an inline payload fits it.
+        unsafe {
+            if len <= INLINE_PAYLOAD {
+                self.region.write(slot + SLOT_PAYLOAD, payload);
+            }
+            self.region.write(slot + SLOT_HEADER, Source::from(header.as_bytes()));
+            // Pairs with the acquiring loads in `next_slot`.
+            self.region.word(slot).store(stamp, Release);
+        }
+        if !by_baton && self.slots_used() + SLOTS_AHEAD < self.layout.slots {
+            let ahead = self.slot_offset(&self.outbound, position.wrapping_add(SLOTS_AHEAD));
+            self.region.prefetch_for_write(ahead);
+        }
+        true
+    }
+
+    /// Whether [`receive`](Self::receive) would find something.
+    #[inline(always)]
+    pub fn has_frame(&self) -> bool {
+        self.next_slot().is_some()
+    }
+
+    /// Lends the next frame to `take`, and says whether there was one.
+    #[inline(always)]
+    pub fn receive(&mut self, take: impl FnOnce(Header, Source<'_>)) -> Result<bool, Corrupt> {
+        let Some((slot, stamp)) = self.next_slot() else { return Ok(false) };
+        let len = (stamp >> LEN_SHIFT & LEN_MASK) as usize;
+        let mut offset = slot + SLOT_PAYLOAD;
+        if len > INLINE_PAYLOAD {
+            if len > self.layout.payload_limit() {
+                return Err(Corrupt);
+            }
+            let (start, end) = self.data_span(self.inbound.at.data, len);
+            (offset, self.inbound.at.data) = (self.inbound.data + start, end);
+        }
+        // SAFETY: `slot` is a whole line of the region. A payload either fits that line, or was
+        // placed within the data ring by `data_span`.
+        let (header, payload) = unsafe {
+            (
+                self.region.view(slot + SLOT_HEADER, size_of::<Header>()),
+                self.region.view(offset, len),
+            )
+        };
+        take(header.read().unwrap_or_default(), payload);
+        if slot == BATON {
+            self.has_baton = true;
+        } else {
+            self.inbound.at.slot = self.inbound.at.slot.wrapping_add(1);
+        }
+        Ok(true)
+    }
+
+    /// Hands what has been read back to the writer, once that is a quarter of a ring, and says
+    /// whether it did. Call it after each batch of [`receive`](Self::receive)s.
+    #[inline(always)]
+    pub fn publish_progress(&mut self) -> bool {
+        let Direction { at, published, .. } = self.inbound;
+        if at.slot.wrapping_sub(published.slot) < self.layout.slots.div_ceil(4)
+            && at.data.wrapping_sub(published.data) < self.layout.data_bytes / 4
+        {
+            return false;
+        }
+        self.inbound.published = at;
+        // Relative to the start, so that zeroed memory says that nothing has been read.
+        let word = u64::from(at.slot.wrapping_sub(START.slot)) << 32
+            | u64::from(at.data.wrapping_sub(START.data));
+        // SAFETY: an aligned word of the control area. Pairs with the load in `read_progress`.
+        unsafe { self.region.word(self.side.progress()) }.store(word, Release);
+        true
+    }
+
+    /// The next frame's slot and first word.
+    #[inline(always)]
+    fn next_slot(&self) -> Option<(usize, u64)> {
+        let expected = self.inbound.mark | u64::from(self.inbound.at.slot);
+        let is_next = |stamp: u64| stamp & !(LEN_MASK << LEN_SHIFT) == expected;
+        let slot = self.slot_offset(&self.inbound, self.inbound.at.slot);
+        // A baton frame stamped with this position precedes the ring's. Loading the ring's stamp
+        // first means that if we see that frame, we also see the baton.
+        // SAFETY: both are aligned words of the region. They pair with the store in `send`.
+        let stamp = unsafe { self.region.word(slot) }.load(Acquire);
+        if !self.has_baton {
+            // SAFETY: as above.
+            let baton = unsafe { self.region.word(BATON) }.load(Acquire);
+            if is_next(baton) {
+                return Some((BATON, baton));
+            }
+        }
+        is_next(stamp).then_some((slot, stamp))
+    }
+
+    #[inline(always)]
+    fn slot_offset(&self, direction: &Direction, position: u32) -> usize {
+        direction.slots + (position & (self.layout.slots - 1)) as usize * LINE
+    }
+
+    #[inline(always)]
+    fn slots_used(&self) -> u32 {
+        self.outbound.at.slot.wrapping_sub(self.outbound.published.slot)
+    }
+
+    #[inline(never)]
+    fn await_slot(&mut self) -> bool {
+        self.read_progress();
+        self.slots_used() < self.layout.slots
+    }
+
+    fn read_progress(&mut self) {
+        // SAFETY: an aligned word of the control area. Pairs with the store in `publish_progress`.
+        let word = unsafe { self.region.word(self.side.other().progress()) }.load(Acquire);
+        // A false position only stalls this link, or spoils frames meant for the liar.
+        self.outbound.published = Position {
+            slot: START.slot.wrapping_add((word >> 32) as u32),
+            data: START.data.wrapping_add(word as u32),
+        };
+    }
+
+    /// Where in a data ring a payload of at most the limit starts, and the position after it.
+    #[inline(always)]
+    fn data_span(&self, position: u32, len: usize) -> (usize, u32) {
+        let (size, len) = (self.layout.data_bytes, len.next_multiple_of(LINE) as u32);
+        let start = position & (size - 1);
+        match start + len <= size {
+            true => (start as usize, position.wrapping_add(len)),
+            false => (0, position.wrapping_add(size - start + len)),
+        }
+    }
+
+    #[inline(never)]
+    fn write_data(&mut self, payload: Source<'_>) -> bool {
+        let (len, size) = (payload.len(), self.layout.data_bytes);
+        assert!(len <= self.layout.payload_limit());
+        let (start, end) = self.data_span(self.outbound.at.data, len);
+        if end.wrapping_sub(self.outbound.published.data) > size {
+            self.read_progress();
+            if end.wrapping_sub(self.outbound.published.data) > size {
+                return false;
+            }
+        }
+        let offset = self.outbound.data + start;
+        // SAFETY: `data_span` placed the payload within the data ring.
+        unsafe { self.region.write(offset, payload) };
+        self.outbound.at.data = end;
+
+        if len <= self.hints.demote_bytes as usize {
+            (0..len).step_by(LINE).for_each(|line| self.region.demote(offset + line));
+        }
+        let free = size - end.wrapping_sub(self.outbound.published.data);
+        for line in (0..self.hints.prefetch_bytes.min(len as u32).min(free)).step_by(LINE) {
+            let ahead = (end.wrapping_add(line) & (size - 1)) as usize;
+            self.region.prefetch_for_write(self.outbound.data + ahead);
+        }
+        true
+    }
+}

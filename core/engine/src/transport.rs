@@ -1,0 +1,158 @@
+//! What the engine asks of a link, and what a link tells the engine.
+
+use crate::memory::{Destination, Source};
+use crate::peer::{Departure, PeerId};
+use crate::wire::{Header, Key};
+
+/// Carries frames to peers, reliably and in order. It knows nothing of tags.
+///
+/// A link needs only [`send`](Self::send) and [`poll`](Self::poll). The rest are faster ways to
+/// move a large payload:
+///
+/// | way | receiver | sender |
+/// | --- | --- | --- |
+/// | frames | | [`send_data`](Self::send_data) |
+/// | the sender writes remote memory | [`expose`](Self::expose) | `send_data` with a window |
+/// | the receiver reads remote memory | [`pull`](Self::pull) | [`offer`](Self::offer) |
+///
+/// These name an operation by its `slot`, a number below [`Config::requests`](crate::Config).
+/// A transport may keep using an operation's buffer until [`release`](Self::release) or
+/// [`close`](Self::close), one of which comes before the operation ends.
+#[allow(unused_variables)]
+pub trait Transport {
+    /// Sends a frame, whole or not at all. The payload is within the link's limit, and is free
+    /// again on return.
+    fn send(&mut self, peer: PeerId, header: Header, payload: Source<'_>, urgency: Urgency)
+    -> Sent;
+
+    /// Hands a bounded number of arrived frames to `sink`, and says whether anything happened.
+    fn poll(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// Starts frames that were [`Sent::Queued`] on their way. It ends each round of progress in
+    /// which the engine sent something.
+    fn flush(&mut self, sink: &mut impl Sink) {}
+
+    /// The engine needs a peer that is not connected. Answer, at any later time, with
+    /// [`Engine::connected`](crate::Engine::connected) or
+    /// [`Engine::disconnect`](crate::Engine::disconnect).
+    fn connect(&mut self, peer: PeerId) {}
+
+    /// The engine is done with a peer. On return nothing touches any buffer on its behalf.
+    fn close(&mut self, peer: PeerId, departure: Departure) {}
+
+    /// Sends the start of `data.bytes` and says how many bytes that was; 0 if the link is full.
+    /// The engine comes back with the rest. Later frames must arrive after these bytes.
+    fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
+        let piece = data.bytes.take(data.payload_limit);
+        match self.send(peer, data.header, piece, Urgency::MayQueue) {
+            Sent::Full => 0,
+            Sent::Done | Sent::Queued(_) => piece.len(),
+        }
+    }
+
+    /// Lets the peer write a receive's buffer.
+    fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'_>) -> Option<Key> {
+        None
+    }
+
+    /// Lets the peer read a send's buffer.
+    fn offer(&mut self, peer: PeerId, slot: u32, buffer: Source<'_>) -> Option<Key> {
+        None
+    }
+
+    /// Whether pulling `len` offered bytes is likely to beat asking the peer to send them.
+    fn prefers_pull(&mut self, peer: PeerId, len: usize) -> bool {
+        true
+    }
+
+    /// Does a bounded part of filling `buffer` from an offer. The engine repeats the call until
+    /// the pull ends, and has one pull under way per peer.
+    fn pull(&mut self, peer: PeerId, slot: u32, key: Key, buffer: Destination<'_>) -> Pull {
+        Pull::Failed
+    }
+
+    /// Ends all use of an operation's buffer, without the peer's help. The engine releases an
+    /// exposed or half-pulled buffer only once the peer has stopped writing to it.
+    fn release(&mut self, peer: PeerId, slot: u32) -> Released {
+        Released::Untaken
+    }
+}
+
+/// Receives what a transport has found. The engine implements it.
+pub trait Sink {
+    /// A frame has arrived. Nothing in it is trusted.
+    fn frame(&mut self, peer: PeerId, header: Header, payload: Source<'_>);
+
+    /// Where the next bytes of a data frame belong; `None` if nobody wants them any more, and
+    /// they are to be skipped. Ask again after every return to the engine.
+    fn data_destination(&mut self, peer: PeerId, header: Header) -> Option<Destination<'_>>;
+
+    /// `len` bytes were written to the start of the last data destination.
+    fn data_landed(&mut self, peer: PeerId, header: Header, len: usize);
+
+    /// Every queued frame up to `ticket` now needs no further call to arrive.
+    fn flushed(&mut self, peer: PeerId, ticket: u64);
+
+    /// The link has ended, and its last frame has been delivered.
+    fn ended(&mut self, peer: PeerId, departure: Departure);
+}
+
+/// Whether a frame may be held back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// The answer must be [`Sent::Done`] or [`Sent::Full`].
+    Now,
+    /// [`Sent::Queued`] will do.
+    MayQueue,
+}
+
+/// What became of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sent {
+    /// It will arrive without any further call.
+    Done,
+    /// It was copied, but needs further calls. Tickets grow; [`Sink::flushed`] reports them.
+    Queued(u64),
+    /// It was not taken. Try again after polling.
+    Full,
+}
+
+/// The unsent rest of a large payload.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Data<'a> {
+    /// The send that it belongs to.
+    pub slot: u32,
+    /// The header for frames that carry it.
+    pub header: Header,
+    /// The receiver's exposed buffer. If given, every byte must be written there, not framed.
+    pub window: Option<Key>,
+    /// How much has been sent already.
+    pub offset: usize,
+    /// The rest.
+    pub bytes: Source<'a>,
+    /// The link's limit for ordinary frames.
+    pub payload_limit: usize,
+}
+
+/// How a pull stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pull {
+    /// Some bytes were copied, and more remain.
+    Advanced,
+    /// The peer is still copying its share.
+    Waiting,
+    /// The buffer is full, and the offer can no longer be withdrawn.
+    Done,
+    /// The engine is to ask the peer for the payload instead.
+    Failed,
+}
+
+/// What a released buffer's peer had done with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Released {
+    /// It had not finished pulling it, and now cannot.
+    Untaken,
+    /// It had pulled all of it.
+    Taken,
+}

@@ -1,0 +1,126 @@
+//! The frames that engines exchange. Every transport carries these and nothing else.
+//!
+//! A frame is a [`Header`] and a payload whose length the transport conveys. Numbers are
+//! little-endian.
+
+use memoffset::offset_of;
+use static_assertions::{assert_cfg, const_assert_eq};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+assert_cfg!(target_endian = "little", "the wire format is little-endian");
+
+/// Peers exchange this on connecting, and both must have the same.
+pub const VERSION: u16 = 1;
+
+/// Every link must carry payloads of this length, which the longest control frame needs.
+pub const MIN_PAYLOAD_LIMIT: usize = 32;
+
+/// The start of every frame.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+#[repr(C)]
+pub struct Header {
+    pub(crate) kind: u8,
+    pub(crate) channel: u8,
+    pub(crate) flags: u16,
+    pub(crate) immediate: u32,
+    /// A tag, a request or a count, as the kind says.
+    pub(crate) word: u64,
+}
+
+/// How a transport finds a peer's buffer. The engine passes it on unread.
+pub type Key = [u64; 2];
+
+/// The kinds of frame, with the meaning of their `word`.
+pub(crate) mod kind {
+    /// A whole message; its tag.
+    pub const EAGER: u8 = 1;
+    /// A message whose payload stays with the sender; its tag. Carries an `Announcement`.
+    pub const ANNOUNCE: u8 = 2;
+    /// Asks for an announced payload from its start; the send. Carries an `Acceptance`.
+    pub const ACCEPT: u8 = 3;
+    /// The receiver keeps the announcement but wants no payload yet; the send.
+    pub const HOLD: u8 = 4;
+    /// The next bytes of an accepted payload; the receive.
+    pub const DATA: u8 = 5;
+    /// The payload is all there; the receive.
+    pub const END: u8 = 6;
+    /// The receiver has the message; the send.
+    pub const RECEIVED: u8 = 7;
+    /// The sender takes an announcement back; the send.
+    pub const WITHDRAW: u8 = 8;
+    /// More room for unmatched messages; messages in the low half, cells in the high.
+    pub const CREDIT: u8 = 9;
+    /// Sends are waiting for credit.
+    pub const STARVED: u8 = 10;
+    /// Asks for an announcement of every waiting send.
+    pub const REPLAY: u8 = 11;
+    /// That was all of them; 1 if any still wait.
+    pub const REPLAYED: u8 = 12;
+    /// The sender has reached a round of the barrier.
+    pub const SIGNAL: u8 = 13;
+    /// The barrier can never finish; the rank that is gone.
+    pub const BARRIER_BROKEN: u8 = 14;
+}
+
+pub(crate) mod flag {
+    /// The payload's key is meant.
+    pub const HAS_KEY: u16 = 1;
+    /// This message would have been eager, given credit for its payload.
+    pub const SHORT_OF_CELLS: u16 = 2;
+    /// This announcement answers a `REPLAY`. It spends no credit, and is matched or forgotten.
+    pub const REPLAY: u16 = 4;
+}
+
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Announcement {
+    pub len: u64,
+    pub send: u64,
+    pub key: Key,
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Acceptance {
+    /// How much of the payload the receive has room for.
+    pub len: u64,
+    pub receive: u64,
+    pub key: Key,
+}
+
+const_assert_eq!(size_of::<Header>(), 16);
+const_assert_eq!(offset_of!(Header, immediate), 4);
+const_assert_eq!(offset_of!(Header, word), 8);
+const_assert_eq!(size_of::<Announcement>(), MIN_PAYLOAD_LIMIT);
+const_assert_eq!(size_of::<Acceptance>(), MIN_PAYLOAD_LIMIT);
+
+impl Header {
+    #[inline(always)]
+    pub(crate) const fn new(kind: u8, word: u64) -> Self {
+        Self { kind, channel: 0, flags: 0, immediate: 0, word }
+    }
+
+    pub(crate) const fn with_flag(self, flag: u16, set: bool) -> Self {
+        Self { flags: if set { self.flags | flag } else { self.flags }, ..self }
+    }
+
+    pub(crate) const fn has(&self, flag: u16) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// Whether the frame carries part of a large payload. Such a frame may have any length, may be
+    /// delivered in pieces, and may be read straight into
+    /// [`Sink::data_destination`](crate::Sink::data_destination).
+    #[inline(always)]
+    pub const fn is_data(&self) -> bool {
+        self.kind == kind::DATA
+    }
+
+    /// Whether the frame follows the last data frame of a payload.
+    #[inline(always)]
+    pub const fn ends_data(&self) -> bool {
+        self.kind == kind::END
+    }
+}
