@@ -1,0 +1,92 @@
+//! Keeps a forked child from holding the parent's links open, which would hide its death.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+type Registry = MutexGuard<'static, BTreeSet<RawFd>>;
+
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+
+thread_local! {
+    static HELD_OVER_FORK: Cell<Option<Registry>> = const { Cell::new(None) };
+}
+
+/// Differs from the parent's in every child that is forked after a [`Descriptor`] was made.
+#[inline(always)]
+pub(crate) fn fork_generation() -> u64 {
+    // Written only while the process has one thread.
+    GENERATION.load(Relaxed)
+}
+
+/// A file descriptor that is closed in a forked child. The child must not use it.
+#[derive(Debug)]
+pub(crate) struct Descriptor {
+    fd: RawFd,
+    generation: u64,
+}
+
+impl Descriptor {
+    /// Runs `open`, which must not block, where no `fork` can come between it and the registry.
+    pub fn open<F: Into<OwnedFd>, E>(open: impl FnOnce() -> Result<F, E>) -> Result<Self, E> {
+        static HOOKS: Once = Once::new();
+        // SAFETY: the three handlers live as long as the library, and glibc forgets them with it.
+        HOOKS
+            .call_once(|| _ = unsafe { libc::pthread_atfork(Some(hold), Some(free), Some(sever)) });
+        let mut registry = registry();
+        let fd = open()?.into().into_raw_fd();
+        registry.insert(fd);
+        Ok(Self { fd, generation: fork_generation() })
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: it is open until dropped, in the only process that uses it.
+        unsafe { BorrowedFd::borrow_raw(self.fd) }
+    }
+}
+
+impl AsRawFd for Descriptor {
+    fn as_raw_fd(&self) -> RawFd {
+        self.fd
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        if self.generation == fork_generation() {
+            let mut registry = registry();
+            registry.remove(&self.fd);
+            // SAFETY: we own it, and no fork has closed it.
+            drop(unsafe { OwnedFd::from_raw_fd(self.fd) });
+        }
+    }
+}
+
+fn registry() -> Registry {
+    OPEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+extern "C" fn hold() {
+    _ = HELD_OVER_FORK.try_with(|held| held.set(Some(registry())));
+}
+
+extern "C" fn free() {
+    _ = HELD_OVER_FORK.try_with(Cell::take);
+}
+
+extern "C" fn sever() {
+    GENERATION.fetch_add(1, Relaxed);
+    if let Ok(Some(mut registry)) = HELD_OVER_FORK.try_with(Cell::take) {
+        for &fd in registry.iter() {
+            // SAFETY: its owner is of an earlier generation, so will neither use nor close it.
+            unsafe { libc::close(fd) };
+        }
+        // Another thread may have held the allocator's lock, so nothing is freed here.
+        std::mem::forget(std::mem::take(&mut *registry));
+    }
+}

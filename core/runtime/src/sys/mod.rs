@@ -1,0 +1,38 @@
+//! Linux, behind safe types.
+
+mod fork;
+
+use std::io;
+
+pub(crate) use fork::{Descriptor, fork_generation};
+use rustix::process::{Resource, getrlimit};
+use rustix::rand::{GetRandomFlags, getrandom};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::error::{Error, Result};
+
+/// A value that nobody can guess.
+pub(crate) fn random<T: FromBytes + IntoBytes>() -> Result<T> {
+    const { assert!(size_of::<T>() <= 256, "longer reads may be cut short") };
+    let mut value = T::new_zeroed();
+    rustix::io::retry_on_intr(|| getrandom(value.as_mut_bytes(), GetRandomFlags::empty()))
+        .map_err(|cause| Error::system("get random bytes", cause))?;
+    Ok(value)
+}
+
+/// Words for a failed system call, with the limit behind it if there is one. `action` completes
+/// "cannot ...".
+pub(crate) fn describe_failure(action: &str, cause: &io::Error) -> String {
+    let limit = |resource| getrlimit(resource).current.unwrap_or(u64::MAX);
+    match cause.raw_os_error() {
+        Some(libc::EMFILE) => format!(
+            "cannot {action}: all {} descriptors of RLIMIT_NOFILE are in use, and spinwire needs \
+             about 10 plus one for each connected peer; raise the limit with `ulimit -n`",
+            limit(Resource::Nofile)
+        ),
+        Some(libc::ENOMEM | libc::ENOSPC) => {
+            format!("cannot {action}: {cause}; free some memory, or raise this job's memory limit")
+        }
+        _ => format!("cannot {action}: {cause}"),
+    }
+}

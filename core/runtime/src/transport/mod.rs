@@ -1,0 +1,5 @@
+//! The ways that frames travel.
+
+mod kind;
+
+pub use kind::TransportKind;
