@@ -69,6 +69,8 @@ pub(crate) enum Replay {
     Due,
     /// Receives posted before `horizon` may match.
     Running { horizon: u64 },
+    /// It is running, but nothing more may match. The sender is `told` so with `ENOUGH`.
+    Spent { told: bool },
 }
 
 /// Ordered so that an eager message touches only the start.
@@ -105,6 +107,12 @@ pub(crate) struct Peer {
     pub replay: Replay,
     /// A receive or probe could match a waiting send that no replay has shown to it.
     pub wants_replay: bool,
+    /// Receives posted before this have seen every waiting send that a replay has shown.
+    pub seen_by: u64,
+    /// Stands in for `credit` while a withdrawal awaits the link, so that no message passes that.
+    pub withheld: Option<Credit>,
+    /// Tries to send that have lacked credit, since it last granted some.
+    pub refused_tries: u8,
     /// Its loss has been, or will be, reported to a receive from any source.
     pub loss_noted: bool,
     pub barrier: Signals,

@@ -54,7 +54,7 @@ pub(crate) mod kind {
     pub const CREDIT: u8 = 9;
     /// Sends are waiting for credit.
     pub const STARVED: u8 = 10;
-    /// Asks for an announcement of every waiting send.
+    /// Asks for an announcement of each waiting send; 1 to skip those that a replay has shown.
     pub const REPLAY: u8 = 11;
     /// That was all of them; 1 if any still wait.
     pub const REPLAYED: u8 = 12;
@@ -62,6 +62,10 @@ pub(crate) mod kind {
     pub const SIGNAL: u8 = 13;
     /// The barrier can never finish; the rank that is gone.
     pub const BARRIER_BROKEN: u8 = 14;
+    /// Nothing more can match in this replay, so it may end early.
+    pub const ENOUGH: u8 = 15;
+    /// Tries to send keep failing for lack of credit; the length that was tried.
+    pub const WANTS_CREDIT: u8 = 16;
 }
 
 pub(crate) mod flag {

@@ -2,6 +2,7 @@
 
 use super::Engine;
 use crate::envelope::{Envelope, Pattern, Rank};
+use crate::matching::CELL_BYTES;
 use crate::peer::PeerId;
 use crate::request::Stage;
 
@@ -40,6 +41,14 @@ impl Backlog<'_, '_> {
     pub fn starved_peers(&self) -> impl Iterator<Item = Rank> {
         let peers = &self.0.peers;
         peers.starved.iter(peers.table).map(|id| peers[PeerId(id)].rank)
+    }
+
+    /// The room that stored messages take, as messages and bytes. Claimed messages count too.
+    pub fn room_in_use(&self) -> (u32, u64) {
+        let mut unused = self.0.pool.free;
+        self.0.peers.table.iter().for_each(|peer| unused.add(peer.account.granted));
+        let cells = self.0.config.cells() - unused.cells;
+        (self.0.config.unmatched_messages - unused.messages, u64::from(cells) * CELL_BYTES as u64)
     }
 
     /// The number of requests in use.

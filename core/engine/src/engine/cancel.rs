@@ -67,6 +67,9 @@ impl Engine<'_> {
         if !request.transfer.shown || request.stage == Stage::Unflushed {
             return self.requests.end(slot, outcome);
         }
+        // Otherwise a claim on this message could be handed the next one with its tag.
+        let peer = &mut self.peers[request.peer];
+        peer.withheld.get_or_insert(core::mem::take(&mut peer.credit));
         self.end_and_tell(transport, slot, outcome, Stage::OwesWithdrawal);
     }
 
@@ -172,7 +175,7 @@ impl Engine<'_> {
 
     /// A receive's message was withdrawn. It goes back to its place, unless a later receive has
     /// taken a message that it would then have been owed.
-    fn unmatch(&mut self, slot: u32) {
+    pub(super) fn unmatch(&mut self, slot: u32) {
         let request = &self.requests[slot];
         let (pattern, envelope) = (request.pattern, request.envelope);
         let accepted_tags = if pattern.has_exact_tag() { tag_bit(envelope.tag) } else { !0 };

@@ -4,6 +4,11 @@
 //! probe could match such a send and no credit can be granted, the receiver says `REPLAY`. The
 //! sender announces each waiting send in order, and the receiver matches or forgets it. Order
 //! holds because nothing is stored during a replay, and only receives that saw all of it may match.
+//!
+//! Two shortcuts keep a long queue from being listed over and over. A replay skips the sends that
+//! every receive has seen already, and ends early once no receive is left to match.
+
+use core::iter::successors;
 
 use super::Engine;
 use super::inbound::Checked;
@@ -17,6 +22,9 @@ use crate::peer::{Listing, PeerId, PeerState, Replay};
 use crate::request::{Queue, Stage};
 use crate::transport::Transport;
 use crate::wire::{Header, flag, kind};
+
+/// A caller that retries `try_send` asks for credit again after this many tries.
+const TRIES_PER_REQUEST: u8 = 64;
 
 /// The receiver's side.
 impl Engine<'_> {
@@ -94,6 +102,14 @@ impl Engine<'_> {
         Ok(())
     }
 
+    pub(super) fn on_wants_credit(&mut self, id: PeerId, len: u64) -> Checked {
+        let peer = &mut self.peers[id];
+        let cells = Credit::eager(len.min(peer.payload_limit as u64) as usize).cells;
+        self.pool.widen(&mut peer.account, cells);
+        self.grant(id, true);
+        Ok(())
+    }
+
     /// A new receive or probe could match what `source` holds back.
     #[cold]
     pub(super) fn want_replay(&mut self, source: Rank) {
@@ -112,13 +128,25 @@ impl Engine<'_> {
     pub(super) fn restart_replays(&mut self) {
         let mut next = self.peers.starved.first();
         while let Some(id) = next.map(PeerId) {
-            let peer = &mut self.peers[id];
-            next = some(peer.spare_links.next);
-            if let Replay::Running { horizon } = &mut peer.replay {
-                *horizon = 0;
-            }
+            next = some(self.peers[id].spare_links.next);
+            self.spend_replay(id);
         }
+        self.reposted_at = self.tick();
         self.want_replay(ANY_SOURCE);
+    }
+
+    /// Lets nothing more match in this peer's replay, if one is running.
+    fn spend_replay(&mut self, id: PeerId) {
+        if let Replay::Running { .. } = self.peers[id].replay {
+            self.peers[id].replay = Replay::Spent { told: false };
+            self.peers.mark_busy(id);
+        }
+    }
+
+    /// When one receive in `posted`, and each scout that has found nothing, began to look.
+    fn looking_since(&self, receive: Option<u32>) -> impl Iterator<Item = u64> {
+        let scouts = self.scouts.iter().filter_map(|scout| scout.looking_since());
+        receive.map(|slot| self.requests[slot].order).into_iter().chain(scouts)
     }
 
     pub(super) fn serve_starved_peers(&mut self) {
@@ -143,12 +171,19 @@ impl Engine<'_> {
             }
             self.peers[id].account.untold = Credit::default();
         } else if peer.replay == Replay::Due {
-            if !self.emit(transport, id, Header::new(kind::REPLAY, 0), &[]) {
+            let skips_shown = self.reposted_at < peer.seen_by
+                && self.looking_since(self.posted.newest()).all(|since| since < peer.seen_by);
+            if !self.emit(transport, id, Header::new(kind::REPLAY, skips_shown.into()), &[]) {
                 return Step::Blocked;
             }
             let peer = &mut self.peers[id];
             (peer.replay, peer.wants_replay) = (Replay::Running { horizon: self.clock }, false);
             peer.counters.replays += 1;
+        } else if peer.replay == (Replay::Spent { told: false }) {
+            if !self.emit(transport, id, Header::new(kind::ENOUGH, 0), &[]) {
+                return Step::Blocked;
+            }
+            self.peers[id].replay = Replay::Spent { told: true };
         } else {
             return Step::Idle;
         }
@@ -161,8 +196,10 @@ impl Engine<'_> {
         envelope: Envelope,
         send: u64,
     ) -> Checked {
-        let Replay::Running { horizon } = self.peers[id].replay else {
-            return Err("it replayed a message unasked");
+        let horizon = match self.peers[id].replay {
+            Replay::Running { horizon } => horizon,
+            Replay::Spent { .. } => return Ok(()),
+            Replay::Off | Replay::Due => return Err("it replayed a message unasked"),
         };
         match self.posted.find(self.requests.table, &envelope) {
             Some(slot) if self.requests[slot].order < horizon => {
@@ -177,16 +214,21 @@ impl Engine<'_> {
             }
             // This message is owed to a newer receive, so no older one may take a later message
             // that a probe should have seen first. The next replay serves them all.
-            Some(_) => self.peers[id].replay = Replay::Running { horizon: 0 },
+            Some(_) => self.spend_replay(id),
             None => self.show_to_scouts(envelope, send, horizon),
+        }
+        if self.looking_since(self.posted.oldest()).all(|since| since >= horizon) {
+            self.spend_replay(id);
         }
         Ok(())
     }
 
     pub(super) fn on_replayed(&mut self, id: PeerId, sends_remain: bool) -> Checked {
-        if !matches!(self.peers[id].replay, Replay::Running { .. }) {
-            return Err("it ended a replay that was not running");
-        }
+        self.peers[id].seen_by = match self.peers[id].replay {
+            Replay::Running { horizon } => horizon,
+            Replay::Spent { .. } => 0,
+            Replay::Off | Replay::Due => return Err("it ended a replay that was not running"),
+        };
         self.peers[id].replay = Replay::Off;
         if !sends_remain {
             self.end_starvation(id);
@@ -203,8 +245,10 @@ impl Engine<'_> {
         if peer.listing != Listing::Off {
             return Err("it granted credit during a replay");
         }
-        peer.credit = peer.credit.checked_add(credit).ok_or("it granted impossible credit")?;
+        let held = peer.withheld.as_mut().unwrap_or(&mut peer.credit);
+        *held = held.checked_add(credit).ok_or("it granted impossible credit")?;
         peer.told_starved &= credit.messages == 0;
+        peer.refused_tries = 0;
         if !peer.waiting.is_empty() {
             self.peers.mark_busy(id);
         }
@@ -223,13 +267,43 @@ impl Engine<'_> {
         Step::Advanced
     }
 
-    pub(super) fn on_replay(&mut self, id: PeerId) -> Checked {
+    /// A try leaves no waiting send behind, so it has to ask for credit itself. The first failure
+    /// asks for nothing, because its caller is likely to go on with an ordinary send.
+    pub(super) fn ask_for_credit(
+        &mut self,
+        transport: &mut impl Transport,
+        id: PeerId,
+        len: usize,
+    ) {
+        let tries = self.peers[id].refused_tries;
+        let header = Header::new(kind::WANTS_CREDIT, len as u64);
+        if tries != 1 || self.emit(transport, id, header, &[]) {
+            self.peers[id].refused_tries = (tries + 1) % TRIES_PER_REQUEST;
+        }
+    }
+
+    pub(super) fn on_replay(&mut self, id: PeerId, skips_shown: bool) -> Checked {
         let peer = &mut self.peers[id];
         if peer.listing != Listing::Off {
             return Err("it asked for a replay during a replay");
         }
-        peer.listing = peer.waiting.first().map_or(Listing::AtEnd, Listing::At);
+        let requests = &self.requests;
+        let first = match skips_shown {
+            true => successors(peer.waiting.last(), |&slot| some(requests[slot].queue.prev))
+                .take_while(|&slot| !requests[slot].transfer.shown)
+                .last(),
+            false => peer.waiting.first(),
+        };
+        peer.listing = first.map_or(Listing::AtEnd, Listing::At);
         self.peers.mark_busy(id);
+        Ok(())
+    }
+
+    /// It may have crossed `REPLAYED`.
+    pub(super) fn on_enough(&mut self, id: PeerId) -> Checked {
+        if self.peers[id].listing != Listing::Off {
+            self.peers[id].listing = Listing::AtEnd;
+        }
         Ok(())
     }
 
@@ -251,7 +325,7 @@ impl Engine<'_> {
 
     pub(super) fn note_new_waiting_send(&mut self, id: PeerId, slot: u32) {
         let peer = &mut self.peers[id];
-        peer.told_starved = false;
+        (peer.told_starved, peer.refused_tries) = (false, 0);
         if peer.listing == Listing::AtEnd {
             peer.listing = Listing::At(slot);
         }

@@ -123,6 +123,9 @@ impl Engine<'_> {
                 self.free_stored(at, Destination::EMPTY);
             }
         }
+        while let Some(slot) = self.peers[id].transfers.first() {
+            self.end_transfer(id, slot, how);
+        }
         self.peers.mark_quiet(id);
         self.peers.vacate(id);
         self.note_loss(id, how);
@@ -152,12 +155,8 @@ impl Engine<'_> {
                 self.unlist_send(slot);
                 self.requests.end(slot, Outcome::PeerLost);
             }
-            Holding | Held | Matched | Accepted | Pulling => {
-                // A receive from any source that fails here has reported the loss.
-                self.peers[id].loss_noted |= request.pattern.source() == ANY_SOURCE;
-                self.unlist_receive(slot);
-                self.requests.end(slot, Outcome::PeerLost);
-            }
+            // These are in the peer's transfers, which end once the link has let go of them.
+            Holding | Held | Matched | Accepted | Pulling => {}
             Acknowledging => {
                 self.peers[id].owing.remove(self.requests.table, slot);
                 self.end_fetched(slot, Ended);
@@ -167,6 +166,20 @@ impl Engine<'_> {
                 self.requests.settle(slot);
             }
         }
+    }
+
+    /// The payload that a receive has matched will never come.
+    fn end_transfer(&mut self, id: PeerId, slot: u32, how: Departure) {
+        let request = &mut self.requests[slot];
+        request.transfer.lent = false;
+        let hears_losses = request.pattern.source() == ANY_SOURCE && !request.is_claim;
+        if hears_losses && how == Departure::Closed {
+            // A peer that leaves on purpose has only withdrawn its open sends.
+            return self.unmatch(slot);
+        }
+        self.peers[id].loss_noted |= hears_losses;
+        self.unlist_receive(slot);
+        self.requests.end(slot, Outcome::PeerLost);
     }
 
     /// Has one receive from any source, now or later, report that a peer was lost.

@@ -60,6 +60,8 @@ pub struct Engine<'a> {
     clock: u64,
     /// Matches so far, which tells a receive from any source whether it has been overtaken.
     matches: u64,
+    /// When an old receive was last posted again.
+    reposted_at: u64,
     /// Something has changed that may let a starved peer go on.
     starved_peers_due: bool,
     /// Some receive waits for a payload that it could also pull.
@@ -91,6 +93,7 @@ impl<'a> Engine<'a> {
             pool: Pool::new(capacity, config.size, config.peer_slots()),
             clock: 1,
             matches: 0,
+            reposted_at: 0,
             starved_peers_due: false,
             may_hurry: false,
             flush_due: false,

@@ -65,6 +65,7 @@ impl Engine<'_> {
         }
         if core::mem::take(&mut self.flush_due) {
             transport.flush(&mut Inbound(self));
+            self.release_buffers(transport);
             advanced = true;
         }
         // Serving one peer can make work for another, or the flush can find a link dead.
@@ -90,6 +91,8 @@ impl Engine<'_> {
             // Whatever matched in a replay must be accepted before its sender gets credit or
             // replays again, and a withdrawal should precede later messages.
             if round.repeat(|| self.step_owing(transport, id)) {
+                let peer = &mut self.peers[id];
+                peer.credit = peer.withheld.take().unwrap_or(peer.credit);
                 round.repeat(|| self.step_flow_control(transport, id));
                 round.repeat(|| self.step_barrier(transport, id));
                 round.repeat(|| self.step_waiting(transport, id));

@@ -18,6 +18,12 @@ pub(super) struct Scout {
     sighting: Option<Sighting>,
 }
 
+impl Scout {
+    pub fn looking_since(&self) -> Option<u64> {
+        self.sighting.is_none().then_some(self.order)
+    }
+}
+
 /// A waiting send that a replay has shown.
 #[derive(Clone, Copy)]
 struct Sighting {
@@ -75,6 +81,11 @@ impl Engine<'_> {
         (request.awaits_buffer, request.is_claim) = (true, true);
         (request.pattern, request.order) = (pattern, order);
         if let Found::AtSender(Sighting { envelope, send }) = found {
+            // From now on no earlier receive may back out in a way that disturbs this match.
+            if let Some(peer) = self.peers.find(envelope.source) {
+                self.note_match(peer, id.slot(), envelope.tag);
+            }
+            let request = &mut self.requests[id.slot()];
             // It is the first waiting send with this tag, so this receive can get no other.
             (request.pattern, request.envelope) = (Pattern::exactly(&envelope), envelope);
             request.transfer.send = send;

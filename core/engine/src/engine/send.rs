@@ -131,8 +131,14 @@ impl Engine<'_> {
     ) -> Result<bool, Refusal> {
         let id = self.reach(transport, dest)?.ok_or(Refusal::PeerGone)?;
         let peer = &self.peers[id];
-        if peer.state == PeerState::Connected && len > peer.payload_limit {
+        if peer.state != PeerState::Connected || peer.ending.is_some() {
+            return Ok(false);
+        }
+        if len > peer.payload_limit {
             return Err(Refusal::TooLong { limit: peer.payload_limit });
+        }
+        if peer.waiting.is_empty() && !peer.credit.covers(Credit::eager(len)) {
+            self.ask_for_credit(transport, id, len);
         }
         Ok(false)
     }

@@ -35,6 +35,14 @@ impl<'a> Posted<'a> {
         self.list.is_empty()
     }
 
+    pub fn oldest(&self) -> Option<u32> {
+        self.list.first()
+    }
+
+    pub fn newest(&self) -> Option<u32> {
+        self.list.last()
+    }
+
     pub fn iter<'t>(&self, requests: &'t [Request]) -> impl Iterator<Item = u32> + use<'t> {
         self.list.iter(requests)
     }

@@ -1,0 +1,135 @@
+//! The record of a run: every message and every receive, with its buffer and its fate.
+
+use std::ptr::NonNull;
+
+use spinwire_engine::{Completion, Destination, Envelope, Outcome, Pattern, Rank, Source};
+
+/// Fills a buffer whose operation has ended, and the guard after a receive's room.
+const POISON: u8 = 0xdd;
+const GUARD: usize = 16;
+
+/// Memory that the engine may point into while the simulator moves its records about.
+pub struct Buffer(NonNull<[u8]>);
+
+impl Buffer {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self(NonNull::from(Box::leak(bytes.into_boxed_slice())))
+    }
+
+    pub fn with_room(room: usize) -> Self {
+        Self::new(vec![POISON; room + GUARD])
+    }
+
+    pub fn room(&self) -> usize {
+        self.0.len() - GUARD
+    }
+
+    pub fn source(&self) -> Source<'static> {
+        // SAFETY: buffers outlive every use of the engines.
+        unsafe { Source::from_raw(self.0.as_ptr().cast(), self.0.len()) }
+    }
+
+    pub fn destination(&self) -> Destination<'static> {
+        // SAFETY: as above, and `bytes` is used only between calls of the engine.
+        unsafe { Destination::from_raw(self.0.as_ptr().cast(), self.room()) }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the simulator has one thread, so nothing writes during the borrow.
+        unsafe { self.0.as_ref() }
+    }
+
+    pub fn poison(&mut self, len: usize) {
+        // SAFETY: as above.
+        unsafe { self.0.as_mut()[..len].fill(POISON) }
+    }
+
+    pub fn is_poisoned(&self) -> bool {
+        self.bytes().iter().all(|&byte| byte == POISON)
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: it came from `Box::leak`.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+/// The payload of message number `message`.
+pub fn payload(message: usize, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(message as u64).fill(&mut bytes);
+    bytes
+}
+
+/// A pattern, kept apart from the engine's so that the reference shares no code with it.
+#[derive(Clone, Copy, Debug)]
+pub struct Wanted {
+    pub source: Option<Rank>,
+    pub tag: u64,
+    pub ignore: u64,
+    pub channel: u8,
+}
+
+impl Wanted {
+    pub fn anything(channel: u8) -> Self {
+        Self { source: None, tag: 0, ignore: u64::MAX, channel }
+    }
+
+    pub fn exactly(source: Rank, tag: u64) -> Self {
+        Self { source: Some(source), tag, ignore: 0, channel: 0 }
+    }
+
+    pub fn accepts(&self, message: &Message) -> bool {
+        self.source.is_none_or(|source| source == message.source)
+            && (self.tag ^ message.tag) & !self.ignore == 0
+            && self.channel == message.channel
+    }
+
+    pub fn pattern(&self) -> Pattern {
+        let source = self.source.unwrap_or(spinwire_engine::ANY_SOURCE);
+        Pattern::new(source, self.tag, self.ignore).on_channel(self.channel)
+    }
+}
+
+/// A message's number travels as its immediate, plus one.
+pub fn number(envelope: &Envelope) -> Option<usize> {
+    (envelope.immediate as usize).checked_sub(1)
+}
+
+pub struct Message {
+    pub from: usize,
+    pub to: usize,
+    /// The rank by which `to` knows `from`.
+    pub source: Rank,
+    pub tag: u64,
+    pub channel: u8,
+    pub synchronous: bool,
+    pub buffer: Buffer,
+    pub started_at: u64,
+    pub ended_at: u64,
+    pub outcome: Option<Outcome>,
+    /// The receive that has consumed or claimed it.
+    pub taker: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Receive,
+    Probe,
+    Claim,
+    Discard,
+}
+
+pub struct Receive {
+    pub node: usize,
+    pub kind: Kind,
+    pub wanted: Wanted,
+    pub buffer: Buffer,
+    pub started_at: u64,
+    pub ended_at: u64,
+    pub result: Option<Completion>,
+    /// The message that it has consumed, claimed or seen.
+    pub message: Option<usize>,
+}

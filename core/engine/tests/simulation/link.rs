@@ -1,0 +1,321 @@
+//! A simulated network that takes every liberty that `Transport` allows, and checks what the
+//! engine promises in return.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use fastrand::Rng;
+use spinwire_engine::wire::{Header, Key};
+use spinwire_engine::{
+    Data, Departure, Destination, PeerId, Pull, Released, Sent, Sink, Source, Transport, Urgency,
+};
+
+pub type Frame = (Header, Vec<u8>);
+
+/// What the links of one run are like.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Features {
+    pub payload_limit: usize,
+    /// Frames in flight each way.
+    pub capacity: usize,
+    /// Refuses frames and holds them back at random.
+    pub fickle: bool,
+    pub queues: bool,
+    pub lands_data: bool,
+    pub exposes: bool,
+    pub offers: bool,
+    pub lazy: bool,
+}
+
+/// One node's end of a link.
+#[derive(Default)]
+pub struct End {
+    pub node: usize,
+    pub peer: PeerId,
+    pub remote: usize,
+    pub wanted: bool,
+    pub up: bool,
+    pub closed: Option<Departure>,
+    pub inbox: VecDeque<Frame>,
+    queued: VecDeque<Frame>,
+    tickets: u64,
+    /// The slot being pulled into, and how far that has got.
+    pull: Option<(u32, usize)>,
+}
+
+enum Memory {
+    Offered { bytes: Source<'static>, taken: bool },
+    Exposed(Destination<'static>),
+}
+
+struct Loan {
+    end: usize,
+    slot: u32,
+    memory: Memory,
+}
+
+#[derive(Default)]
+pub struct Net {
+    pub rng: Rng,
+    pub features: Features,
+    pub ends: Vec<End>,
+    /// The node whose frames are tampered with.
+    pub liar: Option<usize>,
+    /// The network refused or delayed something by chance, so a retry may get further.
+    pub teased: bool,
+    pub frames_sent: u64,
+    loans: BTreeMap<u64, Loan>,
+    keys: u64,
+}
+
+impl Net {
+    pub fn join(&mut self, a: (usize, PeerId), b: (usize, PeerId), wanted: bool) {
+        let first = self.ends.len();
+        let sides = if a == b { vec![(a, first)] } else { vec![(a, first + 1), (b, first)] };
+        for ((node, peer), remote) in sides {
+            self.ends.push(End { node, peer, remote, wanted, ..End::default() });
+        }
+    }
+
+    /// Whether the network may still touch the buffer of this operation.
+    pub fn holds(&self, node: usize, slot: u32) -> bool {
+        let pulls = |end: &End| end.node == node && end.pull.is_some_and(|pull| pull.0 == slot);
+        self.loans.values().any(|loan| self.ends[loan.end].node == node && loan.slot == slot)
+            || self.ends.iter().any(pulls)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.loans.is_empty() && self.ends.iter().all(|end| end.pull.is_none())
+    }
+
+    pub fn tease(&mut self, one_in: u32) -> bool {
+        let teases = self.features.fickle && self.rng.u32(..one_in) == 0;
+        self.teased |= teases;
+        teases
+    }
+
+    fn transmit(&mut self, from: usize, frame: Frame) {
+        let to = self.ends[from].remote;
+        let frames = match self.liar == Some(self.ends[from].node) {
+            true => crate::hostile::tamper(&mut self.rng, frame),
+            false => vec![frame],
+        };
+        if self.ends[to].closed.is_none() {
+            self.ends[to].inbox.extend(frames);
+        }
+    }
+
+    fn lend(&mut self, end: usize, slot: u32, memory: Memory) -> Option<Key> {
+        assert!(!self.holds(self.ends[end].node, slot), "a buffer was lent twice");
+        self.keys += 1;
+        self.loans.insert(self.keys, Loan { end, slot, memory });
+        Some([self.keys, !self.keys])
+    }
+
+    /// What the other end of `end` has lent under `key`.
+    fn borrow(&mut self, end: usize, key: Key) -> Option<&mut Memory> {
+        let remote = self.ends[end].remote;
+        let loan = self.loans.get_mut(&key[0])?;
+        (loan.end == remote && key[1] == !key[0]).then_some(&mut loan.memory)
+    }
+}
+
+/// The network as one node sees it.
+pub struct Port<'a>(pub &'a mut Net, pub usize);
+
+impl Port<'_> {
+    fn end(&self, peer: PeerId) -> usize {
+        let is_it = |end: &End| end.node == self.1 && end.peer == peer && end.closed.is_none();
+        self.0.ends.iter().position(is_it).expect("the engine used a link that it had closed")
+    }
+
+    fn live_ends(&self) -> Vec<usize> {
+        let is_live = |end: &End| end.node == self.1 && end.up && end.closed.is_none();
+        (0..self.0.ends.len()).filter(|&at| is_live(&self.0.ends[at])).collect()
+    }
+
+    fn drain_queue(&mut self, at: usize, sink: &mut impl Sink) -> bool {
+        let mut moved = false;
+        while !self.0.ends[at].queued.is_empty() && !self.0.tease(3) {
+            let frame = self.0.ends[at].queued.pop_front().unwrap();
+            self.0.transmit(at, frame);
+            let end = &self.0.ends[at];
+            sink.flushed(end.peer, end.tickets - end.queued.len() as u64);
+            moved = true;
+        }
+        moved
+    }
+
+    fn deliver(&mut self, at: usize, (header, payload): Frame, sink: &mut impl Sink) {
+        let peer = self.0.ends[at].peer;
+        if !(header.is_data() && self.0.features.lands_data) {
+            return sink.frame(peer, header, Source::from(&payload[..]));
+        }
+        let piece = &payload[..self.0.rng.usize(..=payload.len())];
+        let mut landed = piece.len();
+        if landed > 0
+            && let Some(mut destination) = sink.data_destination(peer, header)
+        {
+            landed = destination.fill(Source::from(piece));
+            sink.data_landed(peer, header, landed);
+        }
+        if landed < payload.len() {
+            self.0.ends[at].inbox.push_front((header, payload[landed..].to_vec()));
+        }
+    }
+}
+
+pub fn to_vec(bytes: Source<'_>) -> Vec<u8> {
+    let mut copy = vec![0; bytes.len()];
+    Destination::from(&mut copy[..]).fill(bytes);
+    copy
+}
+
+impl Transport for Port<'_> {
+    fn send(&mut self, peer: PeerId, header: Header, bytes: Source<'_>, urgency: Urgency) -> Sent {
+        let (at, net) = (self.end(peer), &mut *self.0);
+        let (end, features) = (&net.ends[at], net.features);
+        assert!(end.up, "a frame was sent before the link was up");
+        assert!(bytes.len() <= features.payload_limit || header.is_data());
+        let in_flight = end.queued.len() + net.ends[end.remote].inbox.len();
+        let queues = !end.queued.is_empty()
+            || (features.queues && urgency == Urgency::MayQueue && net.rng.bool());
+        if in_flight >= features.capacity || (queues && urgency == Urgency::Now) || net.tease(6) {
+            return Sent::Full;
+        }
+        net.frames_sent += 1;
+        if !queues {
+            net.transmit(at, (header, to_vec(bytes)));
+            return Sent::Done;
+        }
+        let end = &mut net.ends[at];
+        end.queued.push_back((header, to_vec(bytes)));
+        end.tickets += 1;
+        Sent::Queued(end.tickets)
+    }
+
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let mut happened = false;
+        for at in self.live_ends() {
+            happened |= self.drain_queue(at, sink);
+            while !self.0.ends[at].inbox.is_empty() && !self.0.tease(3) {
+                let frame = self.0.ends[at].inbox.pop_front().unwrap();
+                self.deliver(at, frame, sink);
+                happened = true;
+            }
+            let end = &self.0.ends[at];
+            if let Some(how) = self.0.ends[end.remote].closed.filter(|_| end.inbox.is_empty()) {
+                sink.ended(end.peer, as_seen_by_peer(how));
+                happened = true;
+            }
+        }
+        happened
+    }
+
+    fn flush(&mut self, sink: &mut impl Sink) {
+        for at in self.live_ends() {
+            self.drain_queue(at, sink);
+        }
+    }
+
+    fn connect(&mut self, peer: PeerId) {
+        let at = self.end(peer);
+        let remote = self.0.ends[at].remote;
+        (self.0.ends[at].wanted, self.0.ends[remote].wanted) = (true, true);
+    }
+
+    fn close(&mut self, peer: PeerId, departure: Departure) {
+        let (at, net) = (self.end(peer), &mut *self.0);
+        let nodes = [self.1, net.ends[net.ends[at].remote].node];
+        if let Departure::Misbehaved(offence) = departure {
+            assert!(net.liar.is_some_and(|liar| nodes.contains(&liar)), "{nodes:?}: {offence}");
+        }
+        let end = &mut net.ends[at];
+        (end.closed, end.pull) = (Some(departure), None);
+        end.inbox.clear();
+        end.queued.clear();
+        net.loans.retain(|_, loan| loan.end != at);
+    }
+
+    fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
+        let at = self.end(peer);
+        let piece = data.bytes.take(self.0.rng.usize(1..=4 * data.payload_limit));
+        let Some(key) = data.window else {
+            let sent = self.send(peer, data.header, piece, Urgency::MayQueue);
+            return if sent == Sent::Full { 0 } else { piece.len() };
+        };
+        if self.0.tease(4) {
+            return 0;
+        }
+        let excused = self.0.liar.is_some() || self.0.ends[self.0.ends[at].remote].closed.is_some();
+        match self.0.borrow(at, key) {
+            Some(Memory::Exposed(window)) => {
+                let written = window.reborrow().skip(data.offset).fill(piece);
+                assert!(written == piece.len() || excused, "a write overran its window");
+            }
+            _ => assert!(excused, "a window was released while its peer was writing"),
+        }
+        piece.len()
+    }
+
+    fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'_>) -> Option<Key> {
+        if !self.0.features.exposes || self.0.rng.u8(..4) == 0 {
+            return None;
+        }
+        // SAFETY: the simulator frees no buffer until the run is over.
+        let buffer = unsafe { Destination::from_raw(buffer.as_ptr(), buffer.len()) };
+        self.0.lend(self.end(peer), slot, Memory::Exposed(buffer))
+    }
+
+    fn offer(&mut self, peer: PeerId, slot: u32, buffer: Source<'_>) -> Option<Key> {
+        if !self.0.features.offers || self.0.rng.u8(..4) == 0 {
+            return None;
+        }
+        // SAFETY: as in `expose`.
+        let bytes = unsafe { Source::from_raw(buffer.as_ptr(), buffer.len()) };
+        self.0.lend(self.end(peer), slot, Memory::Offered { bytes, taken: false })
+    }
+
+    fn prefers_pull(&mut self, _: PeerId, _: usize) -> bool {
+        self.0.rng.bool()
+    }
+
+    fn pull(&mut self, peer: PeerId, slot: u32, key: Key, buffer: Destination<'_>) -> Pull {
+        let (at, net) = (self.end(peer), &mut *self.0);
+        let (pulling, moved) = *net.ends[at].pull.get_or_insert((slot, 0));
+        assert_eq!(pulling, slot, "two pulls from one peer at once");
+        if net.tease(4) {
+            return Pull::Waiting;
+        }
+        net.ends[at].pull = None;
+        let (fails, step) = (net.rng.u8(..12) == 0, net.rng.usize(1..=buffer.len().max(1)));
+        let Some(Memory::Offered { bytes, taken }) = net.borrow(at, key) else {
+            return Pull::Failed;
+        };
+        let len = buffer.len();
+        if fails || len > bytes.len() {
+            return Pull::Failed;
+        }
+        let moved = moved + buffer.skip(moved).fill(bytes.skip(moved).take(step));
+        if moved == len {
+            *taken = true;
+            return Pull::Done;
+        }
+        net.ends[at].pull = Some((slot, moved));
+        Pull::Advanced
+    }
+
+    fn release(&mut self, peer: PeerId, slot: u32) -> Released {
+        let at = self.end(peer);
+        self.0.ends[at].pull.take_if(|pull| pull.0 == slot);
+        let is_it = |(_, loan): &(&u64, &Loan)| loan.end == at && loan.slot == slot;
+        let key = self.0.loans.iter().find(is_it).map(|(&key, _)| key);
+        match key.and_then(|key| self.0.loans.remove(&key)) {
+            Some(Loan { memory: Memory::Offered { taken: true, .. }, .. }) => Released::Taken,
+            _ => Released::Untaken,
+        }
+    }
+}
+
+pub fn as_seen_by_peer(how: Departure) -> Departure {
+    if how == Departure::Closed { how } else { Departure::Lost }
+}

@@ -1,0 +1,77 @@
+//! Runs real engines with tiny pools over a simulated network, on seeded random programs.
+//!
+//! `SPINWIRE_SIM_SEEDS=0..1000000` chooses the seeds, for a long run or to repeat a failure.
+
+mod history;
+mod hostile;
+mod link;
+mod overload;
+mod program;
+mod reference;
+mod world;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use program::{Program, Scenario};
+
+const USUAL_SEEDS: u64 = 1500;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("SPINWIRE_SIM_SEEDS") else { return 0..USUAL_SEEDS };
+    let parse =
+        |(first, end): (&str, &str)| Some(first.trim().parse().ok()?..end.trim().parse().ok()?);
+    text.split_once("..").and_then(parse).expect("SPINWIRE_SIM_SEEDS must be a range, like 0..5000")
+}
+
+/// Runs every seed, and checks that between them they reached each of `expected`.
+fn simulate(scenario: Scenario, expected: &[&str]) {
+    let mut reached = BTreeSet::new();
+    let mut failed = Vec::new();
+    for seed in seeds() {
+        let mut program = Program::new(seed, scenario);
+        if catch_unwind(AssertUnwindSafe(|| program.run())).is_err() {
+            eprintln!("repeat this with SPINWIRE_SIM_SEEDS={seed}..{}", seed + 1);
+            failed.push(seed);
+            if failed.len() == 5 {
+                break;
+            }
+        }
+        let world = &program.world;
+        let counters = world.nodes.iter().flat_map(|node| node.engine.counters().entries());
+        reached.extend(counters.filter(|&(_, count)| count > 0).map(|(name, _)| name.to_owned()));
+        let outcomes = world.receives.iter().filter_map(|receive| receive.result);
+        reached.extend(outcomes.map(|result| format!("{:?}", result.outcome)));
+        let departures = world.net.ends.iter().filter_map(|end| end.closed);
+        reached.extend(departures.map(|how| format!("{how:?}")));
+    }
+    assert_eq!(failed, [], "these seeds failed");
+    for name in expected.iter().filter(|_| seeds().count() as u64 >= USUAL_SEEDS) {
+        assert!(reached.iter().any(|seen| seen.starts_with(name)), "no run reached {name}");
+    }
+}
+
+#[test]
+fn programs_finish_and_match_in_order() {
+    simulate(Scenario::default(), &["replays", "pulled", "arrived_unmatched", "Truncated"]);
+}
+
+#[test]
+fn backing_out_loses_nothing() {
+    simulate(Scenario { backs_out: true, ..Scenario::default() }, &["TimedOut", "Withdrawn"]);
+}
+
+#[test]
+fn peers_come_and_go_alone() {
+    let scenario = Scenario { backs_out: true, comings_and_goings: true, has_liar: false };
+    simulate(scenario, &["PeerLost", "Closed", "Lost"]);
+}
+
+#[test]
+fn a_hostile_peer_harms_only_its_own_link() {
+    simulate(
+        Scenario { backs_out: true, comings_and_goings: false, has_liar: true },
+        &["Misbehaved"],
+    );
+}
