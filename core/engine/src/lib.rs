@@ -12,7 +12,7 @@
 #![no_std]
 #![deny(unsafe_code)]
 
-#[cfg(loom)]
+#[cfg(any(loom, test))]
 extern crate std;
 
 mod arena;
@@ -26,6 +26,7 @@ mod matching;
 mod memory;
 mod peer;
 mod request;
+#[cfg(target_has_atomic = "64")]
 pub mod ring;
 mod transport;
 pub mod wire;

@@ -6,6 +6,8 @@
 mod cells;
 mod index;
 mod posted;
+#[cfg(test)]
+mod tests;
 mod unexpected;
 
 pub(crate) use cells::{CELL_BYTES, cells_for};

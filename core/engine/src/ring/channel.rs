@@ -128,7 +128,8 @@ impl Channel {
             // Pairs with the acquiring loads in `next_slot`.
             self.region.word(slot).store(stamp, Release);
         }
-        if !by_baton && self.slots_used() + SLOTS_AHEAD < self.layout.slots {
+        // `slots_used` can be anything here, if the reader has just lied about its position.
+        if !by_baton && self.slots_used().wrapping_add(SLOTS_AHEAD) < self.layout.slots {
             let ahead = self.slot_offset(&self.outbound, position.wrapping_add(SLOTS_AHEAD));
             self.region.prefetch_for_write(ahead);
         }

@@ -1,0 +1,193 @@
+//! The shared-memory ring against a plain queue, and against a peer that scribbles on it.
+
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+
+use fastrand::Rng;
+use spinwire_engine::ring::{CacheHints, Channel, Corrupt, INLINE_PAYLOAD, Layout, Region, Side};
+use spinwire_engine::wire::Header;
+use spinwire_engine::{Destination, Source};
+use zerocopy::transmute;
+
+type Frame = (Header, Vec<u8>);
+
+#[derive(Clone, PartialEq)]
+#[repr(align(64))]
+struct Line([u8; 64]);
+
+/// Zeroed lines on each side of a region, as many as the longest payload could reach.
+const GUARD_LINES: usize = 64;
+
+struct Shared {
+    lines: Vec<Line>,
+    start: NonNull<u8>,
+    layout: Layout,
+    ends: [Channel; 2],
+}
+
+impl Shared {
+    fn new(slots: u32, data_bytes: u32) -> Self {
+        let layout = Layout::new(slots, data_bytes).unwrap();
+        let mut lines = vec![Line([0; 64]); layout.bytes() / 64 + 2 * GUARD_LINES];
+        let start = NonNull::new(lines.as_mut_ptr().wrapping_add(GUARD_LINES)).unwrap().cast();
+        // SAFETY: the lines are aligned, and are kept as long as the channels.
+        let region = unsafe { Region::new(start, layout.bytes()) };
+        let mut hints = CacheHints::default();
+        (hints.prefetch_bytes, hints.demote_bytes) = (256, 128);
+        let ends =
+            [Side::First, Side::Second].map(|side| Channel::new(region, layout, side, hints));
+        Self { lines, start, layout, ends }
+    }
+
+    fn random(rng: &mut Rng) -> Self {
+        Self::new(1 << rng.u32(1..6), 1 << rng.u32(8..14))
+    }
+
+    fn word(&mut self, index: usize) -> &mut u64 {
+        assert!(index < self.layout.bytes() / 8);
+        // SAFETY: it is in bounds, and no channel runs during the borrow.
+        unsafe { self.start.cast().add(index).as_mut() }
+    }
+
+    /// The lines that are not all zero.
+    fn lines_touched(&self) -> Vec<usize> {
+        (0..self.lines.len()).filter(|&at| self.lines[at] != Line([0; 64])).collect()
+    }
+}
+
+fn frame(rng: &mut Rng, limit: usize) -> Frame {
+    let any = rng.usize(..=limit);
+    let len = rng.choice([0, 8, INLINE_PAYLOAD, INLINE_PAYLOAD + 1, limit, any, any]).unwrap();
+    let mut payload = vec![0; len];
+    rng.fill(&mut payload);
+    (transmute!(rng.u128(..)), payload)
+}
+
+fn send(channel: &mut Channel, (header, payload): &Frame) -> bool {
+    channel.send(*header, Source::from(&payload[..]))
+}
+
+fn receive(channel: &mut Channel) -> Option<Frame> {
+    let mut frame = None;
+    let found = channel.receive(|header, payload| {
+        let mut bytes = vec![0; payload.len()];
+        Destination::from(&mut bytes[..]).fill(payload);
+        frame = Some((header, bytes));
+    });
+    assert_eq!(found, Ok(frame.is_some()));
+    channel.publish_progress();
+    frame
+}
+
+/// Each run passes the point where positions wrap, which is 128 slots and 64 KiB from the start.
+#[test]
+fn frames_arrive_whole_and_in_order() {
+    for seed in 0..60 {
+        let mut rng = Rng::with_seed(seed);
+        let mut shared = Shared::random(&mut rng);
+        let mut in_flight = [VecDeque::new(), VecDeque::new()];
+        let eagerness = rng.u8(3..8);
+        for _ in 0..20_000 {
+            let side = rng.usize(..2);
+            let end = &mut shared.ends[side];
+            if rng.u8(..10) < eagerness {
+                let frame = frame(&mut rng, shared.layout.payload_limit());
+                match send(end, &frame) {
+                    true => in_flight[side].push_back(frame),
+                    false => assert!(!in_flight[side].is_empty(), "seed {seed}: full when empty"),
+                }
+            } else {
+                assert_eq!(end.has_frame(), !in_flight[1 - side].is_empty(), "seed {seed}");
+                assert_eq!(receive(end), in_flight[1 - side].pop_front(), "seed {seed}");
+            }
+        }
+    }
+}
+
+#[test]
+fn request_and_reply_share_one_line() {
+    let mut shared = Shared::new(8, 256);
+    for turn in 0..100 {
+        let frame = (Header::default(), vec![turn as u8; INLINE_PAYLOAD]);
+        assert!(send(&mut shared.ends[turn % 2], &frame));
+        assert_eq!(receive(&mut shared.ends[1 - turn % 2]), Some(frame));
+    }
+    assert_eq!(shared.lines_touched().len(), 1);
+}
+
+#[test]
+fn two_threads_stream_both_ways() {
+    const FRAMES: usize = 20_000;
+    let mut shared = Shared::new(32, 4096);
+    std::thread::scope(|scope| {
+        for (side, end) in (0..).zip(&mut shared.ends) {
+            let frames = |seed| {
+                let mut rng = Rng::with_seed(seed);
+                (0..FRAMES).map(move |_| frame(&mut rng, 1024)).peekable()
+            };
+            let (mut mine, mut theirs) = (frames(side), frames(1 - side));
+            scope.spawn(move || {
+                while mine.peek().is_some() || theirs.peek().is_some() {
+                    while mine.next_if(|frame| send(end, frame)).is_some() {}
+                    while let Some(frame) = receive(end) {
+                        assert_eq!(Some(frame), theirs.next());
+                    }
+                    std::thread::yield_now();
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn scribbles_cause_no_panic_and_no_access_out_of_bounds() {
+    let mut corruptions = 0;
+    for seed in 0..1000 {
+        let mut rng = Rng::with_seed(seed);
+        let mut shared = Shared::random(&mut rng);
+        let (bytes, limit) = (shared.layout.bytes(), shared.layout.payload_limit());
+        let region = shared.start.addr().get()..=shared.start.addr().get() + bytes;
+        for _ in 0..500 {
+            let end = &mut shared.ends[rng.usize(..2)];
+            match rng.u8(..16) {
+                0..8 => _ = send(end, &frame(&mut rng, limit)),
+                8..15 => {
+                    let found = end.receive(|_, payload| {
+                        let start = payload.as_ptr().addr();
+                        assert!(
+                            region.contains(&start) && region.contains(&(start + payload.len()))
+                        );
+                    });
+                    corruptions += u32::from(found == Err(Corrupt));
+                    end.publish_progress();
+                }
+                _ => {
+                    // Stamps and positions start their lines. A near miss gets further than noise.
+                    let lines = if rng.bool() { 10 } else { bytes / 64 };
+                    let word = shared.word(rng.usize(..lines) * 8);
+                    let (noise, nudge) = (rng.u64(..), rng.u64(..40) << 32 | rng.u64(..9000));
+                    let lies = [noise, *word ^ 1 << rng.u32(..64), word.wrapping_add(nudge)];
+                    *word = rng.choice(lies).unwrap();
+                }
+            }
+        }
+        let inside = GUARD_LINES..GUARD_LINES + bytes / 64;
+        assert!(shared.lines_touched().iter().all(|line| inside.contains(line)), "seed {seed}");
+    }
+    assert!(corruptions > 0);
+}
+
+#[test]
+fn a_request_to_be_woken_is_answered_once() {
+    let Shared { ends: [sleeper, waker], lines: _kept, .. } = Shared::new(2, 256);
+    let (sleeper, waker) = (sleeper.attention(), waker.attention());
+    for _ in 0..2 {
+        assert!(!waker.peer_needs_waking());
+        sleeper.request_waking();
+        assert!(waker.peer_needs_waking() && !waker.peer_needs_waking());
+        sleeper.request_waking();
+        sleeper.withdraw_request();
+        assert!(!waker.peer_needs_waking());
+        sleeper.require_fences();
+    }
+}
