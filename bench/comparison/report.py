@@ -1,0 +1,66 @@
+"""Results as Markdown."""
+
+from collections.abc import Iterator
+
+from .cases import CASES, size_label
+from .results import Point, Results, percentiles_of
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def timings(points: tuple[Point, ...]) -> Iterator[tuple[str, list[float]]]:
+    """The rows that one measurement gives: a label, and each library's time for a message."""
+    case, size = points[0]["case"], points[0]["size"]
+    label = f"{case} {size_label(case, size)}"
+    yield label, [point["ns"] for point in points]
+    ladders = [percentiles_of(point) for point in points]
+    if all(99 in ladder for ladder in ladders):
+        yield f"{label} p99", [ladder[99] for ladder in ladders]
+
+
+def ratio(points: tuple[Point, ...], times: list[float], is_median: bool) -> str:
+    text = f"{min(times[1:]) / times[0]:.2f}×"
+    rounds = list(zip(*(point["rounds_ns"] for point in points), strict=True))
+    if is_median and len(rounds) > 1:
+        ratios = [min(peers) / ours for ours, *peers in rounds]
+        text += f" ({min(ratios):.2f}–{max(ratios):.2f})"
+    return text
+
+
+def markdown(results: Results, ours: str) -> str:
+    series, machine, method = results["series"], results["machine"], results["method"]
+    names = [entry["library"] for entry in series]
+    has_ratio = len(names) > 1 and names[0] == ours
+    heading = [series[0]["transport"], *names, *["ratio to the best peer"] * has_ratio]
+    rows = [heading, ["---", *["---:"] * (len(heading) - 1)]]
+    for points in zip(*(entry["points"] for entry in series), strict=True):
+        unit = CASES[points[0]["case"]].unit
+        for index, (label, times) in enumerate(timings(points)):
+            row = [f"{label}, {unit.name}"]
+            for ns in times:
+                figure = number(unit.figure(points[0]["size"], ns))
+                row.append(f"**{figure}**" if len(times) > 1 and ns == min(times) else figure)
+            if has_ratio:
+                row.append(ratio(points, times, is_median=index == 0))
+            rows.append(row)
+
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for label, *cells in rows:
+        padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        lines.append(f"| {' | '.join([label.ljust(widths[0]), *padded])} |")
+    lines.append("")
+    if has_ratio:
+        lines.append(f"- Above 1×, {ours} is faster. Brackets hold the range over single rounds.")
+    lines += [
+        f"- Command: `{results['command']}`",
+        f"- Method: medians; rounds: {method['rounds']}, interleaved; batches in each: "
+        f"{method['batches']}, of at least {method['batch_us'] / 1000:g} ms",
+        f"- Machine: {machine['cpu']}, {machine['cpu_count']} CPUs, Linux {machine['kernel']}; "
+        f"pinned to CPUs {' and '.join(map(str, machine['pinned_to']))}",
+        *(f"- {entry['library']}: {entry['version']}" for entry in series),
+    ]
+    return "\n".join(lines)

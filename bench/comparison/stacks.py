@@ -1,0 +1,107 @@
+"""Installs and builds what a contender runs on: a launcher, and a driver for it to start."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import ComparisonError
+
+ROOT = Path(__file__).resolve().parents[2]
+TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
+OUTPUT = TARGET / "compare"
+SPINWIRE_PACKAGES = ("-p", "spinwire-cli", "-p", "spinwire-c")
+
+
+@dataclass(frozen=True)
+class Stack:
+    launcher: list[str]
+    """Starts two unbound ranks of the command that follows. The driver pins them."""
+    driver: list[str]
+    versions: dict[str, str]
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+def output_of(*command: str | Path) -> str:
+    try:
+        return subprocess.run(
+            command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout.strip()
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise ComparisonError(f"cannot run {command[0]}: {error}") from error
+
+
+def conda_env(name: str, *specs: str) -> Path:
+    print(f"Preparing {' '.join(specs)} from conda-forge", file=sys.stderr)
+    script = '. tests/steps/common.sh && conda_env "$@"'
+    return Path(output_of("bash", "-c", script, "bash", name, *specs))
+
+
+def conda_versions(prefix: Path, *packages: str) -> dict[str, str]:
+    records = (json.loads(path.read_text()) for path in prefix.glob("conda-meta/*.json"))
+    installed = {record["name"]: record["version"] for record in records}
+    return {package: installed[package] for package in packages}
+
+
+def compile_driver(name: str, include: Path, libraries: Path, *flags: str) -> list[str]:
+    """Every library gets the same compiler and flags, and is linked dynamically."""
+    OUTPUT.mkdir(parents=True, exist_ok=True)
+    program = OUTPUT / f"driver-{name}"
+    sources = sorted(ROOT.glob("bench/driver/*.c"))
+    options = ["-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", f"-I{include}"]
+    linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
+    output_of("cc", *options, *sources, "-o", program, *linking, *flags)
+    return [str(program)]
+
+
+def mpi_driver(name: str, prefix: Path) -> list[str]:
+    return compile_driver(name, prefix / "include", prefix / "lib", "-DWITH_MPI", "-lmpi")
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """Each is prepared on first use."""
+
+    profile: str
+    """Cargo's profile for spinwire."""
+
+    @functools.cached_property
+    def spinwire(self) -> Stack:
+        output_of("cargo", "build", "--profile", self.profile, *SPINWIRE_PACKAGES)
+        built = TARGET / ("debug" if self.profile == "dev" else self.profile)
+        command = built / "spinwire"
+        version = output_of(command, "--version").split()[-1]
+        if (ROOT / ".git").exists():
+            version += "+" + output_of("git", "describe", "--always", "--dirty")
+        if self.profile != "release":
+            version += f" ({self.profile} build)"
+        return Stack(
+            launcher=[str(command), "run", "-n", "2", "--no-bind", "--"],
+            driver=compile_driver("spinwire", ROOT / "bindings-c/include", built, "-lspinwire"),
+            versions={"spinwire": version},
+        )
+
+    @functools.cached_property
+    def open_mpi(self) -> Stack:
+        prefix = conda_env("compare-openmpi", "openmpi=5.0.11", "ucx=1.22.0")
+        return Stack(
+            # A machine of two hardware threads may have one core, and so one slot. Naming two
+            # keeps Open MPI from taking the host for oversubscribed, and yielding.
+            launcher=[f"{prefix}/bin/mpirun", "-n", "2", "-H", "localhost:2", "--bind-to", "none"],
+            driver=mpi_driver("openmpi", prefix),
+            versions=conda_versions(prefix, "openmpi", "ucx"),
+            # Everyone is root in the namespace of a run.
+            environment={"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"},
+        )
+
+    @functools.cached_property
+    def mpich(self) -> Stack:
+        prefix = conda_env("compare-mpich", "mpich=5.0.2", "libfabric=2.6.0")
+        return Stack(
+            launcher=[f"{prefix}/bin/mpiexec", "-n", "2"],
+            driver=mpi_driver("mpich", prefix),
+            versions=conda_versions(prefix, "mpich", "libfabric"),
+        )

@@ -1,0 +1,104 @@
+"""Who is compared with whom. A new library or transport is a new row here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from .stacks import Stack, Stacks
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What a library prints, given this environment, when it takes the intended path."""
+
+    pattern: str
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Contender:
+    key: str
+    """Its name on the command line."""
+    name: str
+    stack: Callable[[Stacks], Stack]
+    packages: tuple[str, ...]
+    """Those whose versions describe it."""
+    proof: Proof | None
+    environment: dict[str, str] = field(default_factory=dict)
+    """Only what selects the path. Everything else stays at the library's defaults."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    transport: str
+    over_loopback: bool
+    """Whether payloads must cross the loopback interface, or must not."""
+    headline: list[str]
+    contenders: list[Contender]
+    """The first is ours, and the rest are its peers."""
+
+
+SHARED_MEMORY = Suite(
+    transport="shm",
+    over_loopback=False,
+    headline=[
+        "latency:8,256,4k,64k",
+        "used:4k,64k,1m",
+        "rate:8",
+        "bandwidth:1m,4m",
+        "bidirectional:1m",
+        "deep:1024",
+        "deep-wild:1024",
+    ],
+    contenders=[
+        Contender(
+            key="spinwire",
+            name="spinwire",
+            stack=lambda stacks: stacks.spinwire,
+            packages=("spinwire",),
+            proof=Proof(r"^transport shm$"),
+        ),
+        Contender(
+            key="openmpi",
+            name="Open MPI sm",
+            stack=lambda stacks: stacks.open_mpi,
+            packages=("openmpi",),
+            proof=Proof(r"Using sm btl for send", {"OMPI_MCA_btl_base_verbose": "100"}),
+            environment={"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"},
+        ),
+        Contender(
+            key="ucx",
+            name="UCX",
+            stack=lambda stacks: stacks.open_mpi,
+            packages=("ucx", "openmpi"),
+            proof=Proof(r"intra-node cfg#\d+ tag\((sysv|posix)/memory", {"UCX_LOG_LEVEL": "info"}),
+            environment={
+                "OMPI_MCA_pml": "ucx",
+                "OMPI_MCA_opal_common_ucx_tls": "any",
+                "OMPI_MCA_opal_common_ucx_devices": "any",
+                "UCX_TLS": "sm,self",
+            },
+        ),
+        Contender(
+            key="mpich",
+            name="MPICH",
+            stack=lambda stacks: stacks.mpich,
+            packages=("mpich",),
+            # It does not say which path it takes, so the loopback check has to do.
+            proof=None,
+        ),
+        Contender(
+            key="libfabric",
+            name="libfabric shm",
+            stack=lambda stacks: stacks.mpich,
+            packages=("libfabric", "mpich"),
+            proof=Proof(r"^libfabric provider: shm\b", {"MPIR_CVAR_DEBUG_SUMMARY": "1"}),
+            environment={
+                "MPIR_CVAR_CH4_NETMOD": "ofi",
+                "MPIR_CVAR_NOLOCAL": "1",
+                "FI_PROVIDER": "shm",
+            },
+        ),
+    ],
+)
+
+SUITES = {"shm": SHARED_MEMORY}

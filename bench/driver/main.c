@@ -1,0 +1,194 @@
+/* The one program that drives every library in the comparison, as two ranks:
+ *
+ *     driver CPU0,CPU1 BATCHES BATCH_MICROSECONDS CASE:SIZE...
+ *
+ * Rank 0 prints "point JSON" for each CASE:SIZE, then "transport NAME". A driver in another language
+ * joins the comparison by doing the same. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "cases.h"
+#include "messaging.h"
+
+enum { PAGE = 4096, MIN_SAMPLES = 10, MAX_SAMPLES = 200000 };
+
+/* In hundredths of a percent. */
+static const size_t PERCENTILES[] = {100, 1000, 2500, 5000, 7500, 9000, 9500, 9900, 9950, 9990};
+
+int own_rank, job_size;
+#ifndef WITH_MPI
+spw_endpoint *endpoint;
+#endif
+
+static size_t batches;
+static double batch_ns;
+
+/* Held until the end, so that the launcher never wakes to forward output during a case. */
+static FILE *report;
+
+_Noreturn void fail(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("driver: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    exit(1);
+}
+
+static int64_t now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+static void pin_to(int cpu) {
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    CPU_SET(cpu, &set);
+    if (sched_setaffinity(0, sizeof set, &set) != 0)
+        fail("cannot run on CPU %d: %s", cpu, strerror(errno));
+}
+
+/* Page-aligned and touched, as in the OSU tests. */
+static void *allocate(size_t size) {
+    size_t rounded = (size / PAGE + 1) * PAGE;
+    void *memory = aligned_alloc(PAGE, rounded);
+    if (!memory) fail("no memory for %zu bytes", size);
+    return memset(memory, 0x5a, rounded);
+}
+
+static int ascending(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+/* Has rank 1 run the case `repeats` times, and returns once it is about to. 0 ends the case. */
+static void order(uint64_t repeats) {
+    send_now(CONTROL_TAG, &repeats, sizeof repeats);
+    receive_now(CONTROL_TAG, NULL, 0);
+}
+
+static void follow(const bench_case *test, const workload *work) {
+    for (;;) {
+        uint64_t repeats;
+        receive_now(CONTROL_TAG, &repeats, sizeof repeats);
+        send_now(CONTROL_TAG, NULL, 0);
+        if (repeats == 0) return;
+        test->run(work, repeats);
+    }
+}
+
+/* The median time of a message. The first batch that is long enough only warms up. One that is too
+ * short starts the series again, since dropping it alone would favour the slow ones. */
+static double median_of_batches(const bench_case *test, const workload *work) {
+    double *times = allocate((batches + 1) * sizeof *times);
+    size_t repeats = 1;
+    for (size_t done = 0; done <= batches;) {
+        order(repeats);
+        int64_t start = now_ns();
+        size_t messages = test->run(work, repeats);
+        double elapsed = (double)(now_ns() - start);
+        if (elapsed >= batch_ns) {
+            times[done++] = elapsed / (double)messages;
+        } else {
+            double growth = 1.25 * batch_ns / (elapsed + 1);
+            repeats = (size_t)((double)repeats * (growth < 10 ? growth : 10)) + 1;
+            done = 0;
+        }
+    }
+    qsort(times + 1, batches, sizeof *times, ascending);
+    double median = times[1 + batches / 2];
+    free(times);
+    return median;
+}
+
+/* A pass of its own, because each sample also pays for one reading of the clock. */
+static void print_percentiles(const bench_case *test, const workload *work, double typical_ns) {
+    size_t count = (size_t)((double)batches * batch_ns / (2 * typical_ns));
+    count = count < MIN_SAMPLES ? MIN_SAMPLES : count > MAX_SAMPLES ? MAX_SAMPLES : count;
+    double *samples = allocate(count * sizeof *samples);
+    order(count);
+    int64_t before = now_ns();
+    for (size_t i = 0; i < count; i++) {
+        size_t messages = test->run(work, 1);
+        int64_t after = now_ns();
+        samples[i] = (double)(after - before) / (double)messages;
+        before = after;
+    }
+    qsort(samples, count, sizeof *samples, ascending);
+
+    fprintf(report, ", \"percentiles\": [");
+    for (size_t i = 0; i < sizeof PERCENTILES / sizeof *PERCENTILES; i++) {
+        size_t above = count * (10000 - PERCENTILES[i]) / 10000;
+        if (above == 0) break; /* too few samples to tell */
+        fprintf(report, "%s{\"percent\": %g, \"ns\": %.1f}", i ? ", " : "",
+                (double)PERCENTILES[i] / 100, samples[count - 1 - above]);
+    }
+    fprintf(report, "]");
+    free(samples);
+}
+
+static void lead(const bench_case *test, const workload *work) {
+    double ns = median_of_batches(test, work);
+    fprintf(report, "point {\"case\": \"%s\", \"size\": %zu, \"ns\": %.3f", test->name, work->size,
+            ns);
+    if (test->has_percentiles) print_percentiles(test, work, ns);
+    fprintf(report, "}\n");
+    order(0);
+}
+
+static void measure(const char *argument) {
+    char name[32];
+    workload work;
+    if (sscanf(argument, "%31[^:]:%zu", name, &work.size) != 2)
+        fail("'%s' is not CASE:SIZE", argument);
+    const bench_case *test = find_case(name);
+    if (!test) fail("no case is called '%s'", name);
+    if (test->size_is_depth ? work.size < 1 || work.size > MAX_DEPTH : work.size > INT_MAX)
+        fail("the size in '%s' is out of range", argument);
+
+    work.outgoing = allocate(work.size);
+    work.incoming = allocate(work.size);
+    /* Untimed, to prove that messages of this size arrive whole. */
+    find_case("used")->run(&work, 2);
+    if (own_rank == 0)
+        lead(test, &work);
+    else
+        follow(test, &work);
+    free(work.outgoing);
+    free(work.incoming);
+}
+
+int main(int argc, char **argv) {
+    int cpus[2];
+    if (argc < 5 || sscanf(argv[1], "%d,%d", &cpus[0], &cpus[1]) != 2 ||
+        sscanf(argv[2], "%zu", &batches) != 1 || batches == 0 ||
+        sscanf(argv[3], "%lf", &batch_ns) != 1)
+        fail("usage: driver CPU0,CPU1 BATCHES BATCH_MICROSECONDS CASE:SIZE...");
+    batch_ns *= 1000;
+
+    start_library();
+    if (job_size != 2) fail("this needs 2 ranks, not %d", job_size);
+    pin_to(cpus[own_rank]);
+
+    char *text;
+    size_t length;
+    report = open_memstream(&text, &length);
+    if (!report) fail("no memory for the report");
+    for (int i = 4; i < argc; i++) measure(argv[i]);
+    if (own_rank == 0) fprintf(report, "transport %s\n", transport_name());
+    fclose(report);
+    fwrite(text, 1, length, stdout);
+    fflush(stdout);
+    free(text);
+    stop_library();
+    return 0;
+}
