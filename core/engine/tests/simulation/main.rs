@@ -2,6 +2,7 @@
 //!
 //! `SPINWIRE_SIM_SEEDS=0..1000000` chooses the seeds, for a long run or to repeat a failure.
 
+mod claims;
 mod history;
 mod hostile;
 mod link;

@@ -6,11 +6,11 @@ use crate::history::Wanted;
 use crate::link::Features;
 use crate::world::World;
 
-const A: u64 = 1;
-const B: u64 = 2;
+pub const A: u64 = 1;
+pub const B: u64 = 2;
 
 /// Rank 0 receives, and has room for `room` unmatched messages.
-fn world(size: u32, requests: usize, room: u32) -> World {
+pub fn world(size: u32, requests: usize, room: u32) -> World {
     let configs = Vec::from_iter((0..size).map(|rank| {
         let mut config = Config::new(rank, size);
         (config.guests, config.requests) = (0, requests as u32 + 2);
@@ -23,7 +23,7 @@ fn world(size: u32, requests: usize, room: u32) -> World {
     world
 }
 
-fn send(world: &mut World, from: usize, tag: u64, count: usize) {
+pub fn send(world: &mut World, from: usize, tag: u64, count: usize) {
     for _ in 0..count {
         let message = world.message(from, world.nodes[from].contacts[0], tag, 8);
         assert!(world.send(0, message, false));
