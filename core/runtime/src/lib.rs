@@ -10,6 +10,8 @@ mod sys;
 mod transport;
 
 pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use job::run::server as launcher;
 pub use message::{ANY_SOURCE, ANY_TAG, FOREVER, Rank, Status, Tag};
-pub use settings::Config;
+pub use settings::{Config, Origin, Setting};
 pub use transport::TransportKind;

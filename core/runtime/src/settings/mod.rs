@@ -1,43 +1,55 @@
 //! The settings, and where each came from.
 
-use std::path::PathBuf;
-use std::time::Duration;
+mod source;
+mod table;
+#[cfg(test)]
+mod tests;
+mod transports;
+mod value;
 
-use crate::error::Result;
+use source::Assignment;
+pub use source::Origin;
+pub(crate) use table::Settings;
+use table::TABLE;
+use value::Show;
+pub use value::duration as parse_duration;
+pub(crate) use value::{SingleCopy, Wait};
+
+use crate::error::{Error, ErrorKind, Result};
 use crate::message::Rank;
 use crate::transport::TransportKind;
 
-/// Settings given in code.
+/// Settings given in code. They come before `SPINWIRE_*` variables, which come before the file
+/// that `SPINWIRE_CONFIG` names, which comes before the defaults.
+///
+/// ```
+/// let mut config = spinwire::Config::new();
+/// config.set("unmatched_bytes", "16 MiB")?.set("transports", "^verbs")?;
+/// assert!(config.footprint(64)? > 16 << 20);
+/// for setting in config.settings()? {
+///     println!("{} = {} ({})", setting.name, setting.value, setting.origin);
+/// }
+/// # Ok::<(), spinwire::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
-pub struct Config {}
-
-/// Every setting's final value.
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub requests: u32,
-    pub guests: u32,
-    pub unmatched_messages: u32,
-    pub unmatched_bytes: u32,
-    pub wait: Wait,
-    pub single_copy: SingleCopy,
-    /// A directory for the socket by which local peers meet, where they share no network namespace.
-    pub shm_dir: Option<PathBuf>,
-    pub start_timeout: Duration,
-    pub handshake_timeout: Duration,
-    pub close_timeout: Duration,
+pub struct Config {
+    assignments: Vec<Assignment>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wait {
-    Adaptive,
-    Spin,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum SingleCopy {
-    Auto,
-    Always,
-    Never,
+/// One setting as an endpoint would have it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Setting {
+    /// Its name in code and in the settings file.
+    pub name: &'static str,
+    /// Its value, in a standard form that [`Config::set`] accepts. It is empty if there is none.
+    pub value: String,
+    /// Where the value came from.
+    pub origin: Origin,
+    /// The value that it has if nothing sets it.
+    pub default: &'static str,
+    /// What it does.
+    pub meaning: &'static str,
 }
 
 impl Config {
@@ -46,27 +58,66 @@ impl Config {
         Self::default()
     }
 
+    /// Gives a setting a value, written as in a variable. An empty value takes back an earlier one.
+    /// An unknown name or a bad value is refused at once, and changes nothing.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<&mut Self> {
+        let assignment = Assignment::new(name, value, Origin::Code)?;
+        assignment.apply(&mut Settings::default())?;
+        self.assignments.retain(|earlier| earlier.row != assignment.row);
+        self.assignments.push(assignment);
+        Ok(self)
+    }
+
+    /// Every setting as an endpoint made now would have it, in a fixed order.
+    pub fn settings(&self) -> Result<Vec<Setting>> {
+        Ok(self.resolve()?.list())
+    }
+
+    /// The bytes that an endpoint's pools take in a job of `size` ranks. Each link to a peer maps
+    /// its own memory besides.
+    pub fn footprint(&self, size: u32) -> Result<usize> {
+        let engine = self.resolve()?.engine(0, size);
+        engine.validate().map_err(|why| Error::new(ErrorKind::InvalidArgument, why.to_string()))?;
+        Ok(engine.arena_bytes())
+    }
+
     pub(crate) fn resolve(&self) -> Result<Settings> {
-        let engine = spinwire_engine::Config::new(0, 1);
-        Ok(Settings {
-            requests: engine.requests,
-            guests: engine.guests,
-            unmatched_messages: engine.unmatched_messages,
-            unmatched_bytes: engine.unmatched_bytes,
-            wait: Wait::Adaptive,
-            single_copy: SingleCopy::Auto,
-            shm_dir: None,
-            start_timeout: Duration::from_secs(120),
-            handshake_timeout: Duration::from_secs(10),
-            close_timeout: Duration::from_secs(10),
-        })
+        self.resolve_over(&source::from_environment(std::env::vars_os())?)
+    }
+
+    fn resolve_over(&self, weaker: &[Assignment]) -> Result<Settings> {
+        let mut settings = Settings::default();
+        for assignment in weaker.iter().chain(&self.assignments) {
+            assignment.apply(&mut settings)?;
+        }
+        Ok(settings)
     }
 }
 
 impl Settings {
     /// If a setting rules this transport out, words that name the setting and where it was made.
-    pub fn exclusion(&self, _transport: TransportKind) -> Option<String> {
-        None
+    pub fn exclusion(&self, transport: TransportKind) -> Option<String> {
+        (!self.transports.allows(transport)).then(|| {
+            let (value, origin) = (self.transports.show(), self.origin("transports"));
+            format!("the setting `transports` is \"{value}\" (from {origin})")
+        })
+    }
+
+    /// Where the setting of this name, which must be in the table, got its value.
+    pub fn origin(&self, name: &str) -> &Origin {
+        &self.origins[source::row_named(name).expect("the setting is in the table")]
+    }
+
+    pub fn list(&self) -> Vec<Setting> {
+        let rows = TABLE.iter().zip(&self.origins);
+        rows.map(|(row, origin)| Setting {
+            name: row.name,
+            value: (row.show)(self),
+            origin: origin.clone(),
+            default: row.default,
+            meaning: row.meaning,
+        })
+        .collect()
     }
 
     pub fn engine(&self, rank: Rank, size: u32) -> spinwire_engine::Config {

@@ -1,0 +1,17 @@
+//! Both ends of the protocol between `spinwire run` and its ranks.
+//!
+//! Every rank inherits one socket, the door. Each `init` passes a fresh channel through it, so a
+//! process can have many endpoints, and the launcher sees each one end. A process whose parent
+//! closed the door connects to the launcher's abstract socket instead. Neither way serves alone:
+//! Python's `subprocess` closes descriptors, and a new network namespace hides abstract sockets.
+
+mod client;
+mod gathering;
+mod protocol;
+pub mod server;
+mod socket;
+
+pub(super) use client::Client;
+
+/// Holds a [`protocol::Ticket`].
+pub(super) const TICKET_VARIABLE: &str = "SPINWIRE_LAUNCHER";

@@ -1,0 +1,85 @@
+//! The table of settings. A new setting is one row here, and the same row in `docs/settings.md`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Origin;
+use super::transports::Transports;
+use super::value::{self, Parsed, Show, SingleCopy, Wait};
+
+/// One setting.
+pub(super) struct Row {
+    pub name: &'static str,
+    pub default: &'static str,
+    pub meaning: &'static str,
+    pub store: fn(&mut Settings, &str) -> Parsed<()>,
+    pub show: fn(&Settings) -> String,
+}
+
+macro_rules! settings {
+    ($($(#[doc = $meaning:literal])+ $name:ident: $type:ty = $default:literal, $parse:expr;)+) => {
+        /// Every setting's final value.
+        #[derive(Clone, Debug)]
+        pub(crate) struct Settings {
+            $($(#[doc = $meaning])+ pub $name: $type,)+
+            /// In the order of [`TABLE`].
+            pub(super) origins: Vec<Origin>,
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self {
+                    $($name: $parse($default).expect("a default is valid"),)+
+                    origins: vec![Origin::Default; TABLE.len()],
+                }
+            }
+        }
+
+        pub(super) const TABLE: &[Row] = &[$(Row {
+            name: stringify!($name),
+            default: $default,
+            meaning: concat!($($meaning),+).trim_ascii(),
+            store: |settings, text| $parse(text).map(|value| settings.$name = value),
+            show: |settings| settings.$name.show(),
+        }),+];
+    };
+}
+
+settings! {
+    /// The transports that may be used: `shm,tcp` allows only these, and `^verbs` allows all
+    /// others. The names are `self`, `shm`, `verbs`, `ofi` and `tcp`.
+    transports: Transports = "all", Transports::parse;
+
+    /// How many operations may be open at once.
+    requests: u32 = "4096", value::count::<1>;
+
+    /// How many peers from outside the job may be connected at once.
+    guests: u32 = "256", value::count::<0>;
+
+    /// How many messages may wait at this endpoint for a receive. Further ones wait at their
+    /// senders.
+    unmatched_messages: u32 = "16384", value::count::<0>;
+
+    /// Room for the payloads of those messages.
+    unmatched_bytes: u32 = "4 MiB", value::size;
+
+    /// How a call waits: `adaptive` polls, then yields, then sleeps; `spin` only polls.
+    wait: Wait = "adaptive", value::choice;
+
+    /// Whether large messages on one host are copied straight between the processes: `always`,
+    /// `never`, or `auto` for whichever way measures faster.
+    single_copy: SingleCopy = "auto", value::choice;
+
+    /// A directory for the socket by which local peers meet, where they share no network
+    /// namespace.
+    shm_dir: Option<PathBuf> = "", value::path;
+
+    /// How long `init` waits for the other ranks of the job.
+    start_timeout: Duration = "2m", value::duration;
+
+    /// How long a peer that connects may take to prove that it holds the key.
+    handshake_timeout: Duration = "10s", value::duration;
+
+    /// How long closing an endpoint waits to deliver what was sent.
+    close_timeout: Duration = "10s", value::duration;
+}

@@ -1,0 +1,56 @@
+//! The value of the setting `transports`.
+
+use super::value::{self, Parsed, Show};
+use crate::transport::TransportKind;
+
+/// A list of transports to allow, or to exclude.
+#[derive(Clone, Debug)]
+pub(crate) struct Transports {
+    listed: Vec<TransportKind>,
+    excludes: bool,
+}
+
+impl Transports {
+    pub(super) fn parse(text: &str) -> Parsed<Self> {
+        let text = text.to_lowercase();
+        if text == "all" {
+            return Ok(Self { listed: Vec::new(), excludes: true });
+        }
+        let excludes = text.starts_with('^');
+        if !excludes && text.contains('^') {
+            return Err("either allow, as in `shm,tcp`, or exclude, as in `^verbs,ofi`".into());
+        }
+        let names = TransportKind::ALL.map(TransportKind::name);
+        let mut listed = text
+            .split(|c: char| matches!(c, ',' | ';' | '^') || c.is_whitespace())
+            .filter(|word| !word.is_empty())
+            .map(|word| match value::position(word, &names) {
+                Ok(index) => Ok(TransportKind::ALL[index]),
+                Err(advice) => Err(format!("no transport is named {word:?}; {advice}")),
+            })
+            .collect::<Parsed<Vec<_>>>()?;
+        if listed.is_empty() {
+            return Err(format!("name at least one of {}", names.join(", ")));
+        }
+        listed.sort();
+        listed.dedup();
+        Ok(Self { listed, excludes })
+    }
+
+    pub(super) fn allows(&self, transport: TransportKind) -> bool {
+        let listed = self.listed.contains(&transport);
+        // Nobody who writes `tcp` means to stop a rank from sending to itself.
+        if self.excludes { !listed } else { listed || transport == TransportKind::Loopback }
+    }
+}
+
+impl Show for Transports {
+    fn show(&self) -> String {
+        let names: Vec<_> = self.listed.iter().map(|transport| transport.name()).collect();
+        match self.excludes {
+            true if names.is_empty() => "all".into(),
+            true => format!("^{}", names.join(",")),
+            false => names.join(","),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Reading values as people type them, and showing them in a form that reads back the same.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use spinwire_engine::Config as Sizes;
+
+/// A value, or what to write instead.
+pub(super) type Parsed<T> = Result<T, String>;
+
+/// Short enough to add to any instant.
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub(super) trait Show {
+    fn show(&self) -> String;
+}
+
+/// A value that is one of a few words.
+pub(super) trait Choice: Copy + PartialEq + 'static {
+    const WORDS: &[(&str, Self)];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wait {
+    Adaptive,
+    Spin,
+}
+
+impl Choice for Wait {
+    const WORDS: &[(&str, Self)] = &[("adaptive", Self::Adaptive), ("spin", Self::Spin)];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SingleCopy {
+    Auto,
+    Always,
+    Never,
+}
+
+impl Choice for SingleCopy {
+    const WORDS: &[(&str, Self)] =
+        &[("auto", Self::Auto), ("always", Self::Always), ("never", Self::Never)];
+}
+
+pub(super) fn choice<T: Choice>(text: &str) -> Parsed<T> {
+    let words: Vec<_> = T::WORDS.iter().map(|&(word, _)| word).collect();
+    Ok(T::WORDS[position(&text.to_lowercase(), &words)?].1)
+}
+
+/// Where `word` is among `known`, or the advice to give.
+pub(super) fn position(word: &str, known: &[&str]) -> Parsed<usize> {
+    known.iter().position(|&name| name == word).ok_or_else(|| {
+        let choices = format!("choose from {}", known.join(", "));
+        match nearest(word, known.iter().copied()) {
+            Some(near) => format!("did you mean `{near}`? Otherwise {choices}"),
+            None => choices,
+        }
+    })
+}
+
+/// The known word that `word` was most likely meant to be, if any is like it.
+pub(super) fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    // Jaro-Winkler finds cut-off words, and the edit distance finds slips in short ones.
+    let likeness = |name| {
+        strsim::jaro_winkler(word, name).max(strsim::normalized_damerau_levenshtein(word, name))
+    };
+    let (likeness, name) =
+        known.map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (likeness > 0.65).then_some(name)
+}
+
+pub(super) fn count<const LEAST: u32>(text: &str) -> Parsed<u32> {
+    let most = Sizes::MAX_COUNT;
+    let count = text.parse().ok().filter(|count| (LEAST..=most).contains(count));
+    count.ok_or_else(|| format!("write a whole number from {LEAST} to {most}, in digits alone"))
+}
+
+pub(super) fn size(text: &str) -> Parsed<u32> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
+    bytes
+        .and_then(|bytes| bytes.try_into().ok())
+        .ok_or_else(|| "write a size below 4 GiB, such as `65536`, `64K` or `4 MiB`".into())
+}
+
+/// Reads a time such as `500 ms`. A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+    };
+    duration.filter(|&duration| duration <= LONGEST).ok_or_else(|| {
+        "write a time of up to 365 days, such as `10s`, `500 ms`, `2m`, or `2.5` for seconds".into()
+    })
+}
+
+/// Made absolute, so that it keeps its meaning if the process changes directory.
+pub(super) fn path(text: &str) -> Parsed<Option<PathBuf>> {
+    if text.starts_with('~') {
+        return Err("write the path in full, since only a shell expands `~`".into());
+    }
+    let path = (!text.is_empty()).then(|| std::path::absolute(text));
+    path.transpose().map_err(|cause| format!("write an absolute path ({cause})"))
+}
+
+impl<T: Choice> Show for T {
+    fn show(&self) -> String {
+        T::WORDS.iter().filter(|(_, value)| value == self).map(|&(word, _)| word).take(1).collect()
+    }
+}
+
+impl Show for u32 {
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl Show for Duration {
+    fn show(&self) -> String {
+        humantime::format_duration(*self).to_string()
+    }
+}
+
+impl Show for Option<PathBuf> {
+    fn show(&self) -> String {
+        self.as_ref().map(|path| path.display().to_string()).unwrap_or_default()
+    }
+}
