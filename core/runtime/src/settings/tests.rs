@@ -1,1 +1,218 @@
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+use std::time::Duration;
 
+use super::*;
+
+const MANUAL: &str = include_str!("../../../../docs/settings.md");
+
+fn with_variables(config: &Config, variables: &[(&str, &str)]) -> Result<Settings> {
+    let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+    config.resolve_over(&source::from_environment(variables)?)
+}
+
+fn with_file(text: &str) -> Result<Settings> {
+    Config::new().resolve_over(&source::parse_file(Path::new("site.toml"), text)?)
+}
+
+fn with(name: &str, value: &str) -> Result<Settings> {
+    Config::new().set(name, value)?.resolve_over(&[])
+}
+
+fn values(settings: &Settings) -> Vec<String> {
+    settings.list().into_iter().map(|setting| setting.value).collect()
+}
+
+#[track_caller]
+fn assert_refused(result: Result<Settings>, words: &[&str]) {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Settings);
+    assert!(words.iter().all(|word| error.message().contains(word)), "{error}");
+}
+
+#[test]
+fn the_manual_has_this_table() {
+    let mut table = String::from("| name | default | meaning |\n| --- | --- | --- |\n");
+    for row in TABLE {
+        let default = match row.default {
+            "" => "none".into(),
+            default => format!("`{default}`"),
+        };
+        table += &format!("| `{}` | {default} | {} |\n", row.name, row.meaning);
+    }
+    assert!(MANUAL.contains(&format!("\n{table}\n")), "docs/settings.md should have:\n{table}");
+}
+
+#[test]
+fn the_manuals_file_is_read() {
+    let example = MANUAL.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
+    let settings = with_file(example).unwrap();
+    assert_eq!(settings.transports.show(), "shm,tcp");
+    assert_eq!((settings.requests, settings.unmatched_bytes), (8192, 16 << 20));
+    assert_eq!(settings.start_timeout, Duration::from_secs(300));
+}
+
+#[test]
+fn defaults_are_the_engines() {
+    assert_eq!(Settings::default().engine(1, 2), spinwire_engine::Config::new(1, 2));
+}
+
+#[test]
+fn code_beats_variables_which_beat_the_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "requests = 1\nguests = 1\n\nunmatched_messages = 1\n").unwrap();
+    let variables = [
+        ("SPINWIRE_REQUESTS", "2"),
+        ("SPINWIRE_GUESTS", "2"),
+        ("SPINWIRE_CONFIG", file.path().to_str().unwrap()),
+        ("SPINWIRE_UNMATCHED_MESSAGES", " "),
+    ];
+    let mut config = Config::new();
+    config.set("requests", "9").unwrap().set("requests", "3").unwrap();
+    config.set("guests", "3").unwrap().set("guests", "").unwrap();
+    assert!(config.set("requests", "many").is_err());
+
+    let settings = with_variables(&config, &variables).unwrap();
+    assert_eq!((settings.requests, settings.guests, settings.unmatched_messages), (3, 2, 1));
+    let origins = ["requests", "guests", "unmatched_messages", "wait"];
+    let line = format!("{}:4", file.path().display());
+    assert_eq!(
+        origins.map(|name| settings.origin(name).to_string()),
+        ["code", "SPINWIRE_GUESTS", &line, "default"]
+    );
+}
+
+#[test]
+fn values_are_read_as_people_type_them_and_shown_so_that_they_read_back() {
+    for (name, typed, standard) in [
+        ("unmatched_bytes", "4M", "4194304"),
+        ("unmatched_bytes", " 4 mib\r", "4194304"),
+        ("Unmatched-Bytes", "1.5kB", "1536"),
+        ("unmatched_bytes", "0", "0"),
+        ("start_timeout", "10S", "10s"),
+        ("start_timeout", "500 ms", "500ms"),
+        ("start_timeout", "2.5", "2s 500ms"),
+        ("start_timeout", "1.5 Minutes", "1m 30s"),
+        ("start_timeout", "2M", "2m"),
+        (" WAIT ", " Spin ", "spin"),
+        ("SPINWIRE_SINGLE_COPY", "NEVER", "never"),
+        ("transports", "TCP, shm,", "shm,tcp"),
+        ("transports", "^ofi, ^verbs", "^verbs,ofi"),
+        ("transports", "All", "all"),
+        ("shm_dir", "/Run/My Job", "/Run/My Job"),
+    ] {
+        let row = source::row_named(name).unwrap();
+        assert_eq!(values(&with(name, typed).unwrap())[row], standard, "{name} = {typed}");
+        assert_eq!(values(&with(name, standard).unwrap())[row], standard);
+    }
+}
+
+#[test]
+fn bad_values_get_the_remedy() {
+    for (name, value, remedy) in [
+        ("wait", "spinn", "did you mean `spin`?"),
+        ("wait", "0", "choose from adaptive, spin"),
+        ("transports", "shm,tpc", "did you mean `tcp`?"),
+        ("transports", "^verb", "did you mean `verbs`?"),
+        ("transports", "shm,^tcp", "either allow"),
+        ("transports", "^", "at least one"),
+        ("requests", "0", "from 1 to 16777216"),
+        ("requests", "4,096", "digits alone"),
+        ("guests", "16777217", "from 0 to 16777216"),
+        ("unmatched_bytes", "4G", "below 4 GiB"),
+        ("unmatched_bytes", "-1", "such as"),
+        ("unmatched_bytes", "1,5M", "such as"),
+        ("close_timeout", "-1", "such as"),
+        ("close_timeout", "nan", "such as"),
+        ("close_timeout", "1e18", "up to 365 days"),
+        ("shm_dir", "~/sockets", "in full"),
+    ] {
+        assert_refused(with(name, value), &[name, value, "from code", remedy]);
+    }
+}
+
+#[test]
+fn unknown_names_get_the_nearest() {
+    assert_refused(with("transport", "tcp"), &["did you mean `transports`?"]);
+    assert_refused(with("xyzzy", "1"), &["choose from transports, requests"]);
+    assert_refused(with_file("\nreqeusts = 1"), &["site.toml:2", "`requests`"]);
+    for (typed, meant) in [("SPINWIRE_WIAT", "SPINWIRE_WAIT"), ("SPINWIRE_CONF", "SPINWIRE_CONFIG")]
+    {
+        assert_refused(with_variables(&Config::new(), &[(typed, "x")]), &[typed, meant]);
+    }
+}
+
+#[test]
+fn variables_that_are_not_settings_are_left_alone() {
+    let names = ["SPINWIRE_RANK", "SPINWIRE_LAUNCHER", "SPINWIRE_ROOT", "SPINWIRE_TEST_X", "WAIT"];
+    let mut variables = names.map(|name| (name, "x")).to_vec();
+    variables.extend([("spinwire_build", "x"), ("SPINWIRE_CONFIG", ""), ("SPINWIRE_GONE", "")]);
+    let settings = with_variables(&Config::new(), &variables).unwrap();
+    assert_eq!(settings.list(), Settings::default().list());
+}
+
+#[test]
+fn odd_variables_work_or_are_named() {
+    let small = ("spinwire_wait", "spin");
+    assert_eq!(with_variables(&Config::new(), &[small]).unwrap().wait, Wait::Spin);
+    let both = with_variables(&Config::new(), &[small, ("SPINWIRE_WAIT", "adaptive")]);
+    assert_refused(both, &["twice", "spinwire_wait", "SPINWIRE_WAIT"]);
+    let binary = ("SPINWIRE_WAIT".into(), OsString::from_vec(vec![0xff]));
+    let error = source::from_environment([binary].into_iter()).unwrap_err();
+    assert!(error.message().contains("SPINWIRE_WAIT is not UTF-8"), "{error}");
+}
+
+#[test]
+fn transports_allow_or_exclude() {
+    let allowed = |value| {
+        let settings = with("transports", value).unwrap();
+        let kinds = TransportKind::ALL.into_iter();
+        kinds
+            .filter(|&kind| settings.exclusion(kind).is_none())
+            .map(|k| k.name())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(allowed("all"), ["self", "shm", "verbs", "ofi", "tcp"]);
+    assert_eq!(allowed("shm,tcp"), ["self", "shm", "tcp"]);
+    assert_eq!(allowed("^verbs,ofi"), ["self", "shm", "tcp"]);
+    assert_eq!(allowed("^self"), ["shm", "verbs", "ofi", "tcp"]);
+
+    let settings = with_variables(&Config::new(), &[("SPINWIRE_TRANSPORTS", "tcp")]).unwrap();
+    assert_eq!(
+        settings.exclusion(TransportKind::Shm).unwrap(),
+        "the setting `transports` is \"tcp\" (from SPINWIRE_TRANSPORTS)"
+    );
+}
+
+#[test]
+fn a_file_from_windows_reads_the_same() {
+    let plain = with_file("wait = 'spin'\ntransports = 'shm,tcp'\nclose_timeout = '2.5s'").unwrap();
+    let windows = "\u{feff}VERSION = 1\r\n\r\n  Wait = \" SPIN \" \r\n\
+                   transports = [\"shm\", \"tcp\"]\r\nclose-timeout = 2.5\r\n\r\n";
+    assert_eq!(values(&with_file(windows).unwrap()), values(&plain));
+    assert_ne!(values(&plain), values(&Settings::default()));
+}
+
+#[test]
+fn bad_files_are_explained() {
+    assert_refused(with_file("new_thing = 1\nversion = 2"), &["format version 2", "upgrade"]);
+    assert_refused(with_file("version = 'one'"), &["version = 1"]);
+    assert_refused(with_file("\nwait = spin"), &["site.toml", "line 2", "wait = \"spin\""]);
+    assert_refused(with_file("[spinwire]\nwait = 'spin'"), &["site.toml:1", "[section]"]);
+    assert_refused(with_file("wait = 'spin'\nWait = 'spin'"), &["twice", ":1", ":2"]);
+    assert_refused(with_file("requests = 1.5"), &["site.toml:1", "whole number"]);
+    for (path, cause) in [("/no/such.toml", "No such file"), ("/dev/zero", "larger than 1 MiB")] {
+        let result = with_variables(&Config::new(), &[("SPINWIRE_CONFIG", path)]);
+        assert_refused(result, &[path, cause, "SPINWIRE_CONFIG"]);
+    }
+}
+
+#[test]
+fn the_footprint_follows_the_settings_and_the_size() {
+    let footprint = |bytes, size| Config::new().set("unmatched_bytes", bytes)?.footprint(size);
+    let base = footprint("1M", 2).unwrap();
+    assert!(footprint("9M", 2).unwrap() >= base + (8 << 20));
+    assert!(footprint("1M", 1000).unwrap() > base);
+    assert_eq!(footprint("1M", 0).unwrap_err().kind(), ErrorKind::InvalidArgument);
+}

@@ -10,6 +10,8 @@ mod gathering;
 mod protocol;
 pub mod server;
 mod socket;
+#[cfg(test)]
+mod tests;
 
 pub(super) use client::Client;
 

@@ -1,0 +1,5 @@
+//! `spinwire run`, with real processes.
+
+mod ending;
+mod job;
+mod starting;
