@@ -1,6 +1,25 @@
 //! Fast tagged messages between processes.
-#![allow(dead_code, unused_imports)]
+//!
+//! Start with [`Endpoint::init`], in a program that `spinwire run` or another launcher has started:
+//!
+//! ```
+//! use spinwire::{Endpoint, FOREVER};
+//!
+//! let ep = Endpoint::init()?;
+//! let (rank, size) = (ep.rank(), ep.size());
+//! ep.send((rank + 1) % size, 7, &[rank], FOREVER)?;
+//! let mut neighbour = [0u32];
+//! let status = ep.recv((rank + size - 1) % size, 7, &mut neighbour, FOREVER)?;
+//! assert_eq!(neighbour, [status.source]);
+//! # Ok::<(), spinwire::Error>(())
+//! ```
+//!
+//! From the bottom up, `sys` wraps Linux, `transport` moves frames, `connect` makes links, `job`
+//! meets the other ranks, `driver` joins these to the engine, and `endpoint` is the API.
 
+mod connect;
+mod driver;
+mod endpoint;
 mod error;
 mod job;
 mod key;
@@ -9,9 +28,15 @@ mod settings;
 mod sys;
 mod transport;
 
+pub use connect::{Address, PeerEvent, PeerEventKind};
+pub use driver::Explanation;
+pub use endpoint::{
+    Claim, Endpoint, RecvBuffer, Refused, Request, Scope, SendBuffer, SharedEndpoint, raw,
+};
 pub use error::{Error, ErrorKind, Result};
 #[doc(hidden)]
 pub use job::run::server as launcher;
 pub use message::{ANY_SOURCE, ANY_TAG, FOREVER, Rank, Status, Tag};
 pub use settings::{Config, Origin, Setting};
+pub use spinwire_engine::{Counters, RequestId};
 pub use transport::TransportKind;

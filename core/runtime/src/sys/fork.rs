@@ -33,9 +33,10 @@ impl Descriptor {
     /// Runs `open`, which must not block, where no `fork` can come between it and the registry.
     pub fn open<F: Into<OwnedFd>, E>(open: impl FnOnce() -> Result<F, E>) -> Result<Self, E> {
         static HOOKS: Once = Once::new();
-        // SAFETY: the three handlers live as long as the library, and glibc forgets them with it.
-        HOOKS
-            .call_once(|| _ = unsafe { libc::pthread_atfork(Some(hold), Some(free), Some(sever)) });
+        HOOKS.call_once(|| {
+            // SAFETY: the handlers live as long as the library, and glibc forgets them with it.
+            unsafe { libc::pthread_atfork(Some(hold), Some(free), Some(sever)) };
+        });
         let mut registry = registry();
         let fd = open()?.into().into_raw_fd();
         registry.insert(fd);

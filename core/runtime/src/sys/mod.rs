@@ -1,12 +1,23 @@
 //! Linux, behind safe types.
 
+mod alarm;
 mod fork;
+mod mapping;
+mod poller;
+mod remote;
+pub(crate) mod scheduler;
+mod socket;
 
 use std::io;
 
+pub(crate) use alarm::Alarm;
 pub(crate) use fork::{Descriptor, fork_generation};
+pub(crate) use mapping::Mapping;
+pub(crate) use poller::{Poller, Timer, Token, await_readable};
+pub(crate) use remote::{Cookie, RemoteProcess};
 use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
+pub(crate) use socket::Socket;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::{Error, Result};

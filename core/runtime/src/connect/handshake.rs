@@ -1,0 +1,178 @@
+//! The life of one socket, from dialling or accepting until it carries a link or fails.
+
+use std::io;
+use std::time::Instant;
+
+use spinwire_engine::{Departure, PeerId};
+
+use super::admission::Admission;
+use super::conversation::{Conversation, Failure, Message, Refusal};
+use super::negotiation::Negotiation;
+use super::{Connector, Parts};
+use crate::sys::{Alarm, Socket, Token, describe_failure};
+
+/// Callers that have yet to prove the key, beyond one for each rank of the job. A further one
+/// takes the place of the oldest.
+const MAX_STRANGERS: usize = 64;
+
+const ACCEPTS_PER_ROUND: usize = 16;
+
+pub(super) struct Handshake {
+    pub conversation: Conversation,
+    pub is_dialer: bool,
+    /// A caller has none until it has proved the key.
+    pub peer: Option<PeerId>,
+    pub stage: Stage,
+    /// When it needs attention even if nothing arrives.
+    pub due: Option<Instant>,
+}
+
+pub(super) enum Stage {
+    Admission(Admission),
+    Negotiation(Box<Negotiation>),
+}
+
+impl Connector {
+    pub(super) fn accept(&mut self, parts: &mut Parts<'_>, listener: usize) {
+        for _ in 0..ACCEPTS_PER_ROUND {
+            match self.listeners.get(listener).map(|listener| listener.socket.accept()) {
+                Some(Ok(socket)) => self.hear_caller(parts, socket),
+                Some(Err(cause)) if cause.raw_os_error() == Some(libc::EMFILE) => {
+                    return self.turn_away(listener, &cause);
+                }
+                _ => return,
+            }
+        }
+    }
+
+    fn hear_caller(&mut self, parts: &mut Parts<'_>, socket: Socket) {
+        let strangers = self.handshakes.len() - self.meetings.len();
+        if strangers >= MAX_STRANGERS + parts.engine.config().size as usize {
+            // One that has not even sent a good greeting goes first.
+            let strangers = self.handshakes.iter().filter(|(_, other)| other.peer.is_none());
+            let oldest = strangers.min_by_key(|(_, other)| other.due.is_none());
+            oldest.map(|(&serial, _)| serial).and_then(|serial| self.handshakes.remove(&serial));
+        }
+        let handshake = Handshake {
+            conversation: Conversation::new(socket),
+            is_dialer: false,
+            peer: None,
+            stage: Stage::Admission(Admission::Hello),
+            due: Instant::now().checked_add(self.settings.handshake_timeout),
+        };
+        self.begin(parts, handshake, Ok(()));
+    }
+
+    fn turn_away(&mut self, listener: usize, cause: &io::Error) {
+        self.spare_descriptor = None;
+        if let Ok(socket) = self.listeners[listener].socket.accept() {
+            let words = describe_failure("accept a connection", cause);
+            _ = Conversation::new(socket).send(&Message::Refusal(Refusal::Because(words)));
+        }
+        self.spare_descriptor = Alarm::new().ok();
+    }
+
+    /// Takes charge of a handshake whose first step came to `opening`.
+    pub(super) fn begin(
+        &mut self,
+        parts: &mut Parts<'_>,
+        handshake: Handshake,
+        opening: Result<(), Failure>,
+    ) {
+        self.last_serial = self.last_serial.wrapping_add(1);
+        let serial = self.last_serial;
+        let watched = handshake.conversation.socket.watch(Token::Handshake(serial));
+        let watched =
+            watched.map_err(|cause| Failure::Because(describe_failure("watch a socket", &cause)));
+        if let Err(failure) = opening.and(watched) {
+            return self.fail(parts, handshake, failure);
+        }
+        self.meetings.extend(handshake.peer.map(|peer| (peer, serial)));
+        self.handshakes.insert(serial, handshake);
+        self.advance(parts, serial);
+    }
+
+    /// Takes every step that needs no further word from the peer.
+    pub(super) fn advance(&mut self, parts: &mut Parts<'_>, serial: u32) {
+        let Some(mut handshake) = self.handshakes.remove(&serial) else { return };
+        let outcome = self.admit(parts, &mut handshake).and_then(|()| match &mut handshake.stage {
+            Stage::Negotiation(negotiation) => {
+                negotiation.advance(parts.router, &mut handshake.conversation, &mut handshake.due)
+            }
+            Stage::Admission(_) => Ok(None),
+        });
+        match (outcome, handshake.peer) {
+            (Err(failure), _) => self.fail(parts, handshake, failure),
+            (Ok(Some(transport)), Some(peer)) => {
+                self.meetings.remove(&peer);
+                let socket = handshake.conversation.socket;
+                socket.unwatch();
+                match parts.router.setup(transport).map(|setup| setup.adopt(peer, socket)) {
+                    Some(Ok(limit)) => self.link(parts, peer, transport, limit),
+                    // The peer believes in the link, so there is no trying another.
+                    failed => {
+                        let cause = failed.and_then(Result::err).unwrap_or_default();
+                        parts.router.roster.note(peer, format!("{transport}: {cause}"));
+                        parts.engine.disconnect(parts.router, peer, Departure::Lost);
+                        self.forget_departed(parts);
+                    }
+                }
+            }
+            (Ok(_), peer) => {
+                self.meetings.extend(peer.map(|peer| (peer, serial)));
+                self.handshakes.insert(serial, handshake);
+            }
+        }
+    }
+
+    pub(super) fn attend_handshakes(&mut self, parts: &mut Parts<'_>, now: Instant) -> bool {
+        let is_due = |handshake: &Handshake| handshake.due.is_some_and(|due| due <= now);
+        let due = self.handshakes.iter().filter(|(_, handshake)| is_due(handshake));
+        let due: Vec<_> = due.map(|(&serial, _)| serial).collect();
+        for &serial in &due {
+            // It may have spoken while we were computing.
+            self.advance(parts, serial);
+            if self.handshakes.get(&serial).is_some_and(|left| left.peer.is_none() && is_due(left))
+            {
+                self.handshakes.remove(&serial);
+            }
+        }
+        !due.is_empty()
+    }
+
+    /// Hangs up on the handshake that stands for `peer`.
+    pub(super) fn drop_meeting(&mut self, parts: &mut Parts<'_>, peer: PeerId) {
+        let handshake =
+            self.meetings.remove(&peer).and_then(|serial| self.handshakes.remove(&serial));
+        if let Some(Handshake { stage: Stage::Negotiation(negotiation), .. }) = handshake {
+            negotiation.abandon(parts.router);
+        }
+    }
+
+    fn fail(&mut self, parts: &mut Parts<'_>, handshake: Handshake, mut failure: Failure) {
+        let refusal = match &mut failure {
+            Failure::Refusing(refusal) if !handshake.is_dialer => {
+                Some(std::mem::replace(refusal, Refusal::Crossed))
+            }
+            // The prefix alone tells it our version.
+            Failure::OtherVersion(_) if !handshake.is_dialer => {
+                Some(Refusal::Because(String::new()))
+            }
+            _ => None,
+        };
+        refusal.map(|refusal| handshake.conversation.send(&Message::Refusal(refusal)));
+        if let Stage::Negotiation(negotiation) = &handshake.stage {
+            negotiation.abandon(parts.router);
+        }
+        let Some(peer) = handshake.peer else { return };
+        self.meetings.remove(&peer);
+        let story = parts.router.roster.story(peer);
+        if handshake.is_dialer {
+            self.on_dial_failure(parts, peer, failure);
+        } else if story.id.is_some() && story.address.is_none() {
+            // A guest that nobody has heard of yet gives its place back.
+            parts.engine.disconnect(parts.router, peer, Departure::Closed);
+            self.forget_departed(parts);
+        }
+    }
+}

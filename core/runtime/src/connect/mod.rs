@@ -1,0 +1,221 @@
+//! Making links, without ever blocking.
+//!
+//! One end *dials* a socket that the other listens on (`dial`). Both prove that they hold the
+//! listener's key (`admission`), compute the transports to try (`selection`), and try them in turn
+//! (`negotiation`). The socket then belongs to the transport that worked.
+
+mod address;
+mod admission;
+mod contact;
+mod conversation;
+mod dial;
+mod handshake;
+mod negotiation;
+mod roster;
+mod selection;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use address::Address;
+use contact::{Contact, Listener};
+use dial::Dial;
+use handshake::Handshake;
+pub(crate) use roster::Roster;
+pub use roster::{PeerEvent, PeerEventKind};
+pub(crate) use selection::Facts;
+use spinwire_engine::{Departure, Engine, PeerId, PeerState};
+
+use crate::error::{Error, Result};
+use crate::job::{Launcher, Notice};
+use crate::key::Key;
+use crate::settings::Settings;
+use crate::sys::{Alarm, Poller, Token, random};
+use crate::transport::{Router, TransportKind};
+
+/// The parts of an endpoint that links are made for.
+pub(crate) struct Parts<'a> {
+    pub engine: &'a mut Engine<'static>,
+    pub router: &'a mut Router,
+}
+
+pub(crate) struct Connector {
+    address: Address,
+    pub settings: Settings,
+    poller: Arc<Poller>,
+    launcher: Option<Box<dyn Launcher>>,
+    listeners: Vec<Listener>,
+    /// Given up when descriptors run out, so that a caller can be told why it is refused.
+    spare_descriptor: Option<Alarm>,
+    /// By serial number, so oldest first.
+    handshakes: BTreeMap<u32, Handshake>,
+    last_serial: u32,
+    /// The one handshake that stands for each peer.
+    meetings: HashMap<PeerId, u32>,
+    /// Peers that the engine is waiting for.
+    dials: HashMap<PeerId, Dial>,
+}
+
+impl Connector {
+    /// Starts listening, and meets the other ranks if there is a launcher.
+    pub fn start(
+        settings: Settings,
+        poller: &Arc<Poller>,
+        mut launcher: Option<Box<dyn Launcher>>,
+    ) -> Result<Self> {
+        let mut address = Address { key: random::<Key>()?, id: random()? };
+        let listen = |(index, contact): (u32, Contact)| {
+            let action = format!("listen on a {contact}");
+            let listener = contact.listen(poller).map_err(|cause| Error::system(&action, cause))?;
+            let watched = listener.socket.watch(Token::Listener(index));
+            watched.map(|()| listener).map_err(|cause| Error::system(&action, cause))
+        };
+        let listeners = (0..).zip(Contact::all(&address, &settings)).map(listen);
+        let listeners = listeners.collect::<Result<_>>()?;
+        if let Some(launcher) = &mut launcher {
+            launcher.publish(&address.to_bytes())?;
+            launcher.fence()?;
+            address.key = match launcher.job_key() {
+                Some(key) => key,
+                None => Address::from_bytes(&launcher.look_up(0)?)?.key,
+            };
+            if let Some(notices) = launcher.loss_notices() {
+                let watched = poller.watch(notices, Token::Launcher);
+                watched.map_err(|cause| Error::system("watch the launcher", cause))?;
+            }
+        }
+        Ok(Self {
+            address,
+            settings,
+            poller: poller.clone(),
+            launcher,
+            listeners,
+            spare_descriptor: Alarm::new().ok(),
+            handshakes: BTreeMap::new(),
+            last_serial: 0,
+            meetings: HashMap::new(),
+            dials: HashMap::new(),
+        })
+    }
+
+    pub fn address(&mut self) -> Result<Address> {
+        Ok(self.address.clone())
+    }
+
+    /// The place of the guest that is this endpoint, made if need be; or why there is none.
+    pub fn place_for_guest(&self, parts: &mut Parts<'_>, id: u64) -> Result<PeerId, String> {
+        if let Some(peer) = parts.router.roster.guest(id) {
+            return Ok(peer);
+        }
+        let peer = parts.engine.admit_guest().ok_or_else(|| {
+            format!(
+                "all {} places for peers from outside the job are taken; disconnect some, or \
+                 raise the setting `guests`",
+                self.settings.guests
+            )
+        })?;
+        parts.router.roster.add_guest(peer, parts.engine.rank_of(peer), id);
+        Ok(peer)
+    }
+
+    pub fn is_own(&self, address: &Address) -> bool {
+        address.id == self.address.id
+    }
+
+    /// Whether a peer that has proved the key is waiting for our next step.
+    pub fn is_busy(&self) -> bool {
+        !self.meetings.is_empty()
+    }
+
+    pub fn on_ready(&mut self, parts: &mut Parts<'_>, token: Token) {
+        match token {
+            Token::Listener(index) => self.accept(parts, index as usize),
+            Token::Handshake(serial) => self.advance(parts, serial),
+            Token::Launcher => self.hear_launcher(parts),
+            _ => {}
+        }
+    }
+
+    /// Does what is due and needs no descriptor, and says whether anything was.
+    pub fn attend(&mut self, parts: &mut Parts<'_>) -> bool {
+        if self.handshakes.is_empty() && self.dials.is_empty() && parts.router.wanted.is_empty() {
+            return false;
+        }
+        let now = Instant::now();
+        self.attend_handshakes(parts, now) | self.attend_dials(parts, now)
+    }
+
+    /// When [`attend`](Self::attend) next has something to do.
+    pub fn deadline(&self) -> Option<Instant> {
+        let unmet = self.dials.iter().filter(|(peer, _)| !self.meetings.contains_key(peer));
+        let dials = unmet.map(|(_, dial)| dial.due);
+        self.handshakes.values().filter_map(|handshake| handshake.due).chain(dials).min()
+    }
+
+    /// Drops what was under way for peers that the engine has since finished with. It must come
+    /// before their places can go to new guests.
+    pub fn forget_departed(&mut self, parts: &mut Parts<'_>) {
+        let is_gone = |peer: &PeerId| parts.engine.state_of(*peer) == PeerState::Gone;
+        self.dials.retain(|peer, _| !is_gone(peer));
+        parts.router.wanted.retain(|peer| !is_gone(peer));
+        let departed: Vec<_> = self.meetings.keys().copied().filter(is_gone).collect();
+        for peer in departed {
+            self.drop_meeting(parts, peer);
+        }
+    }
+
+    /// Stops listening, and tells the launcher that this is on purpose.
+    pub fn close(&mut self, parts: &mut Parts<'_>) {
+        self.listeners.clear();
+        self.forget_departed(parts);
+        self.handshakes.clear();
+        if let Some(launcher) = &mut self.launcher {
+            launcher.leave();
+        }
+    }
+
+    fn facts(&self, router: &Router) -> Facts {
+        let exclusion =
+            |kind: TransportKind| Some((kind.name().into(), self.settings.exclusion(kind)?));
+        let exclusions = TransportKind::ALL.into_iter().filter_map(exclusion).collect();
+        Facts { exclusions, shm: router.shm.facts() }
+    }
+
+    fn link(&mut self, parts: &mut Parts<'_>, peer: PeerId, kind: TransportKind, limit: usize) {
+        self.dials.remove(&peer);
+        parts.router.assign(peer, kind);
+        parts.router.roster.note_link(peer, kind);
+        parts.engine.connected(peer, limit);
+    }
+
+    fn hear_launcher(&mut self, parts: &mut Parts<'_>) {
+        while let Some(launcher) = &mut self.launcher {
+            match launcher.next_loss() {
+                Notice::Nothing => break,
+                Notice::LauncherGone => {
+                    launcher.loss_notices().inspect(|notices| self.poller.forget(notices));
+                    break;
+                }
+                Notice::Lost(rank) => self.on_loss(parts, PeerId(rank)),
+            }
+        }
+    }
+
+    fn on_loss(&mut self, parts: &mut Parts<'_>, peer: PeerId) {
+        let config = parts.engine.config();
+        // A link reports the loss itself, after the messages that it still holds.
+        if peer.0 >= config.size || peer.0 == config.rank {
+            return;
+        }
+        let roster = &mut parts.router.roster;
+        if roster.story(peer).transport.is_none() {
+            roster.note(peer, "the launcher saw it end without closing".into());
+            if roster.story(peer).departure == Some(Departure::Closed) {
+                roster.note_departure(peer, Departure::Lost);
+            }
+            parts.engine.disconnect(parts.router, peer, Departure::Lost);
+            self.forget_departed(parts);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! What has become of each peer, for events and explanations.
+
+use std::collections::{HashMap, VecDeque};
+
+use spinwire_engine::{Departure, PeerId};
+
+use super::Address;
+use crate::message::Rank;
+use crate::transport::TransportKind;
+
+const MAX_NOTES: usize = 32;
+
+/// A change in how things stand with a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeerEvent {
+    /// The peer.
+    pub rank: Rank,
+    /// The change.
+    pub kind: PeerEventKind,
+}
+
+/// What happened to a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PeerEventKind {
+    /// A link to it was made, by either side.
+    Connected,
+    /// Either side ended the link on purpose.
+    Closed,
+    /// It died, broke the protocol, or could not be reached.
+    Lost,
+}
+
+/// Only peers that something has happened to have one.
+#[derive(Default)]
+pub(crate) struct Story {
+    pub rank: Rank,
+    /// A guest's endpoint.
+    pub id: Option<u64>,
+    /// Where to dial a guest.
+    pub address: Option<Address>,
+    pub transport: Option<TransportKind>,
+    /// Each thing that was tried or ruled out, and why it was not used.
+    pub notes: Vec<String>,
+    pub departure: Option<Departure>,
+}
+
+pub(crate) struct Roster {
+    stories: Vec<Option<Box<Story>>>,
+    guests: HashMap<u64, PeerId>,
+    /// If nobody asks for them, only the latest are kept.
+    events: VecDeque<PeerEvent>,
+    own_rank: Rank,
+}
+
+impl Roster {
+    pub fn new(config: &spinwire_engine::Config) -> Self {
+        Self {
+            stories: (0..config.peer_slots()).map(|_| None).collect(),
+            guests: HashMap::new(),
+            events: VecDeque::with_capacity((2 * config.peer_slots() as usize).max(1024)),
+            own_rank: config.rank,
+        }
+    }
+
+    pub fn find(&self, peer: PeerId) -> Option<&Story> {
+        self.stories[peer.index()].as_deref()
+    }
+
+    pub fn story(&mut self, peer: PeerId) -> &mut Story {
+        let new = || Box::new(Story { rank: peer.0, ..Story::default() });
+        self.stories[peer.index()].get_or_insert_with(new)
+    }
+
+    /// The guest, not yet gone, that is this endpoint.
+    pub fn guest(&self, id: u64) -> Option<PeerId> {
+        self.guests.get(&id).copied()
+    }
+
+    pub fn add_guest(&mut self, peer: PeerId, rank: Rank, id: u64) {
+        *self.story(peer) = Story { rank, id: Some(id), ..Story::default() };
+        self.guests.insert(id, peer);
+    }
+
+    pub fn note(&mut self, peer: PeerId, words: String) {
+        let notes = &mut self.story(peer).notes;
+        if notes.len() < MAX_NOTES && !notes.contains(&words) {
+            notes.push(words);
+        }
+    }
+
+    pub fn note_link(&mut self, peer: PeerId, transport: TransportKind) {
+        self.story(peer).transport = Some(transport);
+        self.tell(peer, PeerEventKind::Connected);
+    }
+
+    pub fn note_departure(&mut self, peer: PeerId, departure: Departure) {
+        let story = self.story(peer);
+        story.departure = Some(departure);
+        let was_linked = story.transport.is_some();
+        if let Some(id) = story.id.take() {
+            self.guests.remove(&id);
+        }
+        match departure {
+            Departure::Closed if was_linked => self.tell(peer, PeerEventKind::Closed),
+            Departure::Closed => {}
+            _ => self.tell(peer, PeerEventKind::Lost),
+        }
+    }
+
+    pub fn next_event(&mut self) -> Option<PeerEvent> {
+        self.events.pop_front()
+    }
+
+    fn tell(&mut self, peer: PeerId, kind: PeerEventKind) {
+        let rank = self.story(peer).rank;
+        if rank != self.own_rank {
+            if self.events.len() == self.events.capacity() {
+                self.events.pop_front();
+            }
+            self.events.push_back(PeerEvent { rank, kind });
+        }
+    }
+}

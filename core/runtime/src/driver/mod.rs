@@ -1,0 +1,211 @@
+//! Everything behind an endpoint's lock: the engine, its transports, and what keeps them going.
+
+mod words;
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use spinwire_engine::{Departure, Engine, PeerId, PeerState, RequestId};
+pub use words::Explanation;
+
+use crate::connect::{Address, Connector, Parts};
+use crate::error::{Error, ErrorKind, Result, Wording};
+use crate::job::{self, Launcher};
+use crate::message::Rank;
+use crate::settings::Settings;
+use crate::sys::{Mapping, Poller, Timer, Token, await_readable, random, scheduler};
+use crate::transport::Router;
+use crate::transport::shm::Shm;
+
+pub(crate) struct Driver {
+    pub engine: Engine<'static>,
+    pub router: Router,
+    /// Another thread wanted this core when we last yielded.
+    pub is_crowded: bool,
+    pub preemptions: u64,
+    /// When the last wait timed out: since when it had been idle, and the operations ended by then.
+    pub lull: Option<(Instant, u64)>,
+    /// By slot, the scope that last started a request there.
+    pub scoped: Vec<(u64, u64)>,
+    pub scopes_made: u64,
+    pub connector: Connector,
+    pub poller: Arc<Poller>,
+    timer: Timer,
+    /// The tick in which idle links were last parked.
+    swept_at: u64,
+    wording: Wording,
+    _arena: Mapping,
+}
+
+impl Driver {
+    pub fn start(settings: Settings, joins_job: bool) -> Result<Self> {
+        // This is quick only before a launcher's library has started a thread.
+        scheduler::accept_remote_fences();
+        let launcher = if joins_job { job::detect(&settings)? } else { None };
+        Self::start_with(settings, launcher)
+    }
+
+    pub fn start_with(settings: Settings, launcher: Option<Box<dyn Launcher>>) -> Result<Self> {
+        let (rank, size) = launcher.as_ref().map_or((0, 1), |job| (job.rank(), job.size()));
+        let config = settings.engine(rank, size);
+        let bad_config = |cause: spinwire_engine::ConfigError| {
+            Error::new(ErrorKind::Settings, cause.to_string())
+        };
+        config.validate().map_err(bad_config)?;
+        let bytes = config.arena_bytes();
+        let arena = Mapping::private(bytes)
+            .map_err(|cause| Error::system(&format!("map {bytes} bytes for the pools"), cause))?;
+        let memory = arena.start().cast::<MaybeUninit<u8>>().as_ptr();
+        // SAFETY: the mapping has this length and no other use, and is dropped after the engine.
+        let engine = Engine::new(config, unsafe { std::slice::from_raw_parts_mut(memory, bytes) });
+        let engine = engine.map_err(bad_config)?;
+
+        let failed = |cause| Error::system("open an endpoint", cause);
+        let poller = Arc::new(Poller::new().map_err(failed)?);
+        let shm = Shm::new(&config, settings.single_copy, random()?).map_err(failed)?;
+        Ok(Self {
+            engine,
+            router: Router::new(&config, shm, Vec::new()),
+            is_crowded: false,
+            preemptions: 0,
+            lull: None,
+            scoped: vec![(0, 0); config.requests as usize],
+            scopes_made: 0,
+            timer: Timer::new(&poller).map_err(failed)?,
+            connector: Connector::start(settings, &poller, launcher)?,
+            poller,
+            swept_at: 0,
+            wording: Wording::new(),
+            _arena: arena,
+        })
+    }
+
+    /// One round of polling, which makes no system call unless a peer has asked for one.
+    #[inline(always)]
+    pub fn poll(&mut self) -> bool {
+        let moved = self.engine.progress(&mut self.router);
+        moved | (self.router.shm.bell_has_rung() && self.serve_sockets())
+    }
+
+    /// [`poll`](Self::poll) where speed does not call for a copy of it.
+    #[inline(never)]
+    fn poll_apart(&mut self) -> bool {
+        self.engine.progress(&mut self.router)
+    }
+
+    /// One round of progress, for calls that do not wait.
+    #[inline(never)]
+    pub fn progress(&mut self) -> bool {
+        self.poll() | self.mind_sockets()
+    }
+
+    /// Looks at the sockets if that has not been done in this tick.
+    #[inline(always)]
+    pub fn mind_sockets(&mut self) -> bool {
+        scheduler::tick() != self.router.minded_at && self.serve_sockets()
+    }
+
+    /// Handles every descriptor that is ready and every deadline that has passed.
+    #[inline(never)]
+    pub fn serve_sockets(&mut self) -> bool {
+        let Self { engine, router, connector, poller, timer, .. } = self;
+        let parts = &mut Parts { engine, router };
+        let tick = scheduler::tick();
+        parts.router.minded_at = tick;
+        parts.router.shm.hush_bell();
+        connector.forget_departed(parts);
+        let (mut moved, mut is_due) = (false, false);
+        poller.for_each_ready(|token| {
+            moved = true;
+            match token {
+                Token::Shm(peer) => parts.router.shm.on_ready(PeerId(peer)),
+                Token::Network { network, detail } => {
+                    parts.router.networks()[usize::from(network)].on_ready(detail);
+                }
+                Token::Timer => is_due = true,
+                _ => connector.on_ready(parts, token),
+            }
+        });
+        moved |= connector.attend(parts);
+        if is_due {
+            timer.set(None);
+        }
+        if std::mem::replace(&mut self.swept_at, tick) != tick || is_due {
+            parts.router.shm.park_idle_links();
+            parts.router.networks().iter_mut().for_each(|network| network.on_tick(Instant::now()));
+            // Whoever only ever tests for a large message also needs it from a sender that computes.
+            moved |= !parts.router.shm.is_streaming() && parts.engine.hurry();
+        }
+        if connector.is_busy() {
+            parts.router.minded_at = 0;
+        }
+        // A new link's first credit must not wait for the caller's next call.
+        self.poll_apart() | moved
+    }
+
+    /// Says whether it is now safe to sleep until the poller is readable. If not, there is work.
+    pub fn prepare_to_sleep(&mut self) -> bool {
+        if self.engine.hurry() || self.serve_sockets() {
+            return false;
+        }
+        self.router.shm.park_all();
+        let networks = self.router.networks();
+        networks.iter_mut().for_each(|network| network.request_waking());
+        if self.poll_apart() {
+            return false;
+        }
+        let networks = self.router.networks().iter().filter_map(|network| network.deadline());
+        self.timer.set(networks.chain(self.connector.deadline()).min());
+        true
+    }
+
+    /// Gives the address a rank. The link is made when something needs it.
+    pub fn add_peer(&mut self, address: &Address) -> Result<Rank> {
+        if self.connector.is_own(address) {
+            return Ok(self.engine.config().rank);
+        }
+        let parts = &mut Parts { engine: &mut self.engine, router: &mut self.router };
+        self.connector.forget_departed(parts);
+        let peer = self.connector.place_for_guest(parts, address.id);
+        let story =
+            self.router.roster.story(peer.map_err(|why| Error::new(ErrorKind::Limit, why))?);
+        story.address = Some(address.clone());
+        Ok(story.rank)
+    }
+
+    /// Ends an operation as soon as that is safe, and says whether it has ended.
+    pub fn back_out(&mut self, request: RequestId) -> bool {
+        self.engine.time_out(&mut self.router, request) != Ok(false)
+    }
+
+    pub fn disconnect(&mut self, peer: PeerId) {
+        if self.engine.state_of(peer) != PeerState::Gone {
+            // Receipts that are still owed let the peer's sends end as done.
+            self.poll_apart();
+            self.engine.disconnect(&mut self.router, peer, Departure::Closed);
+        }
+    }
+
+    /// Ends every link. Afterwards nothing touches any buffer.
+    pub fn shut_down(&mut self) {
+        self.poll_apart();
+        for peer in (0..self.engine.config().peer_slots()).map(PeerId) {
+            if matches!(self.engine.state_of(peer), PeerState::Connecting | PeerState::Connected) {
+                self.engine.disconnect(&mut self.router, peer, Departure::Closed);
+            }
+        }
+        self.connector.close(&mut Parts { engine: &mut self.engine, router: &mut self.router });
+        let started = Instant::now();
+        while self.router.networks().iter().any(|network| network.is_lingering())
+            && started.elapsed() < self.connector.settings.close_timeout
+        {
+            if self.prepare_to_sleep() {
+                await_readable(
+                    [std::os::fd::AsFd::as_fd(&*self.poller)],
+                    Some(Duration::from_millis(1)),
+                );
+            }
+        }
+    }
+}

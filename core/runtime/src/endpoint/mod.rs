@@ -1,0 +1,125 @@
+//! The endpoint. Each file here adds one part of its API.
+
+mod buffer;
+mod claim;
+mod gate;
+mod messages;
+mod peers;
+pub mod raw;
+mod request;
+mod scope;
+mod wait;
+
+use std::fmt;
+use std::ops::Deref;
+use std::os::fd::BorrowedFd;
+
+pub use buffer::{RecvBuffer, SendBuffer};
+pub use claim::Claim;
+use gate::Gate;
+use raw::Raw;
+pub use request::{Refused, Request};
+pub use scope::Scope;
+
+use crate::driver::Driver;
+use crate::error::Result;
+use crate::message::Rank;
+use crate::settings::Config;
+
+/// One process's end of all its links.
+///
+/// It belongs to one thread at a time, takes no lock and starts no thread: messages move only
+/// during its calls. A process may have many. To share one, see [`Self::into_shared`].
+pub struct Endpoint {
+    gate: Gate,
+    rank: Rank,
+    size: u32,
+}
+
+/// An [`Endpoint`] that threads can share. A thread that waits does not keep others out.
+#[derive(Debug)]
+pub struct SharedEndpoint(Endpoint);
+
+// SAFETY: its gate has been shared, so every use of the driver takes the lock.
+unsafe impl Sync for SharedEndpoint {}
+
+static_assertions::assert_impl_all!(Endpoint: Send);
+static_assertions::assert_not_impl_any!(Endpoint: Sync);
+
+impl Endpoint {
+    /// Joins the job that started this process. With no launcher it is a job of one.
+    pub fn init() -> Result<Self> {
+        Self::with_config(&Config::new())
+    }
+
+    /// [`init`](Self::init), with settings.
+    pub fn with_config(config: &Config) -> Result<Self> {
+        Self::around(Driver::start(config.resolve()?, true)?)
+    }
+
+    /// A job of one, even under a launcher. It gains peers by [`connect`](Self::connect).
+    pub fn standalone(config: &Config) -> Result<Self> {
+        Self::around(Driver::start(config.resolve()?, false)?)
+    }
+
+    fn around(driver: Driver) -> Result<Self> {
+        let spinwire_engine::Config { rank, size, .. } = *driver.engine.config();
+        Ok(Self { gate: Gate::new(driver)?, rank, size })
+    }
+
+    /// Makes it safe to use from many threads, at the price of a lock in each call.
+    pub fn into_shared(mut self) -> SharedEndpoint {
+        self.gate.share();
+        SharedEndpoint(self)
+    }
+
+    /// This endpoint's rank in its job.
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// The number of ranks in its job.
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    /// Ends every link and frees the endpoint's memory, as dropping does. Sends that have completed
+    /// still arrive. Later calls, and those that other threads are in, fail as
+    /// [`Closed`](crate::ErrorKind::Closed).
+    pub fn close(&self) {
+        self.gate.close();
+    }
+
+    /// A descriptor for `epoll` or `poll`. After [`arm`](Self::arm) has said `true`, it becomes
+    /// readable when there is progress to make.
+    pub fn fd(&self) -> Result<BorrowedFd<'_>> {
+        self.gate.outer_descriptor()
+    }
+
+    /// Says whether it is safe to sleep on [`fd`](Self::fd). Call it last before each sleep, having
+    /// found no result. If it says `false`, it has made progress: look for results again.
+    pub fn arm(&self) -> Result<bool> {
+        Ok(self.gate.enter()?.arm())
+    }
+
+    /// The API for bindings.
+    #[inline(always)]
+    pub fn raw(&self) -> Raw<'_> {
+        Raw(&self.gate)
+    }
+}
+
+impl Deref for SharedEndpoint {
+    type Target = Endpoint;
+
+    #[inline(always)]
+    fn deref(&self) -> &Endpoint {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Endpoint(rank {} of {})", self.rank, self.size)
+    }
+}

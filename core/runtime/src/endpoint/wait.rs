@@ -1,0 +1,125 @@
+//! How every blocking call waits: it spins, then yields, then sleeps.
+
+use std::time::{Duration, Instant};
+
+use super::gate::Access;
+use crate::driver::Driver;
+use crate::error::ErrorKind;
+use crate::settings::Wait;
+use crate::sys::scheduler;
+
+/// Polls between looks at the clock.
+const POLLS: u32 = 64;
+
+const SPIN_FOR: Duration = Duration::from_micros(50);
+
+/// By then a sender that was asked for a payload is probably computing.
+const HURRY_AFTER: Duration = Duration::from_micros(100);
+
+const SLEEP_AFTER: Duration = Duration::from_millis(2);
+
+/// A yield that takes longer may have run another thread.
+const LONE_YIELD: Duration = Duration::from_nanos(1200);
+
+const YIELDS_PER_SOCKET_CHECK: u32 = 8;
+
+/// The state of a wait that has outlasted its first polls.
+struct Pace {
+    deadline: Option<Instant>,
+    idle_since: Instant,
+    yields: u32,
+}
+
+impl Access<'_> {
+    /// Makes progress until `check` gives something; `None` if the time runs out first. After an
+    /// `Err` the driver must not be used.
+    #[inline(always)]
+    pub fn wait<T>(
+        &mut self,
+        timeout: Option<Duration>,
+        mut check: impl FnMut(&mut Driver) -> Option<T>,
+    ) -> Result<Option<T>, ErrorKind> {
+        if let Some(found) = check(self) {
+            return Ok(Some(found));
+        }
+        let mut moved = self.mind_sockets();
+        let mut polls = if self.is_crowded || timeout == Some(Duration::ZERO) { 1 } else { POLLS };
+        let mut pace = None;
+        loop {
+            let driver = &mut **self;
+            let has_moved = driver.poll();
+            if let Some(found) = check(driver) {
+                self.note_news();
+                return Ok(Some(found));
+            }
+            moved |= has_moved;
+            polls -= 1;
+            if polls == 0 {
+                polls = self.pause(&mut pace, timeout, std::mem::take(&mut moved))?;
+                if polls == 0 {
+                    return Ok(None);
+                }
+            } else if !has_moved {
+                std::hint::spin_loop();
+            }
+        }
+    }
+
+    /// Gives the number of polls to make next, which is 0 once the time is up.
+    #[inline(never)]
+    fn pause(
+        &mut self,
+        pace: &mut Option<Pace>,
+        timeout: Option<Duration>,
+        moved: bool,
+    ) -> Result<u32, ErrorKind> {
+        let (now, ended) = (Instant::now(), self.engine.operations_ended());
+        let pace = pace.get_or_insert_with(|| Pace {
+            deadline: timeout.and_then(|timeout| now.checked_add(timeout)),
+            // A caller that waits in slices is not to spin anew in each.
+            idle_since: self.lull.take().filter(|lull| lull.1 == ended).map_or(now, |lull| lull.0),
+            yields: 0,
+        });
+        if moved {
+            pace.idle_since = now;
+            self.note_news();
+        }
+        if pace.deadline.is_some_and(|deadline| deadline <= now) {
+            self.lull = Some((pace.idle_since, ended));
+            return Ok(0);
+        }
+        let idle = now - pace.idle_since;
+        let only_spins = self.connector.settings.wait == Wait::Spin;
+        let (has_work, polls) =
+            if self.mind_sockets() || (idle >= HURRY_AFTER && self.engine.hurry()) {
+                (true, 1)
+            } else if only_spins || moved || (idle < SPIN_FOR && !self.is_crowded) {
+                if self.is_awaited() {
+                    self.step_aside(|| {})?;
+                }
+                (false, if self.is_crowded { 1 } else { POLLS })
+            } else if idle < SLEEP_AFTER {
+                pace.yields += 1;
+                self.give_way(now)?;
+                let is_due = pace.yields.is_multiple_of(YIELDS_PER_SOCKET_CHECK);
+                (is_due && self.serve_sockets(), if self.is_crowded { 1 } else { POLLS / 4 })
+            } else {
+                (self.sleep(pace.deadline.map(|deadline| deadline - now))?, 1)
+            };
+        if has_work {
+            pace.idle_since = Instant::now();
+            self.note_news();
+        }
+        Ok(polls)
+    }
+
+    /// Yields, and learns whether the core has other takers. If so, spinning only delays them.
+    fn give_way(&mut self, since: Instant) -> Result<(), ErrorKind> {
+        self.step_aside(std::thread::yield_now)?;
+        self.is_crowded = since.elapsed() > LONE_YIELD && {
+            let preemptions = scheduler::preemptions();
+            std::mem::replace(&mut self.preemptions, preemptions) != preemptions
+        };
+        Ok(())
+    }
+}

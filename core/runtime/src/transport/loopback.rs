@@ -1,0 +1,100 @@
+//! The `self` transport: both ends of a ring in private memory, and one copy for large payloads.
+
+use spinwire_engine::ring::{CacheHints, Channel, Layout, Region, Side};
+use spinwire_engine::wire::{Header, Key};
+use spinwire_engine::{Destination, PeerId, Pull, Released, Sent, Sink, Source};
+
+use crate::sys::{Mapping, describe_failure};
+
+const LAYOUT: Layout = Layout::new(256, 64 << 10).unwrap();
+const FRAMES_PER_POLL: usize = 64;
+const BYTES_PER_PULL: usize = 1 << 20;
+
+pub(super) struct Loopback {
+    ring: Option<Ring>,
+    requests: u32,
+}
+
+struct Ring {
+    writer: Channel,
+    reader: Channel,
+    peer: PeerId,
+    /// By the slot of the send.
+    offers: Vec<Offered>,
+    last_serial: u64,
+    /// The serial number of the offer that is being pulled, and how far that has come.
+    pulling: (u64, usize),
+    _memory: Mapping,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Offered {
+    /// 0 once released.
+    serial: u64,
+    bytes: Source<'static>,
+    is_taken: bool,
+}
+
+impl Loopback {
+    pub fn new(requests: u32) -> Self {
+        Self { ring: None, requests }
+    }
+
+    pub fn open(&mut self, peer: PeerId) -> Result<usize, String> {
+        let memory = Mapping::private(LAYOUT.bytes())
+            .map_err(|cause| describe_failure("map a ring for messages to self", &cause))?;
+        // SAFETY: the mapping is aligned, lives as long as the channels, and has no other use.
+        let region = unsafe { Region::new(memory.start(), memory.len()) };
+        let end = |side| Channel::new(region, LAYOUT, side, CacheHints::default());
+        self.ring = Some(Ring {
+            writer: end(Side::Second),
+            reader: end(Side::First),
+            peer,
+            offers: vec![Offered::default(); self.requests as usize],
+            last_serial: 0,
+            pulling: (0, 0),
+            _memory: memory,
+        });
+        Ok(LAYOUT.payload_limit())
+    }
+
+    pub fn send(&mut self, header: Header, payload: Source<'_>) -> Sent {
+        let is_sent = self.ring.as_mut().is_some_and(|ring| ring.writer.send(header, payload));
+        if is_sent { Sent::Done } else { Sent::Full }
+    }
+
+    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let Some(Ring { reader, peer, .. }) = &mut self.ring else { return false };
+        let mut next = || reader.receive(|header, payload| sink.frame(*peer, header, payload));
+        let frames = (0..FRAMES_PER_POLL).take_while(|_| next() == Ok(true)).count();
+        reader.publish_progress();
+        frames > 0
+    }
+
+    pub fn offer(&mut self, slot: u32, buffer: Source<'_>) -> Option<Key> {
+        let ring = self.ring.as_mut()?;
+        ring.last_serial += 1;
+        // SAFETY: the engine keeps the buffer readable until `release`, which forgets it.
+        let bytes = unsafe { Source::from_raw(buffer.as_ptr(), buffer.len()) };
+        ring.offers[slot as usize] = Offered { serial: ring.last_serial, bytes, is_taken: false };
+        Some([slot.into(), ring.last_serial])
+    }
+
+    pub fn pull(&mut self, [slot, serial]: Key, buffer: Destination<'_>) -> Pull {
+        let Some(Ring { offers, pulling, .. }) = &mut self.ring else { return Pull::Failed };
+        let Some(offer) = offers.get_mut(slot as usize).filter(|offer| offer.serial == serial)
+        else {
+            return Pull::Failed;
+        };
+        let (start, len) = (if pulling.0 == serial { pulling.1 } else { 0 }, buffer.len());
+        let copied = buffer.skip(start).take(BYTES_PER_PULL).fill(offer.bytes.skip(start));
+        *pulling = (serial, start + copied);
+        offer.is_taken = start + copied == len;
+        if offer.is_taken { Pull::Done } else { Pull::Advanced }
+    }
+
+    pub fn release(&mut self, slot: u32) -> Released {
+        let offer = self.ring.as_mut().map(|ring| std::mem::take(&mut ring.offers[slot as usize]));
+        if offer.is_some_and(|offer| offer.is_taken) { Released::Taken } else { Released::Untaken }
+    }
+}

@@ -1,0 +1,68 @@
+//! Transports between hosts. They cost microseconds, so an indirect call does not matter.
+
+use std::time::Instant;
+
+use spinwire_engine::wire::{Header, Key};
+use spinwire_engine::{
+    Data, Departure, Destination, PeerId, Pull, Released, Sent, Sink, Source, Urgency,
+};
+
+use super::{Setup, TransportKind};
+
+/// [`Transport`](spinwire_engine::Transport), whose rules hold here too, plus what sleeping and
+/// closing need.
+#[allow(unused_variables)]
+pub(crate) trait Network: Setup + Send {
+    fn kind(&self) -> TransportKind;
+
+    fn send(&mut self, peer: PeerId, header: Header, payload: Source<'_>, urgency: Urgency)
+    -> Sent;
+
+    fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize;
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool;
+
+    fn flush(&mut self, sink: &mut dyn Sink) {}
+
+    fn close(&mut self, peer: PeerId, departure: Departure);
+
+    fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'_>) -> Option<Key> {
+        None
+    }
+
+    fn offer_buffer(&mut self, peer: PeerId, slot: u32, buffer: Source<'_>) -> Option<Key> {
+        None
+    }
+
+    fn pull(&mut self, peer: PeerId, slot: u32, key: Key, buffer: Destination<'_>) -> Pull {
+        Pull::Failed
+    }
+
+    fn release(&mut self, peer: PeerId, slot: u32) -> Released {
+        Released::Untaken
+    }
+
+    /// Whether [`poll`](Self::poll) is worth a call on every round of progress. It is asked again
+    /// after every other call. A network that says no relies on its descriptors alone.
+    fn wants_polling(&self) -> bool;
+
+    /// A descriptor that it watches under [`Token::Network`](crate::sys::Token) is ready.
+    fn on_ready(&mut self, detail: u32);
+
+    /// Called every few milliseconds during progress, and when its deadline has passed.
+    fn on_tick(&mut self, now: Instant) {}
+
+    /// When it needs a call even if no descriptor is ready.
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Arranges that anything which a later `poll` would find, and room on any link that was
+    /// full, makes a watched descriptor ready. `poll` is called once more before sleeping.
+    fn request_waking(&mut self);
+
+    /// Whether closed links still need calls to deliver what was sent on them.
+    fn is_lingering(&self) -> bool {
+        false
+    }
+}

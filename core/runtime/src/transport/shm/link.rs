@@ -1,0 +1,222 @@
+//! One peer over shared memory.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::{Duration, Instant};
+
+use spinwire_engine::ring::Channel;
+use spinwire_engine::wire::{Header, Key};
+use spinwire_engine::{Departure, Destination, PeerId, Pull, Released, Sent, Sink, Source};
+
+use super::bell::Bell;
+use super::chooser::{Chooser, Way};
+use super::segment::Segment;
+use super::single_copy::Copier;
+use crate::settings::SingleCopy;
+use crate::sys::{Socket, await_readable};
+
+const FRAMES_PER_POLL: u32 = 32;
+
+/// How long a peer that has broken the protocol gets to finish writing to one of our buffers.
+const PATIENCE_WITH_LIARS: Duration = Duration::from_secs(1);
+
+#[repr(C, align(64))]
+pub(in crate::transport) struct Link {
+    pub(super) channel: Channel,
+    /// The last poll found a frame.
+    is_flowing: bool,
+    has_streamed: bool,
+    pub(super) was_used: bool,
+    pub(super) is_polled: bool,
+    has_hung_up: bool,
+    single_copy: SingleCopy,
+    socket: Socket,
+    bell: Bell,
+    segment: Segment,
+    chooser: Chooser,
+    copier: Copier,
+}
+
+impl Link {
+    /// `channel` must be the segment's own.
+    pub(super) fn new(
+        (segment, channel): (Segment, Channel),
+        socket: Socket,
+        bell: Bell,
+        copier: Copier,
+        single_copy: SingleCopy,
+    ) -> Self {
+        Self {
+            channel,
+            is_flowing: false,
+            has_streamed: false,
+            was_used: true,
+            is_polled: false,
+            has_hung_up: false,
+            single_copy,
+            socket,
+            bell,
+            segment,
+            chooser: Chooser::new(),
+            copier,
+        }
+    }
+
+    #[inline(always)]
+    pub fn send(&mut self, header: Header, payload: Source<'_>) -> Sent {
+        if !self.channel.send(header, payload) {
+            return Sent::Full;
+        }
+        self.tell_peer();
+        Sent::Done
+    }
+
+    /// Call after writing anything that the peer may be waiting for.
+    #[inline(always)]
+    fn tell_peer(&self) {
+        if self.channel.attention().peer_needs_waking() {
+            self.wake_peer();
+        }
+    }
+
+    #[cold]
+    fn wake_peer(&self) {
+        // A socket that is full or closed needs no further byte.
+        _ = self.socket.send_whole(&[0], &[]);
+        self.bell.ring();
+    }
+
+    #[inline(always)]
+    pub(super) fn poll(&mut self, peer: PeerId, sink: &mut impl Sink) -> bool {
+        // Looking past a lone frame would wait for a cache line that the writer holds.
+        let limit = if self.is_flowing { FRAMES_PER_POLL } else { 1 };
+        let mut frames = 0;
+        while frames < limit {
+            let received = self.channel.receive(
+                #[inline(always)]
+                |header, payload| {
+                    sink.frame(peer, header, payload);
+                    if header.is_data() {
+                        self.chooser.on_ring_data(payload.len());
+                        self.has_streamed = true;
+                        // The writer is waiting for this room.
+                        frames = limit;
+                    } else if header.ends_data() {
+                        self.chooser.on_ring_end();
+                    }
+                },
+            );
+            match received {
+                Ok(true) => frames += 1,
+                Ok(false) => break,
+                Err(_) => {
+                    sink.ended(peer, Departure::Misbehaved("it damaged the shared ring"));
+                    return true;
+                }
+            }
+        }
+        self.is_flowing = frames > 0;
+        if frames > 0 {
+            self.was_used = true;
+            if self.channel.publish_progress() {
+                self.tell_peer();
+            }
+        }
+        frames > 0
+    }
+
+    /// Takes wake-up bytes off the socket, and says whether it has just been found to have ended.
+    pub(super) fn read_socket(&mut self) -> bool {
+        let has_ended = !self.has_hung_up && self.socket.receive(&mut [0; 64], drop).is_err();
+        self.has_hung_up |= has_ended;
+        has_ended
+    }
+
+    pub(super) fn departure(&self) -> Departure {
+        // Pairs with the store in `close`.
+        match self.segment.theirs().closed().load(Acquire) {
+            0 => Departure::Lost,
+            _ => Departure::Closed,
+        }
+    }
+
+    pub(super) fn has_streamed(&mut self) -> bool {
+        std::mem::take(&mut self.has_streamed)
+    }
+
+    pub(super) fn has_offers(&self) -> bool {
+        self.copier.open_offers() > 0
+    }
+
+    pub(super) fn offer(&mut self, slot: u32, buffer: Source<'_>) -> Option<Key> {
+        self.copier.offer(&self.segment, slot, buffer)
+    }
+
+    pub(super) fn release(&mut self, slot: u32) -> Option<Released> {
+        self.copier.release(&self.segment, slot)
+    }
+
+    pub(super) fn help(&mut self) -> bool {
+        let helped = self.copier.help(&self.segment);
+        if helped {
+            self.tell_peer();
+        }
+        helped
+    }
+
+    pub fn prefers_pull(&mut self, len: usize) -> bool {
+        self.copier.process.is_ok()
+            && (self.single_copy == SingleCopy::Always || self.chooser.choose(len) == Way::Pull)
+    }
+
+    pub fn pull(&mut self, key: Key, buffer: Destination<'_>) -> Pull {
+        if !self.copier.is_pulling() {
+            self.chooser.on_pull_start();
+        }
+        let len = buffer.len();
+        let pull = self.copier.pull(&self.segment, key, buffer);
+        if pull == Pull::Done {
+            self.chooser.on_pull_end(len);
+        }
+        pull
+    }
+
+    pub(super) fn mapped_bytes(&self) -> usize {
+        self.segment.size.bytes()
+    }
+
+    pub(super) fn describe(&self) -> String {
+        let size = self.segment.size;
+        let large = match &self.copier.process {
+            _ if self.single_copy == SingleCopy::Never => {
+                "through the ring, as single_copy is never".into()
+            }
+            Ok(_) if self.single_copy == SingleCopy::Always => "by single copy".into(),
+            Ok(_) => "by single copy or through the ring, whichever measures faster".into(),
+            Err(cause) => format!(
+                "through the ring, as process_vm_readv cannot reach the peer ({cause}); it needs \
+                 the same PID namespace, and permission from seccomp and kernel.yama.ptrace_scope"
+            ),
+        };
+        let (kib, limit) = (size.bytes() >> 10, size.payload_limit());
+        format!("{kib} KiB shared; messages over {limit} bytes come {large}")
+    }
+
+    /// Gives the number of offers that were still open.
+    pub(super) fn close(mut self: Box<Self>, departure: Departure) -> usize {
+        self.copier.stop_pull(&self.segment);
+        let started = Instant::now();
+        while self.copier.help_received(&self.segment).is_none() && !self.has_hung_up {
+            if matches!(departure, Departure::Misbehaved(_))
+                && started.elapsed() > PATIENCE_WITH_LIARS
+            {
+                break;
+            }
+            await_readable([self.socket.as_fd()], Some(Duration::from_micros(100)));
+            self.read_socket();
+        }
+        // Pairs with the load in `departure`.
+        self.segment.ours().closed().store((departure == Departure::Closed).into(), Release);
+        self.copier.open_offers()
+    }
+}

@@ -1,0 +1,222 @@
+//! The `shm` transport: a private segment for each pair of processes on a host.
+//!
+//! Only links that are talking are polled. The others are *parked*: their peer, on its next write,
+//! sends a byte down the socket that stands beside each segment and rings our bell. The socket
+//! also wakes us from sleep, and its end tells us that the peer is gone.
+
+mod bell;
+mod chooser;
+mod hints;
+mod link;
+mod segment;
+mod setup;
+mod single_copy;
+
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
+
+use bell::OwnBell;
+use link::Link;
+pub(crate) use setup::ShmFacts;
+use spinwire_engine::wire::Key;
+use spinwire_engine::{Departure, PeerId, Released, Sink, Source};
+
+use crate::settings::SingleCopy;
+use crate::sys::scheduler;
+
+/// Polling this many idle links costs less than parking them would.
+const ALWAYS_POLLED: usize = 2;
+
+pub(crate) struct Shm {
+    links: Vec<Option<Box<Link>>>,
+    polled: Vec<PeerId>,
+    /// Our buffers that peers may be pulling, so that we could help.
+    open_offers: usize,
+    /// Links whose socket has ended, and whose ring is still to be emptied.
+    hung_up: Vec<PeerId>,
+    bell: OwnBell,
+    can_fence_peers: bool,
+    single_copy: SingleCopy,
+    /// Proves our PID to peers. It is boxed so that its address holds.
+    cookie: Box<u64>,
+    unfinished: HashMap<PeerId, setup::Unfinished>,
+    /// How many more ranks of the job might want a link.
+    links_to_come: usize,
+    mapped_bytes: usize,
+}
+
+impl Shm {
+    pub fn new(
+        config: &spinwire_engine::Config,
+        single_copy: SingleCopy,
+        cookie: u64,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            links: (0..config.peer_slots()).map(|_| None).collect(),
+            polled: Vec::with_capacity(config.peer_slots() as usize),
+            open_offers: 0,
+            hung_up: Vec::with_capacity(config.peer_slots() as usize),
+            bell: OwnBell::new()?,
+            can_fence_peers: scheduler::accept_remote_fences(),
+            single_copy,
+            cookie: Box::new(cookie),
+            unfinished: HashMap::new(),
+            links_to_come: config.size as usize - 1,
+            mapped_bytes: 0,
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn link(&mut self, peer: PeerId) -> Option<&mut Link> {
+        self.links.get_mut(peer.index())?.as_deref_mut()
+    }
+
+    #[inline(always)]
+    pub(super) fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let mut arrived = false;
+        for &peer in &self.polled {
+            if let Some(Some(link)) = self.links.get_mut(peer.index()) {
+                arrived |= link.poll(peer, sink);
+            }
+        }
+        if self.open_offers | self.hung_up.len() != 0 && !arrived {
+            arrived = self.help_peers();
+        }
+        if !self.hung_up.is_empty() {
+            arrived |= self.report_endings(sink);
+        }
+        arrived
+    }
+
+    #[inline(never)]
+    fn help_peers(&mut self) -> bool {
+        let links = &mut self.links;
+        let mut help = |peer: &PeerId| links[peer.index()].as_mut().is_some_and(|link| link.help());
+        self.polled.iter().fold(false, |helped, peer| helped | help(peer))
+    }
+
+    #[cold]
+    fn report_endings(&mut self, sink: &mut impl Sink) -> bool {
+        self.hung_up.retain(|&peer| match &self.links[peer.index()] {
+            Some(link) if link.channel.has_frame() => true,
+            Some(link) => {
+                sink.ended(peer, link.departure());
+                false
+            }
+            None => false,
+        });
+        true
+    }
+
+    /// Whether a parked link has been written to since [`Self::hush_bell`].
+    #[inline(always)]
+    pub fn bell_has_rung(&self) -> bool {
+        self.bell.has_rung()
+    }
+
+    /// Call it before looking at the sockets.
+    pub fn hush_bell(&self) {
+        self.bell.hush();
+    }
+
+    /// Whether part of a large payload has come through a ring since the last call.
+    pub fn is_streaming(&mut self) -> bool {
+        let links = &mut self.links;
+        let mut has_moved =
+            |peer: &PeerId| links[peer.index()].as_mut().is_some_and(|link| link.has_streamed());
+        self.polled.iter().fold(false, |any, peer| any | has_moved(peer))
+    }
+
+    /// A link's socket is readable.
+    pub fn on_ready(&mut self, peer: PeerId) {
+        let Some(link) = self.link(peer) else { return };
+        if link.read_socket() {
+            self.hung_up.push(peer);
+        }
+        self.unpark(peer);
+    }
+
+    fn unpark(&mut self, peer: PeerId) {
+        if let Some(link) = self.link(peer)
+            && !std::mem::replace(&mut link.is_polled, true)
+        {
+            link.channel.attention().withdraw_request();
+            link.was_used = true;
+            self.polled.push(peer);
+        }
+    }
+
+    /// Parks the links that have been silent since the last call.
+    pub fn park_idle_links(&mut self) {
+        if self.polled.len() > ALWAYS_POLLED {
+            self.park(|link| !std::mem::take(&mut link.was_used) && !link.has_offers());
+        }
+    }
+
+    /// Parks every link that has no frame waiting. Room that a peer has made in a ring shows in
+    /// the next round of progress; anything later makes a socket readable.
+    pub fn park_all(&mut self) {
+        self.park(|_| true);
+    }
+
+    fn park(&mut self, mut should_park: impl FnMut(&mut Link) -> bool) {
+        let mut needs_fence = false;
+        for peer in &self.polled {
+            if let Some(link) = &mut self.links[peer.index()]
+                && should_park(link)
+            {
+                link.is_polled = false;
+                link.channel.attention().request_waking();
+                needs_fence = true;
+            }
+        }
+        if needs_fence && self.can_fence_peers && !scheduler::fence_peers() {
+            self.stop_fencing_peers();
+        }
+        self.polled.retain(|peer| {
+            let Some(link) = &mut self.links[peer.index()] else { return false };
+            if !link.is_polled && link.channel.has_frame() {
+                link.channel.attention().withdraw_request();
+                link.is_polled = true;
+            }
+            link.is_polled
+        });
+    }
+
+    /// A seccomp filter has taken `membarrier` away since we started.
+    #[cold]
+    fn stop_fencing_peers(&mut self) {
+        self.can_fence_peers = false;
+        self.links.iter().flatten().for_each(|link| link.channel.attention().require_fences());
+        // Far longer than a peer's write can stay in its store buffer.
+        std::thread::sleep(Duration::from_millis(1));
+    }
+
+    pub(super) fn offer_buffer(
+        &mut self,
+        peer: PeerId,
+        slot: u32,
+        buffer: Source<'_>,
+    ) -> Option<Key> {
+        let key = self.link(peer)?.offer(slot, buffer)?;
+        self.open_offers += 1;
+        self.unpark(peer);
+        Some(key)
+    }
+
+    pub(super) fn release(&mut self, peer: PeerId, slot: u32) -> Released {
+        let released = self.link(peer).and_then(|link| link.release(slot));
+        self.open_offers -= usize::from(released.is_some());
+        released.unwrap_or(Released::Untaken)
+    }
+
+    pub(super) fn close(&mut self, peer: PeerId, departure: Departure) {
+        if let Some(link) = self.links[peer.index()].take() {
+            self.polled.retain(|&other| other != peer);
+            self.hung_up.retain(|&other| other != peer);
+            self.mapped_bytes -= link.mapped_bytes();
+            self.open_offers -= link.close(departure);
+        }
+    }
+}

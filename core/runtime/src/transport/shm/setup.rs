@@ -1,0 +1,131 @@
+//! Making a shared-memory link. The dialer makes the segment, and passes it over the socket.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use spinwire_engine::PeerId;
+use spinwire_engine::ring::{Channel, Side};
+
+use super::Shm;
+use super::bell::Bell;
+use super::link::Link;
+use super::segment::{RingSize, Segment};
+use super::single_copy::Copier;
+use crate::settings::SingleCopy;
+use crate::sys::{Cookie, Mapping, RemoteProcess, Socket, Token, describe_failure};
+use crate::transport::{Meeting, Offer, Setup};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ShmFacts {
+    ring_size: RingSize,
+    can_fence_peers: bool,
+    allows_single_copy: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Unfinished {
+    rings: Option<(Segment, Channel)>,
+    joined: Option<(Bell, Copier)>,
+}
+
+impl Shm {
+    pub fn facts(&self) -> ShmFacts {
+        let to_come = self.links_to_come.saturating_sub(self.unfinished.len());
+        let promised = self.unfinished.values().filter_map(|link| link.rings.as_ref());
+        let promised: usize = promised.map(|(segment, _)| segment.size.bytes()).sum();
+        ShmFacts {
+            ring_size: RingSize::affordable(self.mapped_bytes + promised, to_come),
+            can_fence_peers: self.can_fence_peers,
+            allows_single_copy: self.single_copy != SingleCopy::Never,
+        }
+    }
+}
+
+fn agreed_size(meeting: &Meeting<'_>) -> RingSize {
+    meeting.ours.shm.ring_size.min(meeting.theirs.shm.ring_size)
+}
+
+fn failed(action: &str) -> impl Fn(io::Error) -> String {
+    move |cause| describe_failure(action, &cause)
+}
+
+impl Setup for Shm {
+    fn offer(&mut self, meeting: &Meeting<'_>) -> Result<Offer, String> {
+        let peer = meeting.socket.peer_credentials().map_err(failed("identify the peer"))?;
+        let user = rustix::process::geteuid().as_raw();
+        if peer.uid != user {
+            return Err(format!(
+                "memory is shared only within one user, and these are users {user} and {}; run \
+                 both as the same user",
+                peer.uid
+            ));
+        }
+        let mut offer = Offer::new(&Cookie::of(&self.cookie));
+        offer.descriptors.push(Ok(self.bell.share().map_err(failed("share memory"))?));
+        let mut unfinished = Unfinished::default();
+        if meeting.is_dialer {
+            let size = agreed_size(meeting);
+            let action = format!("reserve {} bytes of shared memory", size.bytes());
+            let file = Mapping::reserve_shared(size.bytes()).map_err(failed(&action))?;
+            // SAFETY: the two stay together, here and in the link.
+            let rings = unsafe { Segment::attach(&file, size, Side::First) };
+            let rings = unfinished.rings.insert(rings.map_err(failed(&action))?);
+            if !(meeting.ours.shm.can_fence_peers && meeting.theirs.shm.can_fence_peers) {
+                rings.1.attention().require_fences();
+            }
+            offer.descriptors.push(Ok(file));
+        }
+        self.unfinished.insert(meeting.peer, unfinished);
+        Ok(offer)
+    }
+
+    fn join(&mut self, meeting: &Meeting<'_>, theirs: Offer) -> Result<(), String> {
+        let cookie: Cookie = theirs.read()?;
+        let unfinished = self.unfinished.entry(meeting.peer).or_default();
+        let mut files = theirs.descriptors.into_iter();
+        let mut next_file = || files.next().unwrap_or(Err(io::ErrorKind::NotFound.into()));
+        let failed = failed("map the peer's shared memory");
+        let bell = next_file().and_then(Bell::attach).map_err(&failed)?;
+        if !meeting.is_dialer {
+            let file = next_file().map_err(&failed)?;
+            // SAFETY: the two stay together, here and in the link.
+            let rings = unsafe { Segment::attach(file, agreed_size(meeting), Side::Second) };
+            unfinished.rings = Some(rings.map_err(&failed)?);
+        }
+        let is_allowed =
+            meeting.ours.shm.allows_single_copy && meeting.theirs.shm.allows_single_copy;
+        let process = match meeting.socket.peer_credentials() {
+            _ if !is_allowed => Err(io::Error::other("single_copy is never there")),
+            peer => peer.and_then(|peer| RemoteProcess::open(peer.pid, cookie)),
+        };
+        unfinished.joined = Some((bell, Copier::new(process, is_allowed)));
+        Ok(())
+    }
+
+    fn adopt(&mut self, peer: PeerId, socket: Socket) -> Result<usize, String> {
+        let Some(Unfinished { rings: Some(rings), joined: Some((bell, copier)) }) =
+            self.unfinished.remove(&peer)
+        else {
+            return Err("the peer skipped a step of connecting".into());
+        };
+        socket.watch(Token::Shm(peer.0)).map_err(failed("watch a socket"))?;
+        if !self.can_fence_peers {
+            rings.1.attention().require_fences();
+        }
+        let size = rings.0.size;
+        let link = Link::new(rings, socket, bell, copier, self.single_copy);
+        self.links[peer.index()] = Some(Box::new(link));
+        self.mapped_bytes += size.bytes();
+        self.links_to_come = self.links_to_come.saturating_sub(1);
+        self.unpark(peer);
+        Ok(size.payload_limit())
+    }
+
+    fn abandon(&mut self, peer: PeerId) {
+        self.unfinished.remove(&peer);
+    }
+
+    fn describe(&self, peer: PeerId) -> String {
+        self.links[peer.index()].as_deref().map(Link::describe).unwrap_or_default()
+    }
+}

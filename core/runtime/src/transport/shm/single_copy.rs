@@ -1,0 +1,248 @@
+//! Moves a large payload straight between two processes' buffers, with both of them copying.
+//!
+//! The receiver describes its buffer in the segment, then reads chunks from the front. The sender,
+//! if it is polling, writes chunks from the back. Each takes a chunk by compare-and-swap on one
+//! word. The message is delivered when the receiver marks the offer as taken; a sender that
+//! withdraws clears the same word, so exactly one of them wins.
+
+use std::io;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use spinwire_engine::wire::Key;
+use spinwire_engine::{Destination, Pull, Released, Source};
+
+use super::segment::{OFFERS, Segment};
+use crate::sys::RemoteProcess;
+
+const TAKEN: u64 = 1 << 63;
+
+/// Added to `helped` for a chunk that the sender took on and could not write.
+const SPOILED: u64 = 1 << 32;
+
+const MOST_CHUNKS: usize = (1 << 24) - 1;
+
+/// Two halves where that is worth two system calls; else small enough to bound a round of progress.
+fn chunk_bytes(len: usize) -> usize {
+    let bytes = len.div_ceil(2).clamp(16 << 10, 256 << 10).max(len.div_ceil(MOST_CHUNKS));
+    bytes.next_multiple_of(4096)
+}
+
+/// The chunks `front..back` of the pull with this serial number.
+#[derive(Clone, Copy)]
+struct Unclaimed {
+    serial: u16,
+    front: usize,
+    back: usize,
+}
+
+impl Unclaimed {
+    fn from_word(word: u64) -> Self {
+        let field = |shift: u32| (word >> shift) as usize & MOST_CHUNKS;
+        Self { serial: (word >> 48) as u16, front: field(24), back: field(0) }
+    }
+
+    fn to_word(self) -> u64 {
+        u64::from(self.serial) << 48 | (self.front as u64) << 24 | self.back as u64
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Offered {
+    token: u64,
+    slot: u32,
+    bytes: Source<'static>,
+}
+
+/// Our own record of the pull under way; what the segment says of it is not trusted.
+struct Pulling {
+    chunks: usize,
+    /// We have read the chunks before this one.
+    front: usize,
+    /// Set once nothing is unclaimed: the sender took on the chunks from here on.
+    helper_from: Option<usize>,
+    has_failed: bool,
+}
+
+pub(super) struct Copier {
+    /// The peer, or why we cannot reach its memory.
+    pub process: io::Result<RemoteProcess>,
+    peer_can_pull: bool,
+    offers: [Offered; OFFERS],
+    /// A bit for each of `offers`.
+    open: u128,
+    offers_made: u64,
+    pulling: Option<Pulling>,
+    pulls_made: u16,
+}
+
+impl Copier {
+    pub fn new(process: io::Result<RemoteProcess>, peer_can_pull: bool) -> Self {
+        let offers = [Offered::default(); OFFERS];
+        Self {
+            process,
+            peer_can_pull,
+            offers,
+            open: 0,
+            offers_made: 0,
+            pulling: None,
+            pulls_made: 0,
+        }
+    }
+
+    pub fn open_offers(&self) -> usize {
+        self.open.count_ones() as usize
+    }
+
+    pub fn offer(&mut self, segment: &Segment, slot: u32, buffer: Source<'_>) -> Option<Key> {
+        let index = self.open.trailing_ones() as usize;
+        let offer = self.offers.get_mut(index).filter(|_| self.peer_can_pull)?;
+        self.offers_made += 1;
+        let token = self.offers_made * OFFERS as u64 + index as u64;
+        // SAFETY: the engine keeps the buffer readable until `release` or the link's end.
+        let bytes = unsafe { Source::from_raw(buffer.as_ptr(), buffer.len()) };
+        *offer = Offered { token, slot, bytes };
+        self.open |= 1 << index;
+        // The frame that announces it publishes this.
+        segment.ours().offer(token).store(token, Relaxed);
+        Some([buffer.as_ptr().expose_provenance() as u64, token])
+    }
+
+    /// `None` if the operation has no offer.
+    pub fn release(&mut self, segment: &Segment, slot: u32) -> Option<Released> {
+        let is_it = |&index: &usize| self.open >> index & 1 != 0 && self.offers[index].slot == slot;
+        let index = (self.open.trailing_zeros() as usize..OFFERS).find(is_it)?;
+        self.open &= !(1 << index);
+        let token = std::mem::take(&mut self.offers[index]).token;
+        // Pairs with the exchange in `pull`: either its reads came first, or it sees this.
+        let was_taken = segment.ours().offer(token).swap(0, AcqRel) == token | TAKEN;
+        Some(if was_taken { Released::Taken } else { Released::Untaken })
+    }
+
+    /// Writes one chunk of what the peer is pulling from us, and says whether there was one.
+    pub fn help(&mut self, segment: &Segment) -> bool {
+        let (true, Ok(process)) = (self.open != 0, &mut self.process) else { return false };
+        let pull = segment.theirs();
+        // Pairs with the store in `start_pull`.
+        let word = pull.unclaimed().load(Acquire);
+        let Unclaimed { front, back, .. } = Unclaimed::from_word(word);
+        if front >= back {
+            return false;
+        }
+        let token = pull.pulled_offer().load(Relaxed);
+        let (address, len) = (pull.pull_address().load(Relaxed), pull.pull_len().load(Relaxed));
+        let offer = &self.offers[token as usize % OFFERS];
+        // If the word is unchanged, the fields were this pull's. Pairs with `claim_front`.
+        if offer.token != token
+            || pull.unclaimed().compare_exchange(word, word - 1, AcqRel, Relaxed).is_err()
+        {
+            return false;
+        }
+        let bytes = offer.bytes.take(len as usize);
+        let chunk = chunk_bytes(bytes.len());
+        let start = chunk.saturating_mul(back - 1);
+        let written =
+            process.write(bytes.skip(start).take(chunk), address.wrapping_add(start as u64));
+        // Pairs with the load in `help_received`.
+        pull.helped().fetch_add(if written.is_ok() { 1 } else { 1 + SPOILED }, Release);
+        self.note(written);
+        true
+    }
+
+    pub fn is_pulling(&self) -> bool {
+        self.pulling.is_some()
+    }
+
+    pub fn pull(
+        &mut self,
+        segment: &Segment,
+        [address, token]: Key,
+        buffer: Destination<'_>,
+    ) -> Pull {
+        let is_offered = segment.theirs().offer(token).load(Relaxed) == token;
+        if self.pulling.is_none() {
+            if !is_offered || self.process.is_err() {
+                return Pull::Failed;
+            }
+            self.start_pull(segment, token, &buffer);
+        }
+        if !is_offered {
+            self.stop_pull(segment);
+        }
+        if let Some(index) = self.claim_front(segment) {
+            let chunk = chunk_bytes(buffer.len());
+            let (start, piece) = (index * chunk, buffer.skip(index * chunk).take(chunk));
+            let from = address.wrapping_add(start as u64);
+            let read = self.process.as_mut().ok().map(|process| process.read(from, piece));
+            if !read.is_some_and(|read| self.note(read)) {
+                self.stop_pull(segment);
+            }
+            return Pull::Advanced;
+        }
+        let Some(is_whole) = self.help_received(segment) else { return Pull::Waiting };
+        self.pulling = None;
+        // Pairs with the swap in `release`.
+        let offer = segment.theirs().offer(token);
+        match is_whole && offer.compare_exchange(token, token | TAKEN, AcqRel, Relaxed).is_ok() {
+            true => Pull::Done,
+            false => Pull::Failed,
+        }
+    }
+
+    fn start_pull(&mut self, segment: &Segment, token: u64, buffer: &Destination<'_>) {
+        let chunks = buffer.len().div_ceil(chunk_bytes(buffer.len()));
+        self.pulls_made = self.pulls_made.wrapping_add(1);
+        self.pulling = Some(Pulling { chunks, front: 0, helper_from: None, has_failed: false });
+        let pull = segment.ours();
+        pull.pulled_offer().store(token, Relaxed);
+        pull.pull_address().store(buffer.as_ptr().expose_provenance() as u64, Relaxed);
+        pull.pull_len().store(buffer.len() as u64, Relaxed);
+        pull.helped().store(0, Relaxed);
+        // The first chunk is ours from the start. Pairs with the load in `help`.
+        let unclaimed = Unclaimed { serial: self.pulls_made, front: 1, back: chunks };
+        pull.unclaimed().store(unclaimed.to_word(), Release);
+    }
+
+    fn claim_front(&mut self, segment: &Segment) -> Option<usize> {
+        let pulling = self.pulling.as_mut().filter(|pulling| pulling.helper_from.is_none())?;
+        let (index, chunks) = (pulling.front, pulling.chunks);
+        let advance = |word| {
+            let unclaimed = Unclaimed::from_word(word);
+            (index < unclaimed.back).then(|| Unclaimed { front: index + 1, ..unclaimed }.to_word())
+        };
+        // Pairs with the exchange in `help`.
+        let claim = || segment.ours().unclaimed().fetch_update(AcqRel, Acquire, advance).is_ok();
+        if index < chunks && (index == 0 || claim()) {
+            pulling.front += 1;
+            return Some(index);
+        }
+        pulling.helper_from = Some(index);
+        None
+    }
+
+    /// Fails the pull under way. The sender can take on no more of it.
+    pub fn stop_pull(&mut self, segment: &Segment) {
+        let Some(pulling) = &mut self.pulling else { return };
+        pulling.has_failed = true;
+        // Pairs with the exchange in `help`.
+        let back = Unclaimed::from_word(segment.ours().unclaimed().swap(0, AcqRel)).back;
+        pulling.helper_from.get_or_insert(back.min(pulling.chunks));
+    }
+
+    /// Once the sender no longer writes to our buffer, whether the payload is whole.
+    pub fn help_received(&self, segment: &Segment) -> Option<bool> {
+        let Some(pulling) = &self.pulling else { return Some(false) };
+        let owed = pulling.chunks - pulling.helper_from?;
+        // Pairs with the addition in `help`.
+        let helped = segment.ours().helped().load(Acquire);
+        ((helped % SPOILED) as usize >= owed).then_some(helped < SPOILED && !pulling.has_failed)
+    }
+
+    /// Says whether a copy worked. A bad address fails one message; anything else is for good.
+    fn note(&mut self, copied: io::Result<()>) -> bool {
+        let Err(cause) = copied else { return true };
+        if cause.raw_os_error() != Some(libc::EFAULT) {
+            self.process = Err(cause);
+        }
+        false
+    }
+}
