@@ -56,7 +56,7 @@ fn statuses_are_seen_even_if_the_caller_ignored_sigchld() {
 #[test]
 fn signals_reach_every_rank() {
     let script = "trap 'echo usr1' USR1; trap 'echo term; exit 0' TERM
-                  sleep 60 & echo ready; wait; wait";
+                  sh -c 'echo ready; exec sleep 60' & wait; wait";
     let mut job = shell_job("-n 2 --grace 60", script);
     job.lines(2);
     job.signal(Signal::USR1);

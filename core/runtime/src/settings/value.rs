@@ -61,12 +61,10 @@ pub(super) fn position(word: &str, known: &[&str]) -> Parsed<usize> {
 /// The known word that `word` was most likely meant to be, if any is like it.
 pub(super) fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     // Jaro-Winkler finds cut-off words, and the edit distance finds slips in short ones.
-    let likeness = |name| {
-        strsim::jaro_winkler(word, name).max(strsim::normalized_damerau_levenshtein(word, name))
-    };
-    let (likeness, name) =
-        known.map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (likeness > 0.65).then_some(name)
+    let likeness = |name: &str| strsim::jaro_winkler(word, name);
+    known
+        .filter(|name| likeness(name) > 0.8 || strsim::damerau_levenshtein(word, name) == 1)
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
 pub(super) fn count<const LEAST: u32>(text: &str) -> Parsed<u32> {
