@@ -40,3 +40,9 @@ pub use message::{ANY_SOURCE, ANY_TAG, FOREVER, Rank, Status, Tag};
 pub use settings::{Config, Origin, Setting};
 pub use spinwire_engine::{Counters, RequestId};
 pub use transport::TransportKind;
+
+/// Runs the examples in the documentation.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/guide.md")]
+mod manual {}
