@@ -1,0 +1,634 @@
+/* spinwire: fast tagged messages between processes.
+ *
+ * Results. A call returns SPW_OK, SPW_PENDING or a negative SPW_ERR_* code, and spw_last_error
+ *   gives the cause and the remedy of a failure.
+ * Pointers. A pointer that is not NULL must be valid and aligned for what the call says it does
+ *   with it; text ends in a NUL. NULL is allowed for a spw_status, for a buffer or array of length
+ *   0, and where a call says so. Any other NULL is SPW_ERR_INVALID_ARGUMENT.
+ * Outputs come last and are written only on success, unless a call says otherwise. A status is
+ *   also written for an operation that ended in failure: it holds the real length after
+ *   SPW_ERR_TRUNCATED, and the peer as its source after SPW_ERR_PEER_LOST.
+ * Timeouts are in nanoseconds, from 0 up, or SPW_FOREVER.
+ * Buffers belong to the library until their operation's result has been taken, or the endpoint
+ *   has been closed.
+ * Threads. One thread at a time may use an endpoint, unless spw_config_set_shared was used.
+ */
+
+#ifndef SPINWIRE_H
+#define SPINWIRE_H
+
+/* Generated from bindings-c/src by `UPDATE_HEADER=1 cargo test -p spinwire-c`. Do not edit. */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/**
+ * Success.
+ */
+#define SPW_OK 0
+
+/**
+ * Not yet; nothing is wrong.
+ */
+#define SPW_PENDING 1
+
+/**
+ * The message or text was longer than the buffer, which holds its start.
+ */
+#define SPW_ERR_TRUNCATED -1
+
+/**
+ * The time ran out.
+ */
+#define SPW_ERR_TIMEOUT -2
+
+/**
+ * The peer has died, closed, or cannot be reached.
+ */
+#define SPW_ERR_PEER_LOST -3
+
+/**
+ * The operation was cancelled, and had no effect.
+ */
+#define SPW_ERR_CANCELLED -4
+
+/**
+ * The sender took back the message that this receive had matched.
+ */
+#define SPW_ERR_WITHDRAWN -5
+
+/**
+ * Every request is in use.
+ */
+#define SPW_ERR_NO_FREE_REQUEST -6
+
+/**
+ * The request was never made, or its result has been taken.
+ */
+#define SPW_ERR_STALE_REQUEST -7
+
+/**
+ * No peer has this rank.
+ */
+#define SPW_ERR_INVALID_RANK -8
+
+/**
+ * An argument makes no sense.
+ */
+#define SPW_ERR_INVALID_ARGUMENT -9
+
+/**
+ * A stated limit would be passed.
+ */
+#define SPW_ERR_LIMIT -10
+
+/**
+ * A setting is unknown or has a bad value.
+ */
+#define SPW_ERR_SETTINGS -11
+
+/**
+ * The job could not be joined.
+ */
+#define SPW_ERR_STARTUP -12
+
+/**
+ * The endpoint has been closed.
+ */
+#define SPW_ERR_CLOSED -13
+
+/**
+ * The endpoint was inherited through `fork`.
+ */
+#define SPW_ERR_FORKED -14
+
+/**
+ * The operating system refused something.
+ */
+#define SPW_ERR_SYSTEM -15
+
+/**
+ * A bug in spinwire. Use the endpoint for nothing but `spw_finalize`.
+ */
+#define SPW_ERR_INTERNAL -16
+
+/**
+ * The major version of this header. `spw_version` gives the library's.
+ */
+#define SPW_VERSION_MAJOR 0
+
+/**
+ * The minor version.
+ */
+#define SPW_VERSION_MINOR 1
+
+/**
+ * The patch version.
+ */
+#define SPW_VERSION_PATCH 0
+
+/**
+ * The source that matches every sender.
+ */
+#define SPW_ANY_SOURCE UINT32_MAX
+
+/**
+ * The `ignore` mask that ignores every bit of a tag.
+ */
+#define SPW_ANY_TAG UINT64_MAX
+
+/**
+ * The timeout that never passes.
+ */
+#define SPW_FOREVER -1
+
+/**
+ * Never a request. `spw_wait_all` and `spw_wait_any` skip it.
+ */
+#define SPW_REQUEST_NULL 0
+
+/**
+ * A link to the peer has been made.
+ */
+#define SPW_PEER_CONNECTED 1
+
+/**
+ * The peer closed or disconnected in good order.
+ */
+#define SPW_PEER_CLOSED 2
+
+/**
+ * The peer died or cannot be reached.
+ */
+#define SPW_PEER_LOST 3
+
+/**
+ * Settings. They outrank `SPINWIRE_*` variables, the settings file and the defaults.
+ */
+typedef struct spw_config spw_config;
+
+/**
+ * One rank's end of every link.
+ */
+typedef struct spw_endpoint spw_endpoint;
+
+/**
+ * What a message said about itself.
+ */
+typedef struct {
+    /**
+     * The sender's tag.
+     */
+    uint64_t tag;
+    /**
+     * The bytes that were sent, even if the receive had less room.
+     */
+    size_t len;
+    /**
+     * The sender; for a send, the destination.
+     */
+    uint32_t source;
+} spw_status;
+
+/**
+ * An open operation. The call that gives its result frees it, and it is then stale: using it is
+ * `SPW_ERR_STALE_REQUEST`. It means something only to the endpoint that made it.
+ */
+typedef uint64_t spw_request;
+
+/**
+ * An operation that has ended, from `spw_drain`.
+ */
+typedef struct {
+    /**
+     * The handle that it had, which is now stale.
+     */
+    spw_request request;
+    /**
+     * Its message.
+     */
+    spw_status status;
+    /**
+     * `SPW_OK`, or how it failed.
+     */
+    int code;
+} spw_completion;
+
+/**
+ * A claimed message. It is a checked handle, and takes up a request until it is passed to
+ * `spw_recv_claimed`, `spw_irecv_claimed` or `spw_discard`.
+ */
+typedef uint64_t spw_message;
+
+/**
+ * News of a peer.
+ */
+typedef struct {
+    /**
+     * Which peer.
+     */
+    uint32_t rank;
+    /**
+     * An `SPW_PEER_*` value. Ignore one that you do not know.
+     */
+    uint32_t kind;
+} spw_event;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * What a code means in general. The text is static, and never NULL.
+ */
+const char *spw_strerror(int code);
+
+/**
+ * The cause and the remedy of this thread's latest failure, or "" if it has had none.
+ *
+ * The text lasts until the thread's next failure or its end. Success does not clear it.
+ */
+const char *spw_last_error(void);
+
+/**
+ * Makes a configuration with nothing set. Free it with `spw_config_free`.
+ */
+int spw_config_new(spw_config **out);
+
+/**
+ * Sets one setting, spelled as in its variable: `spw_config_set(config, "transports", "shm")`.
+ *
+ * An unknown name or a bad value is `SPW_ERR_SETTINGS`, and changes nothing.
+ */
+int spw_config_set(spw_config *config, const char *name, const char *value);
+
+/**
+ * Chooses whether several threads may use the endpoint at once. It costs a lock in each call.
+ *
+ * A thread that waits does not keep others from sending.
+ */
+int spw_config_set_shared(spw_config *config, bool shared);
+
+/**
+ * The bytes that an endpoint sets aside at start-up in a job of `size` ranks.
+ *
+ * `config` may be NULL for the defaults.
+ */
+int spw_config_footprint(const spw_config *config, uint32_t size, size_t *out);
+
+/**
+ * Frees a configuration; endpoints made with it are not affected. NULL is ignored.
+ */
+void spw_config_free(spw_config *config);
+
+/**
+ * The library's version, such as "1.2.3". The text is static.
+ */
+const char *spw_version(void);
+
+/**
+ * Joins the launcher's job, or makes a job of one if there is no launcher.
+ *
+ * `config` may be NULL for the defaults. Free the endpoint with `spw_finalize`.
+ */
+int spw_init(const spw_config *config, spw_endpoint **out);
+
+/**
+ * Like `spw_init`, but makes a job of one even under a launcher. A process may hold many.
+ */
+int spw_init_standalone(const spw_config *config, spw_endpoint **out);
+
+/**
+ * Delivers every completed send, ends pending operations and closes the links.
+ *
+ * Later calls, and those that wait in other threads, give `SPW_ERR_CLOSED`. Closing again is
+ * harmless. The endpoint must still be freed with `spw_finalize`.
+ */
+int spw_close(spw_endpoint *ep);
+
+/**
+ * Closes an endpoint as `spw_close` does, and frees it. No other thread may be using it.
+ *
+ * In a forked child it frees the child's copy, and the parent is not disturbed.
+ */
+int spw_finalize(spw_endpoint *ep);
+
+/**
+ * This endpoint's rank in its job, or `SPW_ANY_SOURCE` if `ep` is NULL.
+ */
+uint32_t spw_rank(const spw_endpoint *ep);
+
+/**
+ * The number of ranks in the job, or 0 if `ep` is NULL.
+ */
+uint32_t spw_size(const spw_endpoint *ep);
+
+/**
+ * Does a bounded amount of work without waiting. It never returns `SPW_PENDING`.
+ */
+int spw_progress(spw_endpoint *ep);
+
+/**
+ * Waits until every rank of the job has called it.
+ *
+ * After `SPW_ERR_TIMEOUT`, calling again resumes the same barrier.
+ */
+int spw_barrier(spw_endpoint *ep, int64_t timeout_ns);
+
+/**
+ * The descriptor to give to `poll` or `epoll` after `spw_arm`. Do not read or close it.
+ */
+int spw_fd(spw_endpoint *ep, int *out);
+
+/**
+ * Prepares for sleeping on `spw_fd`.
+ *
+ * After `SPW_OK` the descriptor becomes readable when there is work. `SPW_PENDING` means that
+ * it has made progress instead: look at your requests, and arm again.
+ */
+int spw_arm(spw_endpoint *ep);
+
+/**
+ * Sends `len` bytes, and returns once `buf` is free.
+ *
+ * After `SPW_ERR_TIMEOUT` the peer gets all of the message or none of it.
+ */
+int spw_send(spw_endpoint *ep,
+             uint32_t dest,
+             uint64_t tag,
+             const void *buf,
+             size_t len,
+             int64_t timeout_ns);
+
+/**
+ * Like `spw_send`, but returns only once a receive has matched the message.
+ */
+int spw_ssend(spw_endpoint *ep,
+              uint32_t dest,
+              uint64_t tag,
+              const void *buf,
+              size_t len,
+              int64_t timeout_ns);
+
+/**
+ * Sends a short message if that can be finished at once.
+ *
+ * `SPW_PENDING` means that nothing was sent: try again later. A message too long ever
+ * to go at once is `SPW_ERR_LIMIT`.
+ */
+int spw_try_send(spw_endpoint *ep, uint32_t dest, uint64_t tag, const void *buf, size_t len);
+
+/**
+ * Receives the oldest message from `source` whose tag equals `tag` outside the bits of `ignore`.
+ *
+ * A longer message fills `buf` and gives `SPW_ERR_TRUNCATED`. After `SPW_ERR_TIMEOUT` no message
+ * has been consumed.
+ */
+int spw_recv(spw_endpoint *ep,
+             uint32_t source,
+             uint64_t tag,
+             uint64_t ignore,
+             void *buf,
+             size_t capacity,
+             int64_t timeout_ns,
+             spw_status *out);
+
+/**
+ * Starts a `spw_send`. Leave `buf` unchanged until the request has given its result.
+ */
+int spw_isend(spw_endpoint *ep,
+              uint32_t dest,
+              uint64_t tag,
+              const void *buf,
+              size_t len,
+              spw_request *out);
+
+/**
+ * Starts a `spw_ssend`. Leave `buf` unchanged until the request has given its result.
+ */
+int spw_issend(spw_endpoint *ep,
+               uint32_t dest,
+               uint64_t tag,
+               const void *buf,
+               size_t len,
+               spw_request *out);
+
+/**
+ * Starts a `spw_recv`. Leave `buf` alone until the request has given its result.
+ */
+int spw_irecv(spw_endpoint *ep,
+              uint32_t source,
+              uint64_t tag,
+              uint64_t ignore,
+              void *buf,
+              size_t capacity,
+              spw_request *out);
+
+/**
+ * Makes progress if the request is pending, and gives its result or `SPW_PENDING`.
+ *
+ * A result, good or bad, frees the request.
+ */
+int spw_test(spw_endpoint *ep, spw_request request, spw_status *out);
+
+/**
+ * Waits for a request's result, which frees it. `SPW_ERR_TIMEOUT` leaves it pending.
+ */
+int spw_wait(spw_endpoint *ep, spw_request request, int64_t timeout_ns, spw_status *out);
+
+/**
+ * Waits for `count` requests. Each that has ended is freed and becomes `SPW_REQUEST_NULL`.
+ *
+ * Returns the first failure among them; failing that, `SPW_ERR_TIMEOUT` if some are still
+ * pending. `statuses` and `codes` may each be NULL, or have `count` elements. An ended request
+ * gets its own status and code there, and a pending one the code `SPW_PENDING`. The elements for
+ * a handle that was `SPW_REQUEST_NULL` are left alone, so calling again after a timeout completes
+ * the arrays. A stale handle gives `SPW_ERR_STALE_REQUEST` and stays as it is.
+ */
+int spw_wait_all(spw_endpoint *ep,
+                 spw_request *requests,
+                 size_t count,
+                 int64_t timeout_ns,
+                 spw_status *statuses,
+                 int *codes);
+
+/**
+ * Waits for one of `count` requests, and gives its result. It is freed and becomes
+ * `SPW_REQUEST_NULL`.
+ *
+ * `*index` is its place, whether it succeeded or failed. If none ended, `*index` is `count`: the
+ * call then returns an error, or `SPW_OK` if every handle was `SPW_REQUEST_NULL`.
+ */
+int spw_wait_any(spw_endpoint *ep,
+                 spw_request *requests,
+                 size_t count,
+                 int64_t timeout_ns,
+                 size_t *index,
+                 spw_status *out);
+
+/**
+ * Makes progress, and takes the results of up to `capacity` requests that have ended, oldest
+ * first. They are freed.
+ *
+ * `*count` says how many, and may be 0; a failed operation shows in its own `code` only. On a
+ * shared endpoint it takes the requests of every thread.
+ */
+int spw_drain(spw_endpoint *ep, spw_completion *completions, size_t capacity, size_t *count);
+
+/**
+ * Cancels an operation if it has had no effect. The request stays open.
+ *
+ * `SPW_OK` means that it has now ended, and `SPW_PENDING` that it is too far along and will end
+ * in the usual way. Either way take its result, which is `SPW_ERR_CANCELLED` if this worked.
+ */
+int spw_cancel(spw_endpoint *ep, spw_request request);
+
+/**
+ * Waits for a message that `spw_recv` would get, and describes it without receiving it.
+ */
+int spw_probe(spw_endpoint *ep,
+              uint32_t source,
+              uint64_t tag,
+              uint64_t ignore,
+              int64_t timeout_ns,
+              spw_status *out);
+
+/**
+ * Like `spw_probe`, but gives `SPW_PENDING` instead of waiting.
+ */
+int spw_try_probe(spw_endpoint *ep,
+                  uint32_t source,
+                  uint64_t tag,
+                  uint64_t ignore,
+                  spw_status *out);
+
+/**
+ * Like `spw_probe`, but sets the message aside, so that no other receive can get it.
+ */
+int spw_claim(spw_endpoint *ep,
+              uint32_t source,
+              uint64_t tag,
+              uint64_t ignore,
+              int64_t timeout_ns,
+              spw_message *message,
+              spw_status *out);
+
+/**
+ * Like `spw_claim`, but gives `SPW_PENDING` instead of waiting.
+ */
+int spw_try_claim(spw_endpoint *ep,
+                  uint32_t source,
+                  uint64_t tag,
+                  uint64_t ignore,
+                  spw_message *message,
+                  spw_status *out);
+
+/**
+ * Receives a claimed message.
+ */
+int spw_recv_claimed(spw_endpoint *ep,
+                     spw_message message,
+                     void *buf,
+                     size_t capacity,
+                     spw_status *out);
+
+/**
+ * Starts to receive a claimed message.
+ */
+int spw_irecv_claimed(spw_endpoint *ep,
+                      spw_message message,
+                      void *buf,
+                      size_t capacity,
+                      spw_request *out);
+
+/**
+ * Throws a claimed message away. Its send ends as delivered.
+ */
+int spw_discard(spw_endpoint *ep, spw_message message);
+
+/**
+ * Writes the text by which other processes can connect. It is a secret: it carries the key.
+ *
+ * As with `snprintf`, `buf` gets what fits and a NUL, and `*len` the full length without the NUL;
+ * `len` may be NULL. Text that does not fit gives `SPW_ERR_TRUNCATED`.
+ */
+int spw_address(spw_endpoint *ep, char *buf, size_t capacity, size_t *len);
+
+/**
+ * Connects to the endpoint whose `spw_address` this is, and gives the rank to call it by.
+ */
+int spw_connect(spw_endpoint *ep, const char *address, int64_t timeout_ns, uint32_t *out);
+
+/**
+ * Closes the link to a peer, after delivering the sends to it that have completed.
+ */
+int spw_disconnect(spw_endpoint *ep, uint32_t rank);
+
+/**
+ * Waits for the next news of a peer.
+ */
+int spw_peer_event(spw_endpoint *ep, int64_t timeout_ns, spw_event *out);
+
+/**
+ * Like `spw_peer_event`, but gives `SPW_PENDING` instead of waiting.
+ */
+int spw_try_peer_event(spw_endpoint *ep, spw_event *out);
+
+/**
+ * The name of the transport that links this endpoint to `rank`, such as "shm".
+ *
+ * It is "none" while there is no link; links are made on first use. The text is static. On
+ * failure it is NULL, and `spw_last_error` says why.
+ */
+const char *spw_transport(spw_endpoint *ep, uint32_t rank);
+
+/**
+ * Writes which transport is used for `rank`, and why. The outputs are those of `spw_address`.
+ */
+int spw_explain(spw_endpoint *ep, uint32_t rank, char *buf, size_t capacity, size_t *len);
+
+/**
+ * Writes the posted receives, the unmatched messages and the starved peers, for finding out why
+ * a program hangs. The outputs are those of `spw_address`.
+ */
+int spw_dump(spw_endpoint *ep, char *buf, size_t capacity, size_t *len);
+
+/**
+ * The name of counter number `index`, or NULL past the last. The text is static.
+ *
+ * A later version may have more counters, in another order.
+ */
+const char *spw_counter_name(size_t index);
+
+/**
+ * One counter, such as "messages_sent", summed over all peers.
+ */
+int spw_counter(spw_endpoint *ep, const char *name, uint64_t *out);
+
+/**
+ * Like `spw_counter`, for one peer.
+ */
+int spw_peer_counter(spw_endpoint *ep, uint32_t rank, const char *name, uint64_t *out);
+
+/**
+ * Reads the first `capacity` counters at one instant, in the order of `spw_counter_name`.
+ *
+ * `*count` says how many were written.
+ */
+int spw_counters(spw_endpoint *ep, uint64_t *values, size_t capacity, size_t *count);
+
+/**
+ * Like `spw_counters`, for one peer.
+ */
+int spw_peer_counters(spw_endpoint *ep,
+                      uint32_t rank,
+                      uint64_t *values,
+                      size_t capacity,
+                      size_t *count);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* SPINWIRE_H */

@@ -1,0 +1,104 @@
+//! Result codes. Their numbers never change.
+
+use std::ffi::{c_char, c_int};
+
+use spinwire::ErrorKind;
+
+use crate::arguments::terminated;
+use crate::failure;
+
+/// Success.
+pub const SPW_OK: c_int = 0;
+/// Not yet; nothing is wrong.
+pub const SPW_PENDING: c_int = 1;
+/// The message or text was longer than the buffer, which holds its start.
+pub const SPW_ERR_TRUNCATED: c_int = -1;
+/// The time ran out.
+pub const SPW_ERR_TIMEOUT: c_int = -2;
+/// The peer has died, closed, or cannot be reached.
+pub const SPW_ERR_PEER_LOST: c_int = -3;
+/// The operation was cancelled, and had no effect.
+pub const SPW_ERR_CANCELLED: c_int = -4;
+/// The sender took back the message that this receive had matched.
+pub const SPW_ERR_WITHDRAWN: c_int = -5;
+/// Every request is in use.
+pub const SPW_ERR_NO_FREE_REQUEST: c_int = -6;
+/// The request was never made, or its result has been taken.
+pub const SPW_ERR_STALE_REQUEST: c_int = -7;
+/// No peer has this rank.
+pub const SPW_ERR_INVALID_RANK: c_int = -8;
+/// An argument makes no sense.
+pub const SPW_ERR_INVALID_ARGUMENT: c_int = -9;
+/// A stated limit would be passed.
+pub const SPW_ERR_LIMIT: c_int = -10;
+/// A setting is unknown or has a bad value.
+pub const SPW_ERR_SETTINGS: c_int = -11;
+/// The job could not be joined.
+pub const SPW_ERR_STARTUP: c_int = -12;
+/// The endpoint has been closed.
+pub const SPW_ERR_CLOSED: c_int = -13;
+/// The endpoint was inherited through `fork`.
+pub const SPW_ERR_FORKED: c_int = -14;
+/// The operating system refused something.
+pub const SPW_ERR_SYSTEM: c_int = -15;
+/// A bug in spinwire. Use the endpoint for nothing but `spw_finalize`.
+pub const SPW_ERR_INTERNAL: c_int = -16;
+
+/// cbindgen:ignore
+const KINDS: [(ErrorKind, c_int); 15] = [
+    (ErrorKind::Truncated, SPW_ERR_TRUNCATED),
+    (ErrorKind::Timeout, SPW_ERR_TIMEOUT),
+    (ErrorKind::PeerLost, SPW_ERR_PEER_LOST),
+    (ErrorKind::Cancelled, SPW_ERR_CANCELLED),
+    (ErrorKind::Withdrawn, SPW_ERR_WITHDRAWN),
+    (ErrorKind::NoFreeRequest, SPW_ERR_NO_FREE_REQUEST),
+    (ErrorKind::StaleRequest, SPW_ERR_STALE_REQUEST),
+    (ErrorKind::InvalidRank, SPW_ERR_INVALID_RANK),
+    (ErrorKind::InvalidArgument, SPW_ERR_INVALID_ARGUMENT),
+    (ErrorKind::Limit, SPW_ERR_LIMIT),
+    (ErrorKind::Settings, SPW_ERR_SETTINGS),
+    (ErrorKind::Startup, SPW_ERR_STARTUP),
+    (ErrorKind::Closed, SPW_ERR_CLOSED),
+    (ErrorKind::Forked, SPW_ERR_FORKED),
+    (ErrorKind::System, SPW_ERR_SYSTEM),
+];
+
+static DESCRIPTIONS: [[u8; 128]; KINDS.len()] = {
+    let mut all = [[0; 128]; KINDS.len()];
+    let mut index = 0;
+    while index < KINDS.len() {
+        all[index] = terminated(KINDS[index].0.describe());
+        index += 1;
+    }
+    all
+};
+
+pub(crate) fn code_of(kind: ErrorKind) -> c_int {
+    KINDS.iter().find(|entry| entry.0 == kind).map_or(SPW_ERR_INTERNAL, |entry| entry.1)
+}
+
+/// `SPW_OK` if something is done, otherwise `SPW_PENDING`.
+#[inline(always)]
+pub(crate) fn done_or_pending(done: bool) -> c_int {
+    if done { SPW_OK } else { SPW_PENDING }
+}
+
+/// What a code means in general. The text is static, and never NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn spw_strerror(code: c_int) -> *const c_char {
+    match (code, KINDS.iter().position(|entry| entry.1 == code)) {
+        (_, Some(index)) => DESCRIPTIONS[index].as_ptr().cast(),
+        (SPW_OK, _) => c"success".as_ptr(),
+        (SPW_PENDING, _) => c"not done yet; try again".as_ptr(),
+        (SPW_ERR_INTERNAL, _) => c"a bug in spinwire; please report it".as_ptr(),
+        _ => c"not a spinwire result code".as_ptr(),
+    }
+}
+
+/// The cause and the remedy of this thread's latest failure, or "" if it has had none.
+///
+/// The text lasts until the thread's next failure or its end. Success does not clear it.
+#[unsafe(no_mangle)]
+pub extern "C" fn spw_last_error() -> *const c_char {
+    failure::last_words()
+}

@@ -1,0 +1,28 @@
+//! The C API. `include/spinwire.h` is generated from this crate, comments included.
+//!
+//! # Safety
+//! Every entry point relies on the conventions at the top of the header, which are kept in
+//! `cbindgen.toml`. "The caller's promise" in a `SAFETY` comment means those.
+#![allow(non_camel_case_types, clippy::missing_safety_doc)]
+
+// In the order of the header.
+mod codes;
+
+pub mod types;
+
+mod config;
+
+mod endpoint;
+
+mod transfer;
+
+mod completion;
+
+mod probe;
+
+mod peers;
+
+mod reports;
+
+mod arguments;
+mod failure;
