@@ -1,0 +1,40 @@
+//! What every transport must do, checked between real processes.
+//!
+//! The `spinwire_tests` crate describes how to run this over another transport.
+
+mod backing_out;
+mod barrier;
+mod completion;
+mod departure;
+mod guests;
+mod matching;
+mod overload;
+mod probing;
+mod sending;
+mod sizes;
+mod sleeping;
+mod threads;
+
+use std::process::ExitCode;
+
+use spinwire_tests::Profile;
+
+fn main() -> ExitCode {
+    let mut profiles = Profile::shared_memory();
+    profiles.push(Profile::alone());
+    let cases = [
+        sizes::cases(),
+        matching::cases(),
+        sending::cases(),
+        probing::cases(),
+        completion::cases(),
+        backing_out::cases(),
+        overload::cases(),
+        barrier::cases(),
+        departure::cases(),
+        guests::cases(),
+        sleeping::cases(),
+        threads::cases(),
+    ];
+    spinwire_tests::main(profiles, cases.concat())
+}

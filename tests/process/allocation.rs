@@ -1,0 +1,151 @@
+//! Once connected, nothing allocates: not overload, errors or timeouts either.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use spinwire::raw::RequestId;
+use spinwire::{ANY_SOURCE, ANY_TAG, Endpoint, ErrorKind, Rank, Request};
+use spinwire_tests::*;
+
+/// A plain tally, which orders no other memory.
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: the system's allocator does the work. Growing and zeroing go through `alloc`.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+const BURST: usize = 40;
+const REQUESTS: usize = 64;
+
+pub fn cases() -> Vec<Case> {
+    let tight = |case: Case| case.set("requests", REQUESTS).pools(24, 1 << 14);
+    let shared = |me: &Member| {
+        let ep = me.join().into_shared();
+        me.link(&ep);
+        count_allocations(me, &ep, 100_000);
+        me.prove(&ep, me.peer());
+        ep.barrier(patience()).unwrap();
+    };
+    let million = |me: &Member, ep: &Endpoint| count_allocations(me, ep, 1_000_000);
+    vec![
+        tight(Case::job("allocation::none_in_a_million_operations", 2, million)).also_alone(),
+        tight(Case::processes("allocation::none_when_shared", 2, shared)).only(crate::is_unforced),
+    ]
+}
+
+fn count_allocations(me: &Member, ep: &Endpoint, operations: usize) {
+    let (peer, mut buffer) = (me.peer(), vec![0u8; LARGE]);
+    let (mut sends, mut receives) = (Vec::with_capacity(REQUESTS), Vec::with_capacity(REQUESTS));
+    Message::new(0, 1).bytes();
+    let before = ALLOCATIONS.load(Relaxed);
+    assert!(before > 0, "the allocator counts nothing");
+
+    for round in 0..scaled(operations).div_ceil(2 * BURST) {
+        overload(ep, peer, round, &mut sends, &mut buffer);
+        if round % 16 == 0 {
+            fail(ep, peer, round, &mut receives, &mut buffer);
+        }
+    }
+
+    assert_eq!(ALLOCATIONS.load(Relaxed) - before, 0, "the library allocated");
+    let counters = ep.peer_counters(peer).unwrap();
+    assert!(counters.messages_sent + counters.messages_received >= scaled(operations) as u64);
+    assert!(counters.rendezvous_sent > 0 && counters.arrived_unmatched > 0);
+    assert!(counters.sends_starved > 0 && counters.replays > 0, "room never ran out");
+}
+
+/// Sends more than the peer can hold, and receives as much in every way that there is.
+fn overload<'a>(
+    ep: &'a Endpoint,
+    peer: Rank,
+    round: usize,
+    sends: &mut Vec<Request<'a, &'static [u8]>>,
+    buffer: &mut [u8],
+) {
+    let message = |index: usize| match round % 32 {
+        0 => Message::mixed(index as u64, round + index),
+        _ => Message::new(index as u64, index * 3).numbered(round),
+    };
+    for index in 0..BURST {
+        sends.push(match index % 16 {
+            7 => ep.issend(peer, index as u64, message(index).bytes()).unwrap(),
+            _ => ep.start(peer, message(index)),
+        });
+    }
+    let first = if round % 4 == 0 { BURST - 1 } else { 0 };
+    for index in (first..BURST).chain(0..first) {
+        let (message, tag) = (message(index), index as u64);
+        let status = match index % 6 {
+            0 => ep.recv(peer, ANY_TAG, buffer, patience()),
+            1 => ep.probe(peer, tag, patience()).and_then(|_| ep.recv(peer, tag, buffer, None)),
+            2 => ep.claim(ANY_SOURCE, tag, patience()).and_then(|claim| claim.recv(buffer)),
+            3 => ep.scope(|scope| scope.irecv(peer, tag, &mut *buffer)?.wait(patience())),
+            _ => ep.recv(ANY_SOURCE, tag, buffer, patience()),
+        };
+        message.check(peer, status.unwrap(), buffer);
+    }
+    ep.drain(&mut [RequestId::from_bits(0); 8]).unwrap();
+    ep.wait_any(sends, patience()).unwrap();
+    ep.wait_all(sends, patience()).unwrap();
+    sends.clear();
+}
+
+/// Every error that a connected endpoint can give, and what is left of the calls.
+fn fail<'a>(
+    ep: &'a Endpoint,
+    peer: Rank,
+    round: usize,
+    receives: &mut Vec<Request<'a, Vec<u8>>>,
+    buffer: &mut [u8],
+) {
+    const UNUSED: u64 = 999;
+    // Now and then it is long enough to fall asleep.
+    let timeout = Some(Duration::from_millis(if round % 4096 == 0 { 10 } else { 0 }));
+    let large = Message::new(UNUSED + 1, LARGE);
+    ep.barrier(patience()).unwrap();
+    assert_fails(ep.recv(peer, UNUSED, buffer, timeout), ErrorKind::Timeout);
+    assert_fails(ep.probe(ANY_SOURCE, UNUSED, timeout), ErrorKind::Timeout);
+    assert_fails(ep.send(peer, large.tag, large.bytes(), timeout), ErrorKind::Timeout);
+    assert_fails(ep.send(12345, 0, large.bytes(), timeout), ErrorKind::InvalidRank);
+    assert_fails(ep.raw().take(RequestId::from_bits(0)), ErrorKind::StaleRequest);
+    assert!(ep.try_send(peer, 0, large.bytes()).is_err());
+    ep.try_peer_event().unwrap();
+    ep.arm().unwrap();
+
+    let refused = loop {
+        match ep.irecv(peer, UNUSED, Vec::new()) {
+            Ok(receive) => receives.push(receive),
+            Err(refused) => break refused,
+        }
+    };
+    assert_eq!(refused.error.kind(), ErrorKind::NoFreeRequest);
+    assert_fails(ep.wait_all(receives, timeout), ErrorKind::Timeout);
+    assert!(receives[0].cancel().unwrap());
+    assert_fails(receives[0].wait(timeout), ErrorKind::Cancelled);
+    receives.clear();
+
+    let mut sends = [100, 30_000, 8].map(|len| ep.start(peer, Message::new(UNUSED + 2, len)));
+    ep.barrier(patience()).unwrap();
+    assert_fails(ep.recv(peer, UNUSED + 2, &mut buffer[..9], patience()), ErrorKind::Truncated);
+    for _ in 0..2 {
+        drop(ep.claim(peer, UNUSED + 2, patience()).unwrap());
+    }
+    ep.wait_all(&mut sends, patience()).unwrap();
+    ep.barrier(patience()).unwrap();
+}

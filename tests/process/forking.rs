@@ -1,0 +1,111 @@
+//! A child of `fork` cannot use its parent's endpoint, harm it, or hide its death.
+
+use rustix::process::{Pid, WaitOptions, waitpid};
+use spinwire::{Endpoint, ErrorKind};
+use spinwire_tests::*;
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        Case::processes("forking::child_gets_errors_and_does_no_harm", 2, child_does_no_harm),
+        Case::processes("forking::child_makes_its_own_endpoint", 1, child_makes_its_own_endpoint),
+        Case::processes("forking::child_does_not_hide_a_death", 2, child_does_not_hide_a_death)
+            .with_deaths(),
+    ]
+}
+
+/// The child's id in the parent, and `None` in the child.
+fn fork() -> Option<Pid> {
+    // SAFETY: this process has one thread, so the child may do anything.
+    let pid = unsafe { libc::fork() };
+    assert!(pid >= 0);
+    Pid::from_raw(pid)
+}
+
+#[track_caller]
+fn reap(child: Pid) {
+    let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0), "the child ended with {status:?}");
+}
+
+fn exchange(me: &Member, ep: &Endpoint, peer: u32) {
+    for message in [Message::new(1, 8), Message::new(1, LARGE)] {
+        let send = ep.start(peer, message);
+        ep.get(peer, message);
+        ep.finish([send]);
+    }
+    me.prove(ep, peer);
+}
+
+fn child_does_no_harm(me: &Member) {
+    let (ep, peer, large) = (me.join(), me.peer(), Message::new(2, LARGE));
+    exchange(me, &ep, peer);
+    let (mut receive, send) = (ep.post(peer, 3, 8), ep.start(peer, large));
+    let Some(child) = fork() else {
+        let forked = ErrorKind::Forked;
+        assert_fails(ep.send(peer, 3, &[0u8][..], patience()), forked);
+        assert_fails(ep.try_send(peer, 3, &[0u8][..]), forked);
+        assert_fails(ep.recv(peer, 2, &mut [0u8][..], patience()), forked);
+        assert_fails(ep.try_probe(peer, 2), forked);
+        assert_fails(ep.progress(), forked);
+        assert_fails(ep.barrier(patience()), forked);
+        assert_fails(ep.disconnect(peer), forked);
+        assert_fails(ep.address(), forked);
+        assert_fails(ep.arm(), forked);
+        assert_fails(receive.test(), forked);
+        assert_fails(receive.cancel(), forked);
+        drop((receive, send));
+        ep.close();
+        drop(ep);
+        std::process::exit(0);
+    };
+    reap(child);
+    me.meet();
+    // The peer is asleep by now, so the descriptors that wake it must still work.
+    compute(if me.sends() { 30 } else { 0 });
+    ep.get(peer, large);
+    ep.put(peer, Message::new(3, 8));
+    Message::new(3, 8).arrives(peer, receive);
+    ep.finish([send]);
+    exchange(me, &ep, peer);
+    ep.barrier(patience()).unwrap();
+}
+
+fn child_makes_its_own_endpoint(me: &Member) {
+    let ep = me.join();
+    let address = ep.address().unwrap();
+    let Some(child) = fork() else {
+        let own = me.standalone();
+        let parent = own.connect(&address, patience()).unwrap();
+        // The new endpoint may have the numbers of descriptors that the old one had.
+        drop(ep);
+        exchange(me, &own, parent);
+        drop(own);
+        std::process::exit(0);
+    };
+    exchange(me, &ep, ep.peer_event(patience()).unwrap().rank);
+    drop(ep);
+    reap(child);
+}
+
+fn child_does_not_hide_a_death(me: &Member) {
+    let ep = me.standalone();
+    if me.sends() {
+        // Outside a job, no launcher brings the news instead.
+        let peer = ep.connect(&me.hear("address").parse().unwrap(), patience()).unwrap();
+        exchange(me, &ep, peer);
+        me.hear_progressing(&ep, "exchanged");
+        if fork().is_some() {
+            me.die();
+        }
+        me.hear("noticed");
+        me.tell("child lived", "");
+        std::process::exit(0);
+    }
+    me.tell("address", ep.address().unwrap());
+    let peer = ep.peer_event(patience()).unwrap().rank;
+    exchange(me, &ep, peer);
+    me.tell("exchanged", "");
+    assert_fails(ep.recv(peer, 9, &mut [0u8][..], patience()), ErrorKind::PeerLost);
+    me.tell("noticed", "");
+    me.hear("child lived");
+}

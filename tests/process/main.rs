@@ -1,0 +1,33 @@
+//! What the library costs the process that it lives in, and what it leaves behind.
+
+mod allocation;
+mod denied;
+mod forgetting;
+mod forking;
+mod leftovers;
+mod memory;
+mod processor;
+
+use std::process::ExitCode;
+
+use spinwire_tests::Profile;
+
+fn main() -> ExitCode {
+    let mut profiles = Profile::shared_memory();
+    profiles.push(Profile::alone());
+    let cases = [
+        allocation::cases(),
+        memory::cases(),
+        processor::cases(),
+        denied::cases(),
+        forking::cases(),
+        forgetting::cases(),
+        leftovers::cases(),
+    ];
+    spinwire_tests::main(profiles, cases.concat())
+}
+
+/// Leaves out the profiles that only force a way of moving large messages.
+fn is_unforced(profile: &Profile) -> bool {
+    !profile.name.starts_with("shm-")
+}
