@@ -193,7 +193,7 @@ impl Transport for Router {
         match self.routes[peer.index()] {
             Route::Loopback => self.loopback.pull(key, buffer),
             Route::Network(index) => self.network(index).pull(peer, slot, key, buffer),
-            _ => self.shm.link(peer).map_or(Pull::Failed, |link| link.pull(key, buffer)),
+            _ => self.shm.link(peer).map_or(Pull::Failed, |link| link.pull(slot, key, buffer)),
         }
     }
 

@@ -169,12 +169,12 @@ impl Link {
             && (self.single_copy == SingleCopy::Always || self.chooser.choose(len) == Way::Pull)
     }
 
-    pub fn pull(&mut self, key: Key, buffer: Destination<'_>) -> Pull {
+    pub fn pull(&mut self, slot: u32, key: Key, buffer: Destination<'_>) -> Pull {
         if !self.copier.is_pulling() {
             self.chooser.on_pull_start();
         }
         let len = buffer.len();
-        let pull = self.copier.pull(&self.segment, key, buffer);
+        let pull = self.copier.pull(&self.segment, slot, key, buffer);
         if pull == Pull::Done {
             self.chooser.on_pull_end(len);
         }

@@ -55,6 +55,7 @@ struct Offered {
 
 /// Our own record of the pull under way; what the segment says of it is not trusted.
 struct Pulling {
+    slot: u32,
     chunks: usize,
     /// We have read the chunks before this one.
     front: usize,
@@ -107,8 +108,13 @@ impl Copier {
         Some([buffer.as_ptr().expose_provenance() as u64, token])
     }
 
-    /// `None` if the operation has no offer.
+    /// Ends an operation's offer or pull; `None` if it has no offer.
     pub fn release(&mut self, segment: &Segment, slot: u32) -> Option<Released> {
+        // The sender has withdrawn, and so has stopped writing. The next pull must start afresh.
+        if self.pulling.as_ref().is_some_and(|pulling| pulling.slot == slot) {
+            self.stop_pull(segment);
+            self.pulling = None;
+        }
         let is_it = |&index: &usize| self.open >> index & 1 != 0 && self.offers[index].slot == slot;
         let index = (self.open.trailing_zeros() as usize..OFFERS).find(is_it)?;
         self.open &= !(1 << index);
@@ -155,6 +161,7 @@ impl Copier {
     pub fn pull(
         &mut self,
         segment: &Segment,
+        slot: u32,
         [address, token]: Key,
         buffer: Destination<'_>,
     ) -> Pull {
@@ -163,7 +170,7 @@ impl Copier {
             if !is_offered || self.process.is_err() {
                 return Pull::Failed;
             }
-            self.start_pull(segment, token, &buffer);
+            self.start_pull(segment, slot, token, &buffer);
         }
         if !is_offered {
             self.stop_pull(segment);
@@ -188,10 +195,11 @@ impl Copier {
         }
     }
 
-    fn start_pull(&mut self, segment: &Segment, token: u64, buffer: &Destination<'_>) {
+    fn start_pull(&mut self, segment: &Segment, slot: u32, token: u64, buffer: &Destination<'_>) {
         let chunks = buffer.len().div_ceil(chunk_bytes(buffer.len()));
         self.pulls_made = self.pulls_made.wrapping_add(1);
-        self.pulling = Some(Pulling { chunks, front: 0, helper_from: None, has_failed: false });
+        self.pulling =
+            Some(Pulling { slot, chunks, front: 0, helper_from: None, has_failed: false });
         let pull = segment.ours();
         pull.pulled_offer().store(token, Relaxed);
         pull.pull_address().store(buffer.as_ptr().expose_provenance() as u64, Relaxed);
