@@ -155,9 +155,10 @@ fn send_is_cancelled(me: &Member, ep: &Endpoint) {
     }
 }
 
-/// The receiver posts a receive and computes. The sender gives up, and reuses its buffer.
+/// The receiver posts a receive and computes. The sender gives up, and reuses its buffer. Nothing
+/// of the half-done transfer may show in the next.
 fn send_times_out_once_matched(me: &Member, ep: &Endpoint) {
-    let (large, after) = (Message::new(1, 4 << 20), Message::new(1, 24));
+    let (large, after) = (Message::new(1, 4 << 20), Message::new(1, LARGE));
     if me.sends() {
         let mut buffer = large.bytes().to_vec();
         let outgoing = |bytes| spinwire::raw::Outgoing::new(1, 1, bytes);

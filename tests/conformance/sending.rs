@@ -117,7 +117,7 @@ fn refusals(me: &Member, ep: &Endpoint) {
     assert_fails(ep.try_probe(nobody, 1), ErrorKind::InvalidRank);
 
     let receives: Vec<_> = (0..4).map(|tag| ep.post(peer, tag, 8)).collect();
-    let refused = ep.isend(peer, 1, vec![1u8, 2, 3]).err().expect("a fifth request was opened");
+    let refused = ep.isend(peer, 1, vec![1u8, 2, 3]).expect_err("a fifth request was opened");
     assert_eq!((refused.error.kind(), refused.buffer), (ErrorKind::NoFreeRequest, vec![1, 2, 3]));
     drop(receives);
 

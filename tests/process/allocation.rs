@@ -88,7 +88,7 @@ fn overload<'a>(
             _ => ep.start(peer, message(index)),
         });
     }
-    let first = if round % 4 == 0 { BURST - 1 } else { 0 };
+    let first = if round.is_multiple_of(4) { BURST - 1 } else { 0 };
     for index in (first..BURST).chain(0..first) {
         let (message, tag) = (message(index), index as u64);
         let status = match index % 6 {
@@ -116,7 +116,7 @@ fn fail<'a>(
 ) {
     const UNUSED: u64 = 999;
     // Now and then it is long enough to fall asleep.
-    let timeout = Some(Duration::from_millis(if round % 4096 == 0 { 10 } else { 0 }));
+    let timeout = Some(Duration::from_millis(if round.is_multiple_of(4096) { 10 } else { 0 }));
     let large = Message::new(UNUSED + 1, LARGE);
     ep.barrier(patience()).unwrap();
     assert_fails(ep.recv(peer, UNUSED, buffer, timeout), ErrorKind::Timeout);

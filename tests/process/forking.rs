@@ -51,8 +51,8 @@ fn child_does_no_harm(me: &Member) {
         assert_fails(ep.disconnect(peer), forked);
         assert_fails(ep.address(), forked);
         assert_fails(ep.arm(), forked);
-        assert_fails(receive.test(), forked);
         assert_fails(receive.cancel(), forked);
+        assert_fails(receive.test(), forked);
         drop((receive, send));
         ep.close();
         drop(ep);

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{env, io, thread};
 
 use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
@@ -117,11 +117,11 @@ fn failures(board: &Path) -> io::Result<Vec<String>> {
     for entry in fs::read_dir(board)? {
         let entry = entry?;
         if entry.file_name().as_encoded_bytes().starts_with(b"failed-") {
-            failures.push((entry.metadata()?.modified()?, fs::read_to_string(entry.path())?));
+            failures.push(fs::read_to_string(entry.path())?);
         }
     }
     failures.sort();
-    Ok(failures.into_iter().map(|(_, text)| text).collect())
+    Ok(failures)
 }
 
 /// Acts as a case's launcher or as one of its ranks, if this process was started as that.
@@ -135,9 +135,15 @@ pub(crate) fn play_role(cases: &[Case]) -> Option<ExitCode> {
 
     let failure = board.join(format!("failed-{rank}"));
     std::panic::set_hook(Box::new(move |panic| {
+        let time = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         // Other threads, or a child, may have failed first.
         let file = File::options().create(true).append(true).open(&failure);
-        _ = file.and_then(|mut file| io::Write::write_all(&mut file, format!("rank {rank} {panic}\n").as_bytes()));
+        _ = file.and_then(|mut file| {
+            io::Write::write_all(
+                &mut file,
+                format!("[{time:016.6}] rank {rank} {panic}\n").as_bytes(),
+            )
+        });
         // Unwinding would wait for requests, and other threads would wait for this one.
         std::process::exit(101);
     }));

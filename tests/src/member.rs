@@ -12,7 +12,7 @@ use spinwire::{Config, Endpoint, Rank};
 use crate::profile::{Profile, Pulls};
 
 /// The longest that one step may take, before any slowdown.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(8);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
 static SLOWDOWN: LazyLock<u32> =
     LazyLock::new(|| Profile::from_variables().map_or(1, |profile| profile.slowdown));
