@@ -13,7 +13,6 @@ from . import ComparisonError
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 OUTPUT = TARGET / "compare"
-SPINWIRE_PACKAGES = ("-p", "spinwire-cli", "-p", "spinwire-c")
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Stacks:
 
     @functools.cached_property
     def spinwire(self) -> Stack:
-        output_of("cargo", "build", "--profile", self.profile, *SPINWIRE_PACKAGES)
+        output_of("cargo", "build", "--profile", self.profile)
         built = TARGET / ("debug" if self.profile == "dev" else self.profile)
         command = built / "spinwire"
         version = output_of(command, "--version").split()[-1]

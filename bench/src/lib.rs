@@ -13,7 +13,7 @@ mod traffic;
 mod window;
 
 use std::ffi::OsString;
-use std::io::{Write, stdout};
+use std::io::{self, Write, stdout};
 use std::{fs, iter};
 
 use anyhow::{Context, Result};
@@ -43,7 +43,10 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
 
 fn exit_status(outcome: Result<()>) -> u8 {
     let Err(error) = outcome else { return 0 };
-    eprintln!("spinwire-bench: {error:#}");
+    // A reader that has seen enough, such as `head`, needs no message.
+    if error.downcast_ref::<io::Error>().is_none_or(|io| io.kind() != io::ErrorKind::BrokenPipe) {
+        eprintln!("spinwire-bench: {error:#}");
+    }
     1
 }
 
