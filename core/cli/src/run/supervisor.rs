@@ -90,7 +90,7 @@ impl Supervisor<'_> {
             }
             let [has_requests, has_signal, has_word_from_front] = self.wait()?;
             if has_requests {
-                self.server.serve(tree::is_descendant).map_err(Fatal::new)?;
+                self.serve()?;
             }
             if has_word_from_front {
                 let mut bytes = [0; 2];
@@ -103,7 +103,7 @@ impl Supervisor<'_> {
             if has_signal {
                 // Any other signal was sent to our whole group, so the front passes it on.
                 self.signals.next().map_err(cannot("read a signal"))?;
-                self.reap();
+                self.reap()?;
             }
             if !self.advance() {
                 break;
@@ -137,7 +137,11 @@ impl Supervisor<'_> {
         Ok(sources.map(|source| !source.revents().is_empty()))
     }
 
-    fn reap(&mut self) {
+    fn serve(&mut self) -> Result<(), Fatal> {
+        self.server.serve(tree::is_descendant).map_err(Fatal::new)
+    }
+
+    fn reap(&mut self) -> Result<(), Fatal> {
         while let Some((process, status)) = tree::reap() {
             let Some(rank) = self.living.remove(&process) else { continue };
             self.server.rank_exited(rank);
@@ -153,9 +157,12 @@ impl Supervisor<'_> {
                 Stage::Running => self.stage = Stage::Settling { until: now + SETTLING_TIME },
                 _ => {}
             }
+            // Its endpoint may have ended since the server last looked.
+            self.serve()?;
             let began = self.server.departure(rank).unwrap_or(now);
             self.failures.add(Failure { rank, process, ending, began });
         }
+        Ok(())
     }
 
     /// Moves to the next stage if it is due, and says whether the job may go on.
@@ -164,7 +171,7 @@ impl Supervisor<'_> {
         if matches!(self.stage, Stage::Settling { until } if now >= until) {
             self.failures.report();
             self.stage = Stage::Running;
-            if !self.options.keep_going && !self.living.is_empty() {
+            if !self.options.keep_going && (self.is_starting() || !self.living.is_empty()) {
                 say("ending the other ranks; --keep-going would let them live on");
                 self.end(Received { signal: Signal::TERM, was_typed: false });
             }

@@ -50,7 +50,7 @@ fn exchange(endpoint: &Endpoint, salt: u32) {
 
 #[track_caller]
 fn assert_init_fails(config: &Config, words: &str) {
-    let error = Endpoint::with_config(config).err().expect("init fails");
+    let error = Endpoint::with_config(config).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Startup);
     assert!(error.message().contains(words), "{error}");
 }

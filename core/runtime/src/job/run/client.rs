@@ -1,6 +1,6 @@
 //! One endpoint's end of its channel to `spinwire run`.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -19,6 +19,9 @@ use crate::sys::{Descriptor, fork_generation};
 
 /// How long past `start_timeout` the launcher itself may take to answer.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// What an endpoint opens besides one descriptor for each peer, with some to spare.
+const OTHER_DESCRIPTORS: RawFd = 32;
 
 pub(crate) struct Client {
     channel: Channel,
@@ -41,9 +44,10 @@ impl Client {
             ))
         })?;
         let deadline = Instant::now() + timeout;
-        let channel = Channel::open(&ticket, deadline + PATIENCE)?;
+        let mut channel = Channel::open(&ticket, deadline + PATIENCE)?;
         channel.send(protocol::JOIN, ticket.rank, protocol::VERSION.as_bytes())?;
         let (size, key) = channel.receive(protocol::WELCOME)?;
+        channel.move_above_links(size);
         Ok(Self {
             channel,
             rank: ticket.rank,
@@ -139,6 +143,15 @@ impl Channel {
             Err(_) => by_name(&ticket.name, deadline),
         };
         Ok(Self { socket: socket.map_err(explain)?, deadline })
+    }
+
+    /// Linux releases a dying process's descriptors from the highest down. From up there, the
+    /// launcher hears of the death before any peer does, and can tell it from the peers' failures.
+    fn move_above_links(&mut self, size: u32) {
+        let floor = self.socket.as_raw_fd().saturating_add(OTHER_DESCRIPTORS + size as RawFd);
+        if let Ok(moved) = Descriptor::open(|| io::fcntl_dupfd_cloexec(&self.socket, floor)) {
+            self.socket = moved;
+        }
     }
 
     fn send(&self, kind: u32, number: u32, payload: &[u8]) -> Result<()> {

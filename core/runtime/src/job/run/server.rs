@@ -25,6 +25,11 @@ pub use crate::settings::parse_duration;
 const DOOR: ChannelId = 0;
 const LISTENER: ChannelId = 1;
 
+/// By edge, and for room only while it is wanted, so that channels are reported in the order in
+/// which they ended.
+const READING: EventFlags = EventFlags::IN.union(EventFlags::ET);
+const WRITING_TOO: EventFlags = READING.union(EventFlags::OUT);
+
 /// Above the descriptors that shell scripts redirect.
 const LOWEST_DOOR_NUMBER: RawFd = 10;
 
@@ -49,6 +54,7 @@ struct Channel {
     unsent: VecDeque<Rc<[u8]>>,
     /// Of the first unsent message.
     bytes_sent: usize,
+    interest: EventFlags,
 }
 
 impl Server {
@@ -139,19 +145,18 @@ impl Server {
             Err(cause) => return Err(failure(cause)),
         };
         self.last_id += 1;
-        // By edge, so that a channel with nothing to send does not keep saying that it has room.
-        let interest = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
-        epoll::add(&self.epoll, &socket, EventData::new_u64(self.last_id), interest)
+        epoll::add(&self.epoll, &socket, EventData::new_u64(self.last_id), READING)
             .map_err(failure)?;
         let (received, unsent) = Default::default();
-        let channel = Channel { socket, seat: None, received, unsent, bytes_sent: 0 };
+        let channel =
+            Channel { socket, seat: None, received, unsent, bytes_sent: 0, interest: READING };
         self.channels.insert(self.last_id, channel);
         Ok(())
     }
 
     fn attend(&mut self, id: ChannelId) -> Result<()> {
         let Some(channel) = self.channels.get_mut(&id) else { return Ok(()) };
-        channel.flush();
+        channel.flush(&self.epoll, id);
         let is_open = channel.fill();
         let received = std::mem::take(&mut channel.received);
         let mut rest = &received[..];
@@ -199,7 +204,7 @@ impl Server {
         for (id, message) in self.gathering.outbox.drain(..) {
             if let Some(channel) = self.channels.get_mut(&id) {
                 channel.unsent.push_back(message);
-                channel.flush();
+                channel.flush(&self.epoll, id);
             }
         }
     }
@@ -226,14 +231,19 @@ impl Channel {
     }
 
     /// Sends what fits. Only reading decides how a channel ended, since `LEAVE` may be waiting.
-    fn flush(&mut self) {
+    fn flush(&mut self, epoll: &OwnedFd, id: ChannelId) {
         while let Some(message) = self.unsent.front() {
-            let Ok(len) = socket::send(&self.socket, &message[self.bytes_sent..]) else { return };
+            let Ok(len) = socket::send(&self.socket, &message[self.bytes_sent..]) else { break };
             self.bytes_sent += len;
             if self.bytes_sent == message.len() {
                 self.unsent.pop_front();
                 self.bytes_sent = 0;
             }
+        }
+        let interest = if self.unsent.is_empty() { READING } else { WRITING_TOO };
+        if std::mem::replace(&mut self.interest, interest) != interest {
+            // It allocates nothing, so cannot fail for a socket that is watched.
+            _ = epoll::modify(epoll, &self.socket, EventData::new_u64(id), interest);
         }
     }
 }
