@@ -22,10 +22,11 @@ def timings(points: tuple[Point, ...]) -> Iterator[tuple[str, list[float]]]:
 
 
 def ratio(points: tuple[Point, ...], times: list[float], is_median: bool) -> str:
-    text = f"{min(times[1:]) / times[0]:.2f}×"
-    rounds = list(zip(*(point["rounds_ns"] for point in points), strict=True))
-    if is_median and len(rounds) > 1:
-        ratios = [min(peers) / ours for ours, *peers in rounds]
+    best = times.index(min(times[1:]), 1)
+    text = f"{times[best] / times[0]:.2f}×"
+    rounds = zip(points[0]["rounds_ns"], points[best]["rounds_ns"], strict=True)
+    ratios = [theirs / ours for ours, theirs in rounds]
+    if is_median and len(ratios) > 1:
         text += f" ({min(ratios):.2f}–{max(ratios):.2f})"
     return text
 

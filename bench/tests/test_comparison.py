@@ -22,7 +22,7 @@ class Arithmetic(unittest.TestCase):
         self.assertIn("| bandwidth 1 MiB, GB/s | 21.0 | **41.9** | 0.50× |", rows)
 
     def test_the_ratio_is_to_the_best_peer(self):
-        points = tuple({"rounds_ns": rounds} for rounds in ([1, 2], [8, 8], [3, 4]))
+        points = tuple({"rounds_ns": rounds} for rounds in ([1, 2], [1, 15], [3, 4]))
         self.assertEqual(report.ratio(points, [2, 8, 4], is_median=True), "2.00× (2.00–3.00)")
 
     def test_rounds_give_their_median(self):
