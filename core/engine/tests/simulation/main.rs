@@ -1,6 +1,6 @@
 //! Runs real engines with tiny pools over a simulated network, on seeded random programs.
 //!
-//! `SPINWIRE_SIM_SEEDS=0..1000000` chooses the seeds, for a long run or to repeat a failure.
+//! `SPINWIRE_TEST_SEEDS=0..1000000` chooses the seeds, for a long run or to repeat a failure.
 
 mod claims;
 mod history;
@@ -20,10 +20,10 @@ use program::{Program, Scenario};
 const USUAL_SEEDS: u64 = 1500;
 
 fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("SPINWIRE_SIM_SEEDS") else { return 0..USUAL_SEEDS };
+    let Ok(text) = std::env::var("SPINWIRE_TEST_SEEDS") else { return 0..USUAL_SEEDS };
     let parse =
         |(first, end): (&str, &str)| Some(first.trim().parse().ok()?..end.trim().parse().ok()?);
-    text.split_once("..").and_then(parse).expect("SPINWIRE_SIM_SEEDS must be a range, like 0..5000")
+    text.split_once("..").and_then(parse).expect("SPINWIRE_TEST_SEEDS must be a range, like 0..5000")
 }
 
 /// Runs every seed, and checks that between them they reached each of `expected`.
@@ -33,7 +33,7 @@ fn simulate(scenario: Scenario, expected: &[&str]) {
     for seed in seeds() {
         let mut program = Program::new(seed, scenario);
         if catch_unwind(AssertUnwindSafe(|| program.run())).is_err() {
-            eprintln!("repeat this with SPINWIRE_SIM_SEEDS={seed}..{}", seed + 1);
+            eprintln!("repeat this with SPINWIRE_TEST_SEEDS={seed}..{}", seed + 1);
             failed.push(seed);
             if failed.len() == 5 {
                 break;
