@@ -168,6 +168,8 @@ pub(crate) struct Transfer {
     pub exposed: bool,
     /// `END` has arrived.
     pub streamed: bool,
+    /// A pull has overwritten streamed bytes with others, so the stream can no longer deliver.
+    pub spoiled: bool,
 }
 
 lane!(

@@ -146,6 +146,9 @@ pub enum Pull {
     Done,
     /// The engine is to ask the peer for the payload instead.
     Failed,
+    /// Like `Failed`, but the offer ended during this very call, which may therefore have copied
+    /// bytes that are not the payload's.
+    Spoiled,
 }
 
 /// What a released buffer's peer had done with it.

@@ -122,8 +122,13 @@ impl Engine<'_> {
         match pull {
             Pull::Advanced => return Step::Yielded,
             Pull::Waiting => return Step::Blocked,
-            Pull::Done | Pull::Failed => (transfer.lent, transfer.key) = (false, None),
+            // An offer that ends after its sender began to stream was withdrawn, and we will be told.
+            Pull::Spoiled if transfer.moved > 0 => {
+                (transfer.spoiled, transfer.streamed) = (true, false);
+            }
+            Pull::Done | Pull::Failed | Pull::Spoiled => {}
         }
+        (transfer.lent, transfer.key) = (false, None);
         let (streamed, accepted) = (transfer.streamed, transfer.shown);
         self.peers[id].pulls.remove(self.requests.table, slot);
         self.peers[id].counters.pulled += u64::from(pull == Pull::Done);
@@ -163,6 +168,9 @@ impl Engine<'_> {
         let request = &mut self.requests[slot];
         if request.transfer.moved != request.transfer.len && !request.transfer.exposed {
             return Err("it ended a payload before all of it was sent");
+        }
+        if request.transfer.spoiled {
+            return Ok(());
         }
         request.transfer.streamed = true;
         if request.stage == Stage::Accepted {

@@ -40,6 +40,8 @@ pub struct End {
     tickets: u64,
     /// The slot being pulled into, and how far that has got.
     pull: Option<(u32, usize)>,
+    /// The peer's offers that have ended since its last frame arrived, perhaps in mid-read.
+    just_ended: Vec<u64>,
 }
 
 enum Memory {
@@ -147,6 +149,7 @@ impl Port<'_> {
 
     fn deliver(&mut self, at: usize, (header, payload): Frame, sink: &mut impl Sink) {
         let peer = self.0.ends[at].peer;
+        self.0.ends[at].just_ended.clear();
         if !(header.is_data() && self.0.features.lands_data) {
             return sink.frame(peer, header, Source::from(&payload[..]));
         }
@@ -288,6 +291,10 @@ impl Transport for Port<'_> {
         }
         net.ends[at].pull = None;
         let (fails, step) = (net.rng.u8(..12) == 0, net.rng.usize(1..=buffer.len().max(1)));
+        if net.ends[at].just_ended.contains(&key[0]) && net.liar.is_none() && step % 2 == 0 {
+            buffer.skip(moved).fill(Source::from(&vec![0xEE; step][..]));
+            return Pull::Spoiled;
+        }
         let Some(Memory::Offered { bytes, taken }) = net.borrow(at, key) else {
             return Pull::Failed;
         };
@@ -309,6 +316,8 @@ impl Transport for Port<'_> {
         self.0.ends[at].pull.take_if(|pull| pull.0 == slot);
         let is_it = |(_, loan): &(&u64, &Loan)| loan.end == at && loan.slot == slot;
         let key = self.0.loans.iter().find(is_it).map(|(&key, _)| key);
+        let remote = self.0.ends[at].remote;
+        self.0.ends[remote].just_ended.extend(key);
         match key.and_then(|key| self.0.loans.remove(&key)) {
             Some(Loan { memory: Memory::Offered { taken: true, .. }, .. }) => Released::Taken,
             _ => Released::Untaken,

@@ -6,7 +6,8 @@
 //! withdraws clears the same word, so exactly one of them wins.
 
 use std::io;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::fence;
 
 use spinwire_engine::wire::Key;
 use spinwire_engine::{Destination, Pull, Released, Source};
@@ -110,10 +111,8 @@ impl Copier {
 
     /// Ends an operation's offer or pull; `None` if it has no offer.
     pub fn release(&mut self, segment: &Segment, slot: u32) -> Option<Released> {
-        // The sender has withdrawn, and so has stopped writing. The next pull must start afresh.
         if self.pulling.as_ref().is_some_and(|pulling| pulling.slot == slot) {
-            self.stop_pull(segment);
-            self.pulling = None;
+            self.drop_pull(segment);
         }
         let is_it = |&index: &usize| self.open >> index & 1 != 0 && self.offers[index].slot == slot;
         let index = (self.open.trailing_zeros() as usize..OFFERS).find(is_it)?;
@@ -183,6 +182,12 @@ impl Copier {
             if !read.is_some_and(|read| self.note(read)) {
                 self.stop_pull(segment);
             }
+            // Pairs with the swap in `release`: if the read saw the buffer reused, this sees why.
+            fence(SeqCst);
+            if segment.theirs().offer(token).load(Acquire) != token {
+                self.drop_pull(segment);
+                return Pull::Spoiled;
+            }
             return Pull::Advanced;
         }
         let Some(is_whole) = self.help_received(segment) else { return Pull::Waiting };
@@ -234,6 +239,12 @@ impl Copier {
         // Pairs with the exchange in `help`.
         let back = Unclaimed::from_word(segment.ours().unclaimed().swap(0, AcqRel)).back;
         pulling.helper_from.get_or_insert(back.min(pulling.chunks));
+    }
+
+    /// Forgets a pull whose sender has ended the offer, and so has stopped writing.
+    fn drop_pull(&mut self, segment: &Segment) {
+        self.stop_pull(segment);
+        self.pulling = None;
     }
 
     /// Once the sender no longer writes to our buffer, whether the payload is whole.
