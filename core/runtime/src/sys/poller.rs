@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -85,11 +85,17 @@ impl Poller {
 
     /// Hands a bounded number of ready tokens to `handle`, without waiting.
     pub fn for_each_ready(&self, mut handle: impl FnMut(Token)) {
-        let mut events = [MaybeUninit::uninit(); 64];
-        if let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, Some(&ZERO)) {
-            for event in events {
-                handle(Token::from_bits({ event.data }.u64()));
-            }
+        let mut events = [MaybeUninit::<libc::epoll_event>::uninit(); 64];
+        let (epoll, room) = (self.epoll.as_raw_fd() as usize, events.as_mut_ptr());
+        // Not rustix's wrapper: it leaves the last argument unset, which Valgrind reports in every
+        // program that uses us.
+        // SAFETY: the kernel writes at most `events.len()` events; there is no signal mask.
+        let count = unsafe {
+            libc::syscall(libc::SYS_epoll_pwait, epoll, room, events.len(), 0usize, 0usize, 0usize)
+        };
+        for event in &events[..count.max(0) as usize] {
+            // SAFETY: the kernel has written the first `count`.
+            handle(Token::from_bits(unsafe { event.assume_init() }.u64));
         }
     }
 }
