@@ -310,7 +310,7 @@ int spw_close(spw_endpoint *ep);
 /**
  * Closes an endpoint as `spw_close` does, and frees it. No other thread may be using it.
  *
- * In a forked child it frees the child's copy, and the parent is not disturbed.
+ * In a forked child it only lets go of the endpoint, and the parent is not disturbed.
  */
 int spw_finalize(spw_endpoint *ep);
 

@@ -94,7 +94,7 @@ pub unsafe extern "C" fn spw_close(ep: *mut spw_endpoint) -> c_int {
 
 /// Closes an endpoint as `spw_close` does, and frees it. No other thread may be using it.
 ///
-/// In a forked child it frees the child's copy, and the parent is not disturbed.
+/// In a forked child it only lets go of the endpoint, and the parent is not disturbed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spw_finalize(ep: *mut spw_endpoint) -> c_int {
     guard(|| {
