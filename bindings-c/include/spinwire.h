@@ -235,6 +235,8 @@ typedef struct {
     uint32_t kind;
 } spw_event;
 
+
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -444,7 +446,8 @@ int spw_wait(spw_endpoint *ep, spw_request request, int64_t timeout_ns, spw_stat
  * pending. `statuses` and `codes` may each be NULL, or have `count` elements. An ended request
  * gets its own status and code there, and a pending one the code `SPW_PENDING`. The elements for
  * a handle that was `SPW_REQUEST_NULL` are left alone, so calling again after a timeout completes
- * the arrays. A stale handle gives `SPW_ERR_STALE_REQUEST` and stays as it is.
+ * the arrays. A stale handle gives `SPW_ERR_STALE_REQUEST`, stays as it is, and may end the call
+ * early.
  */
 int spw_wait_all(spw_endpoint *ep,
                  spw_request *requests,

@@ -38,6 +38,8 @@ impl<T> Output<T> {
 pub(crate) struct Optional<T>(Option<NonNull<T>>);
 
 impl<T> Optional<T> {
+    pub const NONE: Self = Self(None);
+
     #[inline(always)]
     pub unsafe fn new(pointer: *mut T) -> Self {
         Self(NonNull::new(pointer))

@@ -2,9 +2,10 @@
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
+use std::time::Duration;
 
 use spinwire::raw::{Raw, RequestId};
-use spinwire::{Error, ErrorKind};
+use spinwire::{Error, ErrorKind, FOREVER, Status};
 use static_assertions::{assert_eq_align, assert_eq_size};
 
 use crate::arguments::{Optional, Output, array, timeout};
@@ -68,7 +69,8 @@ pub unsafe extern "C" fn spw_wait(
 /// pending. `statuses` and `codes` may each be NULL, or have `count` elements. An ended request
 /// gets its own status and code there, and a pending one the code `SPW_PENDING`. The elements for
 /// a handle that was `SPW_REQUEST_NULL` are left alone, so calling again after a timeout completes
-/// the arrays. A stale handle gives `SPW_ERR_STALE_REQUEST` and stays as it is.
+/// the arrays. A stale handle gives `SPW_ERR_STALE_REQUEST`, stays as it is, and may end the call
+/// early.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spw_wait_all(
     ep: *mut spw_endpoint,
@@ -82,33 +84,79 @@ pub unsafe extern "C" fn spw_wait_all(
         // SAFETY: the caller's promise, and any bits are a `RequestId`.
         let (raw, ids) =
             unsafe { (endpoint(ep)?.raw(), array(requests.cast(), count, "requests")?) };
-        let mut verdict = Verdict::default();
-        if let Err(error) = raw.wait_all(ids, timeout(timeout_ns)?) {
-            verdict.note_wait(error)?;
-        }
-        for (index, id) in ids.iter_mut().enumerate().filter(|(_, id)| **id != NO_REQUEST) {
-            // SAFETY: the caller's promise that each is null or as long as `requests`.
-            let (status, code) =
-                unsafe { (Optional::element(statuses, index), Optional::element(codes, index)) };
-            match raw.take(*id) {
-                Ok(Some(ended)) => {
-                    *id = NO_REQUEST;
-                    status.set(ended.into());
-                    code.set(SPW_OK);
-                }
-                Ok(None) => {
-                    verdict.pending = true;
-                    code.set(SPW_PENDING);
-                }
-                Err(error) => code.set(verdict.note_failure(error, id, status)),
+        // SAFETY: the caller's promise that each is null or as long as `requests`.
+        let places = |index| unsafe {
+            (Optional::element(statuses, index), Optional::element(codes, index))
+        };
+        match timeout(timeout_ns)? {
+            None if statuses.is_null() && codes.is_null() => {
+                wait_in_turn(raw, ids, |_| (Optional::NONE, Optional::NONE))
             }
-        }
-        match verdict {
-            Verdict { failure: Some(failure), .. } => Err(failure),
-            Verdict { timeout: Some(timeout), pending: true, .. } => Err(timeout),
-            _ => Ok(SPW_OK),
+            None => wait_in_turn(raw, ids, places),
+            timeout => wait_then_take(raw, ids, timeout, places),
         }
     })
+}
+
+/// Where one request's status and code go.
+type Places = (Optional<spw_status>, Optional<c_int>);
+
+/// With no deadline to share, one pass does, and results are taken while later ones arrive.
+#[inline(always)]
+fn wait_in_turn(
+    raw: Raw<'_>,
+    ids: &mut [RequestId],
+    places: impl Fn(usize) -> Places,
+) -> Result<c_int> {
+    let mut verdict = Verdict::default();
+    for (index, id) in ids.iter_mut().enumerate().filter(|(_, id)| **id != NO_REQUEST) {
+        match raw.wait(*id, FOREVER) {
+            Ok(ended) => note_success(ended, id, places(index)),
+            Err(error) => {
+                verdict.note_failure(error, id, places(index));
+                if *id != NO_REQUEST {
+                    // The handle or the endpoint is bad, which waiting on could hide for ever.
+                    break;
+                }
+            }
+        }
+    }
+    verdict.failure.map_or(Ok(SPW_OK), Err)
+}
+
+#[inline(never)]
+fn wait_then_take(
+    raw: Raw<'_>,
+    ids: &mut [RequestId],
+    timeout: Option<Duration>,
+    places: impl Fn(usize) -> Places,
+) -> Result<c_int> {
+    let mut verdict = Verdict::default();
+    if let Err(error) = raw.wait_all(ids, timeout) {
+        verdict.note_wait(error)?;
+    }
+    for (index, id) in ids.iter_mut().enumerate().filter(|(_, id)| **id != NO_REQUEST) {
+        match raw.take(*id) {
+            Ok(Some(ended)) => note_success(ended, id, places(index)),
+            Ok(None) => {
+                verdict.pending = true;
+                places(index).1.set(SPW_PENDING);
+            }
+            Err(error) => verdict.note_failure(error, id, places(index)),
+        }
+    }
+    match verdict {
+        Verdict { failure: Some(failure), .. } => Err(failure),
+        Verdict { timeout: Some(timeout), pending: true, .. } => Err(timeout),
+        _ => Ok(SPW_OK),
+    }
+}
+
+#[inline(always)]
+fn note_success(ended: Status, id: &mut RequestId, (status, code): Places) {
+    *id = NO_REQUEST;
+    status.set(ended.into());
+    code.set(SPW_OK);
 }
 
 /// What has gone wrong so far in `spw_wait_all`.
@@ -132,19 +180,13 @@ impl Verdict {
 
     /// Keeps the words of the first failure only, so that they go with the call's code.
     #[cold]
-    fn note_failure(
-        &mut self,
-        error: Error,
-        id: &mut RequestId,
-        status: Optional<spw_status>,
-    ) -> c_int {
+    fn note_failure(&mut self, error: Error, id: &mut RequestId, (status, code): Places) {
         if let Some(ended) = error.status() {
             *id = NO_REQUEST;
             status.set(ended.into());
         }
-        let code = code_of(error.kind());
+        code.set(code_of(error.kind()));
         self.failure.get_or_insert_with(|| error.into());
-        code
     }
 }
 

@@ -109,6 +109,22 @@ static void wait_all_reports_each(spw_endpoint *ep) {
     OK(spw_wait_all(ep, NULL, 0, SPW_FOREVER, NULL, NULL));
 }
 
+static void wait_all_for_ever_outlasts_a_failure(spw_endpoint *ep) {
+    spw_request requests[3];
+    spw_status statuses[3];
+    int codes[3];
+    for (int detailed = 0; detailed < 2; detailed++) {
+        for (int i = 0; i < 3; i++) OK(spw_irecv(ep, 0, i, 0, NULL, 0, &requests[i]));
+        for (int i = 0; i < 3; i++) OK(spw_send(ep, 0, i, "xx", i, PATIENCE));
+        FAILS(SPW_ERR_TRUNCATED, "tag 1",
+              spw_wait_all(ep, requests, 3, SPW_FOREVER, detailed ? statuses : NULL,
+                           detailed ? codes : NULL));
+        for (int i = 0; i < 3; i++) CHECK(requests[i] == SPW_REQUEST_NULL);
+    }
+    for (int i = 0; i < 3; i++)
+        CHECK(codes[i] == (i ? SPW_ERR_TRUNCATED : SPW_OK) && is_status(statuses[i], 0, i, i));
+}
+
 static void wait_any_names_one(spw_endpoint *ep) {
     spw_request requests[2];
     spw_status status;
@@ -222,6 +238,7 @@ int main(void) {
     void (*const cases[])(spw_endpoint *) = {
         test_wait_and_cancel, wait_all_reports_each, wait_any_names_one,   drain_gives_each_once,
         probe_and_claim,      counters_agree,        text_fits_or_says_so,
+        wait_all_for_ever_outlasts_a_failure,
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         spw_endpoint *ep = standalone(NULL, NULL);

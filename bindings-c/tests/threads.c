@@ -22,7 +22,7 @@ static void *ping_pong(void *argument) {
         spw_request request;
         OK(spw_irecv(ep, peer, tag, 0, got, len, &request));
         if (rank == 0) OK(spw_send(ep, peer, tag, sent, len, PATIENCE));
-        OK(spw_wait_all(ep, &request, 1, PATIENCE, NULL, NULL));
+        OK(spw_wait_all(ep, &request, 1, round % 2 ? PATIENCE : SPW_FOREVER, NULL, NULL));
         if (rank == 1) OK(spw_send(ep, peer, tag, sent, len, PATIENCE));
         CHECK(has_pattern(got, len, tag + round));
         free(sent);
