@@ -252,6 +252,8 @@ fn race(me: &Member, ep: &Endpoint, send: impl Fn(u64, &[u8], Option<Duration>) 
             let timeout = if message.tag % 16 == 0 { patience() } else { short_time(&mut random) };
             if send(message.tag, bytes, timeout) {
                 delivered.push(message.tag);
+            } else {
+                assert!(timeout < patience(), "{message:?} was stuck:\n{}", ep.dump().unwrap());
             }
             black_box(bytes).fill(0);
         }
