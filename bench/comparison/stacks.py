@@ -69,7 +69,8 @@ class Stacks:
 
     @functools.cached_property
     def spinwire(self) -> Stack:
-        output_of("cargo", "build", "--profile", self.profile)
+        packages = ("-p", "spinwire-c", "-p", "spinwire-cli")
+        output_of("cargo", "build", "--profile", self.profile, *packages)
         built = TARGET / ("debug" if self.profile == "dev" else self.profile)
         command = built / "spinwire"
         version = output_of(command, "--version").split()[-1]

@@ -165,7 +165,8 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         match len {
             8..=16 => both_ends::<8>(from, to, len),
-            33.. => ptr::copy_nonoverlapping(from, to, len),
+            65.. => ptr::copy_nonoverlapping(from, to, len),
+            33..=64 => both_ends::<32>(from, to, len),
             17..=32 => both_ends::<16>(from, to, len),
             4..=7 => both_ends::<4>(from, to, len),
             2..=3 => both_ends::<2>(from, to, len),

@@ -248,6 +248,11 @@ impl<'a> Peers<'a> {
     }
 
     #[inline(always)]
+    pub fn has_losses(&self) -> bool {
+        self.loss_count > 0
+    }
+
+    #[inline(always)]
     pub fn pop_loss(&mut self) -> Option<Rank> {
         self.loss_count = self.loss_count.checked_sub(1)?;
         let rank = self.losses[self.first_loss];

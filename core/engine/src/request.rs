@@ -126,7 +126,8 @@ pub(crate) struct Request {
     pub pattern: Pattern,
 
     pub envelope: Envelope,
-    /// A receive's place in posting order, or an unflushed send's ticket.
+    /// A receive's place in posting order, or an unflushed send's ticket; then its place in the
+    /// order of ending.
     pub order: u64,
     pub source: Source<'static>,
     pub peer: PeerId,
@@ -198,6 +199,8 @@ pub(crate) struct Requests<'a> {
     pub table: &'a mut [Request],
     free: u32,
     completions: List<Side>,
+    /// Most programs never ask for completions, so the list is kept only once one has.
+    lists_completions: bool,
     /// Operations ended so far.
     pub ended: u64,
     /// Buffers to release once the transport has finished polling; at most one per request.
@@ -219,7 +222,16 @@ impl<'a> Requests<'a> {
             ..Request::default()
         });
         let releases = arena.table(count, |_| Default::default());
-        Self { table, free: 0, completions: List::default(), ended: 0, releases, release_count: 0 }
+        let (completions, lists_completions) = (List::default(), false);
+        Self {
+            table,
+            free: 0,
+            completions,
+            lists_completions,
+            ended: 0,
+            releases,
+            release_count: 0,
+        }
     }
 
     #[inline(always)]
@@ -263,9 +275,11 @@ impl<'a> Requests<'a> {
         self.ended += 1;
         let request = &mut self.table[slot as usize];
         request.outcome = outcome;
-        request.stage = stage;
+        (request.stage, request.order) = (stage, self.ended);
         if request.reported {
-            self.completions.push(self.table, slot);
+            if self.lists_completions {
+                self.completions.push(self.table, slot);
+            }
         } else if !request.is_held() && stage == Stage::Ended {
             self.free(slot);
         }
@@ -284,7 +298,8 @@ impl<'a> Requests<'a> {
     pub fn let_go(&mut self, slot: u32) {
         let request = &mut self.table[slot as usize];
         request.generation = request.generation.wrapping_add(1);
-        let listed = core::mem::take(&mut request.reported) && request.has_ended();
+        let reported = core::mem::take(&mut request.reported);
+        let listed = self.lists_completions && reported && request.has_ended();
         let ended = request.stage == Stage::Ended;
         if listed {
             self.completions.remove(self.table, slot);
@@ -295,13 +310,18 @@ impl<'a> Requests<'a> {
     }
 
     pub fn next_completion(&mut self) -> Option<RequestId> {
+        if !core::mem::replace(&mut self.lists_completions, true) {
+            for slot in 0..self.table.len() as u32 {
+                let request = &self[slot];
+                if request.reported && request.has_ended() {
+                    let order = request.order;
+                    self.completions.insert_sorted(self.table, slot, |other| other.order > order);
+                }
+            }
+        }
         let slot = self.completions.pop(self.table)?;
         self[slot].reported = false;
         Some(self.id(slot))
-    }
-
-    pub fn has_completions(&self) -> bool {
-        !self.completions.is_empty()
     }
 
     /// Notes that the transport, which is busy polling, is to release this request's buffer.

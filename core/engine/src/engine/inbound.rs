@@ -71,7 +71,7 @@ impl Sink for Inbound<'_, '_> {
 }
 
 #[inline(always)]
-fn envelope(peer: &Peer, header: Header, len: u64) -> Envelope {
+pub(super) fn envelope(peer: &Peer, header: Header, len: u64) -> Envelope {
     let Header { word, immediate, channel, .. } = header;
     Envelope { tag: word, len, source: peer.rank, immediate, channel }
 }

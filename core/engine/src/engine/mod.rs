@@ -11,6 +11,7 @@ mod probe;
 mod receive;
 mod rendezvous;
 mod send;
+mod shortcut;
 
 use core::mem::MaybeUninit;
 
@@ -156,11 +157,6 @@ impl<'a> Engine<'a> {
     /// open until its result is taken.
     pub fn next_completion(&mut self) -> Option<RequestId> {
         self.requests.next_completion()
-    }
-
-    /// Whether [`next_completion`](Self::next_completion) has one.
-    pub fn has_completions(&self) -> bool {
-        self.requests.has_completions()
     }
 
     /// How many operations have ended so far. While it stands still, no result is new.

@@ -35,7 +35,7 @@ impl<'a> Outgoing<'a> {
     }
 
     #[inline(always)]
-    fn envelope(&self) -> Envelope {
+    pub(super) fn envelope(&self) -> Envelope {
         let Self { dest, tag, immediate, channel, .. } = *self;
         Envelope { tag, len: self.payload.len() as u64, source: dest, immediate, channel }
     }
@@ -56,9 +56,7 @@ impl Engine<'_> {
         transport: &mut impl Transport,
         message: Outgoing<'_>,
     ) -> Result<bool, Refusal> {
-        if let Some(peer) = self.peers.find(message.dest)
-            && self.send_at_once(transport, peer, &message, Urgency::Now) == Sent::Done
-        {
+        if self.send_if_ready(transport, &message) {
             return Ok(true);
         }
         self.explain_unsent(transport, message.dest, message.payload.len())
@@ -96,7 +94,7 @@ impl Engine<'_> {
 
     /// The eager protocol, if nothing stands in its way; otherwise `Full`.
     #[inline(always)]
-    fn send_at_once(
+    pub(super) fn send_at_once(
         &mut self,
         transport: &mut impl Transport,
         id: PeerId,

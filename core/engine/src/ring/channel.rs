@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use core::sync::atomic::Ordering::{Acquire, Release};
+use core::task::Poll;
 
 use zerocopy::IntoBytes;
 
@@ -145,15 +146,31 @@ impl Channel {
     /// Lends the next frame to `take`, and says whether there was one.
     #[inline(always)]
     pub fn receive(&mut self, take: impl FnOnce(Header, Source<'_>)) -> Result<bool, Corrupt> {
-        let Some((slot, stamp)) = self.next_slot() else { return Ok(false) };
+        let taken = self.receive_if(
+            #[inline(always)]
+            |header, payload| {
+                take(header, payload);
+                Some(())
+            },
+        );
+        Ok(taken?.is_ready())
+    }
+
+    /// Lends the next frame, if there is one, to `take`. If that gives `None`, the frame stays.
+    #[inline(always)]
+    pub fn receive_if<T>(
+        &mut self,
+        take: impl FnOnce(Header, Source<'_>) -> Option<T>,
+    ) -> Result<Poll<Option<T>>, Corrupt> {
+        let Some((slot, stamp)) = self.next_slot() else { return Ok(Poll::Pending) };
         let len = (stamp >> LEN_SHIFT & LEN_MASK) as usize;
-        let mut offset = slot + SLOT_PAYLOAD;
+        let (mut offset, mut data_end) = (slot + SLOT_PAYLOAD, self.inbound.at.data);
         if len > INLINE_PAYLOAD {
             if len > self.layout.payload_limit() {
                 return Err(Corrupt);
             }
             let (start, end) = self.data_span(self.inbound.at.data, len);
-            (offset, self.inbound.at.data) = (self.inbound.data + start, end);
+            (offset, data_end) = (self.inbound.data + start, end);
         }
         // SAFETY: `slot` is a whole line of the region. A payload either fits that line, or was
         // placed within the data ring by `data_span`.
@@ -163,13 +180,16 @@ impl Channel {
                 self.region.view(offset, len),
             )
         };
-        take(header.read().unwrap_or_default(), payload);
+        let Some(taken) = take(header.read().unwrap_or_default(), payload) else {
+            return Ok(Poll::Ready(None));
+        };
+        self.inbound.at.data = data_end;
         if slot == BATON {
             self.has_baton = true;
         } else {
             self.inbound.at.slot = self.inbound.at.slot.wrapping_add(1);
         }
-        Ok(true)
+        Ok(Poll::Ready(Some(taken)))
     }
 
     /// Hands what has been read back to the writer, once that is a quarter of a ring, and says
@@ -221,12 +241,13 @@ impl Channel {
         self.outbound.at.slot.wrapping_sub(self.outbound.published.slot)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn await_slot(&mut self) -> bool {
         self.read_progress();
         self.slots_used() < self.layout.slots
     }
 
+    #[inline(always)]
     fn read_progress(&mut self) {
         // SAFETY: an aligned word of the control area. Pairs with the store in `publish_progress`.
         let word = unsafe { self.region.word(self.side.other().progress()) }.load(Acquire);

@@ -23,7 +23,9 @@ fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SPINWIRE_TEST_SEEDS") else { return 0..USUAL_SEEDS };
     let parse =
         |(first, end): (&str, &str)| Some(first.trim().parse().ok()?..end.trim().parse().ok()?);
-    text.split_once("..").and_then(parse).expect("SPINWIRE_TEST_SEEDS must be a range, like 0..5000")
+    text.split_once("..")
+        .and_then(parse)
+        .expect("SPINWIRE_TEST_SEEDS must be a range, like 0..5000")
 }
 
 /// Runs every seed, and checks that between them they reached each of `expected`.

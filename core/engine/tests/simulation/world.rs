@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
 
 use spinwire_engine::{
-    Completion, Config, Departure, Engine, Outcome, Outgoing, PeerId, Rank, Refusal, RequestId,
+    Completion, Config, Departure, Engine, Outcome, Outgoing, Pattern, PeerId, Rank, Refusal,
+    RequestId,
 };
 
 use crate::history::{Buffer, Kind, Message, Receive, Wanted, number, payload};
@@ -186,18 +187,38 @@ impl World {
         room: usize,
         reported: bool,
     ) -> Option<usize> {
-        let buffer = Buffer::with_room(room);
+        let (buffer, pattern) = (Buffer::with_room(room), wanted.pattern());
+        let takes_shortcuts = self.net.rng.bool();
+        if takes_shortcuts && let Some(result) = self.intercept(node, pattern, &buffer) {
+            let receive = self.record(node, Kind::Receive, wanted, buffer);
+            self.receive_ended(receive, result);
+            return Some(receive);
+        }
         let (engine, mut port) = self.engine(node);
-        let id = unless_full(engine.receive(
-            &mut port,
-            wanted.pattern(),
-            buffer.destination(),
-            reported,
-        ))?;
+        let shortcut = (takes_shortcuts && reported)
+            .then(|| engine.post_if_ready(pattern, &mut buffer.destination()));
+        let id = match shortcut.flatten() {
+            Some(id) => id,
+            None => {
+                unless_full(engine.receive(&mut port, pattern, buffer.destination(), reported))?
+            }
+        };
         let receive = self.record(node, Kind::Receive, wanted, buffer);
         self.open(node, id, Operation::Receive(receive), reported);
         self.harvest(node);
         Some(receive)
+    }
+
+    /// Offers the engine the next frame of each link, until it takes one.
+    fn intercept(&mut self, node: usize, pattern: Pattern, buffer: &Buffer) -> Option<Completion> {
+        let engine = &mut self.nodes[node].engine;
+        let ends = self.net.ends.iter_mut().filter(|end| end.node == node && end.up);
+        engine.is_idle_for(&pattern).then_some(ends)?.find_map(|end| {
+            let (header, payload) = end.inbox.front()?;
+            let frame = (end.peer, *header, payload[..].into());
+            let completion = engine.intercept(frame, &pattern, &mut buffer.destination());
+            completion.inspect(|_| _ = end.inbox.pop_front())
+        })
     }
 
     pub fn probe(&mut self, node: usize, wanted: Wanted) -> Option<Completion> {

@@ -1,5 +1,6 @@
 //! Everything behind an endpoint's lock: the engine, its transports, and what keeps them going.
 
+mod shortcut;
 mod words;
 
 use std::mem::MaybeUninit;

@@ -78,6 +78,17 @@ impl Gate {
         (self.is_shared, self.open_to) = (true, AtomicU64::new(NEVER));
     }
 
+    /// Runs `shortcut` if the gate is simply open, which needs no [`Access`]. The rule for
+    /// [`enter`](Self::enter) holds here too.
+    #[inline(always)]
+    pub fn if_open<T>(&self, shortcut: impl FnOnce(&mut Driver) -> Option<T>) -> Option<T> {
+        if self.open_to.load(Relaxed) != fork_generation() {
+            return None;
+        }
+        // SAFETY: the gate is neither closed nor shared, so the driver is alive and has one thread.
+        shortcut(unsafe { &mut *self.driver.get() })
+    }
+
     /// No code that holds an access may call this, or call the user's code, which could.
     #[inline(always)]
     pub fn enter(&self) -> Result<Access<'_>, ErrorKind> {

@@ -26,6 +26,17 @@ impl Raw<'_> {
     /// Sends a message, and returns once its buffer is free.
     #[inline(always)]
     pub fn send(self, message: Outgoing<'_>, timeout: Option<Duration>) -> Result<()> {
+        match self.0.if_open(
+            #[inline(always)]
+            |driver| driver.send_shortly(&message),
+        ) {
+            Some(()) => Ok(()),
+            None => self.send_in_general(message, timeout),
+        }
+    }
+
+    #[inline(never)]
+    fn send_in_general(self, message: Outgoing<'_>, timeout: Option<Duration>) -> Result<()> {
         let mut access = self.0.enter()?;
         let Driver { engine, router, .. } = &mut *access;
         if engine.try_send(router, message) == Ok(true) {
@@ -53,6 +64,23 @@ impl Raw<'_> {
     pub fn recv(
         self,
         pattern: Pattern,
+        mut buffer: Destination<'_>,
+        timeout: Option<Duration>,
+    ) -> Result<Status> {
+        let may_spin = timeout != Some(Duration::ZERO);
+        match self.0.if_open(
+            #[inline(always)]
+            |driver| driver.receive_shortly(&pattern, &mut buffer, may_spin),
+        ) {
+            Some(envelope) => Ok(Status::of(envelope)),
+            None => self.recv_in_general(pattern, buffer, timeout),
+        }
+    }
+
+    #[inline(never)]
+    fn recv_in_general(
+        self,
+        pattern: Pattern,
         buffer: Destination<'_>,
         timeout: Option<Duration>,
     ) -> Result<Status> {
@@ -68,6 +96,17 @@ impl Raw<'_> {
     /// Starts a send.
     #[inline(always)]
     pub fn isend(self, message: Outgoing<'static>) -> Result<RequestId> {
+        match self.0.if_open(
+            #[inline(always)]
+            |driver| driver.start_send_shortly(&message),
+        ) {
+            Some(id) => Ok(id),
+            None => self.isend_in_general(message),
+        }
+    }
+
+    #[inline(never)]
+    fn isend_in_general(self, message: Outgoing<'static>) -> Result<RequestId> {
         let driver = &mut *self.0.enter()?;
         let started = driver.engine.send(&mut driver.router, message, true);
         started.map_err(|refusal| driver.refusal(refusal, message.dest))
@@ -75,19 +114,56 @@ impl Raw<'_> {
 
     /// Starts a receive.
     #[inline(always)]
-    pub fn irecv(self, pattern: Pattern, buffer: Destination<'static>) -> Result<RequestId> {
+    pub fn irecv(self, pattern: Pattern, mut buffer: Destination<'static>) -> Result<RequestId> {
+        match self.0.if_open(
+            #[inline(always)]
+            |driver| driver.engine.post_if_ready(pattern, &mut buffer),
+        ) {
+            Some(id) => Ok(id),
+            None => self.irecv_in_general(pattern, buffer),
+        }
+    }
+
+    #[inline(never)]
+    fn irecv_in_general(self, pattern: Pattern, buffer: Destination<'static>) -> Result<RequestId> {
         self.0.enter()?.start_receive(pattern, buffer, true)
     }
 
     /// The result of an operation if it has ended, which frees its request. Makes no progress.
     #[inline(always)]
     pub fn take(self, id: RequestId) -> Result<Option<Status>> {
+        match self.take_if_done(id) {
+            Some(status) => Ok(Some(status)),
+            None => self.take_in_general(id),
+        }
+    }
+
+    #[inline(always)]
+    fn take_if_done(self, id: RequestId) -> Option<Status> {
+        self.0
+            .if_open(
+                #[inline(always)]
+                |driver| driver.engine.take_if_done(id),
+            )
+            .map(Status::of)
+    }
+
+    #[inline(never)]
+    fn take_in_general(self, id: RequestId) -> Result<Option<Status>> {
         self.0.enter()?.take(id)
     }
 
     /// Like [`take`](Self::take), after a round of progress if the operation is pending.
     #[inline(always)]
     pub fn test(self, id: RequestId) -> Result<Option<Status>> {
+        match self.take_if_done(id) {
+            Some(status) => Ok(Some(status)),
+            None => self.test_in_general(id),
+        }
+    }
+
+    #[inline(never)]
+    fn test_in_general(self, id: RequestId) -> Result<Option<Status>> {
         let mut access = self.0.enter()?;
         if access.engine.result(id) == Ok(None) {
             access.progress();
@@ -98,6 +174,14 @@ impl Raw<'_> {
     /// Waits for an operation's result. A timeout leaves it pending.
     #[inline(always)]
     pub fn wait(self, id: RequestId, timeout: Option<Duration>) -> Result<Status> {
+        match self.take_if_done(id) {
+            Some(status) => Ok(status),
+            None => self.wait_in_general(id, timeout),
+        }
+    }
+
+    #[inline(never)]
+    fn wait_in_general(self, id: RequestId, timeout: Option<Duration>) -> Result<Status> {
         let mut access = self.0.enter()?;
         match access.await_result(id, timeout)? {
             Some(completion) => access.conclude(completion),

@@ -87,6 +87,12 @@ impl Router {
         &mut *self.networks()[usize::from(index)]
     }
 
+    /// Whether polling would only look for frames in shared memory.
+    #[inline(always)]
+    pub fn polls_only_rings(&self) -> bool {
+        !self.polls_others && self.shm.polls_only_rings()
+    }
+
     #[inline(never)]
     fn send_otherwise(
         &mut self,

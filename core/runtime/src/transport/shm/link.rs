@@ -2,6 +2,7 @@
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use spinwire_engine::ring::Channel;
@@ -117,12 +118,29 @@ impl Link {
         }
         self.is_flowing = frames > 0;
         if frames > 0 {
-            self.was_used = true;
-            if self.channel.publish_progress() {
-                self.tell_peer();
-            }
+            self.after_reading();
         }
         frames > 0
+    }
+
+    #[inline(always)]
+    pub(super) fn intercept<T>(
+        &mut self,
+        take: impl FnOnce(Header, Source<'_>) -> Option<T>,
+    ) -> Poll<Option<T>> {
+        let found = self.channel.receive_if(take).unwrap_or(Poll::Ready(None));
+        if let Poll::Ready(Some(_)) = found {
+            self.after_reading();
+        }
+        found
+    }
+
+    #[inline(always)]
+    fn after_reading(&mut self) {
+        self.was_used = true;
+        if self.channel.publish_progress() {
+            self.tell_peer();
+        }
     }
 
     /// Takes wake-up bytes off the socket, and says whether it has just been found to have ended.

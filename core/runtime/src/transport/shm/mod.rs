@@ -14,13 +14,14 @@ mod single_copy;
 
 use std::collections::HashMap;
 use std::io;
+use std::task::Poll;
 use std::time::Duration;
 
 use bell::OwnBell;
 use link::Link;
 pub(crate) use setup::ShmFacts;
-use spinwire_engine::wire::Key;
-use spinwire_engine::{Departure, PeerId, Released, Sink, Source};
+use spinwire_engine::wire::{Header, Key};
+use spinwire_engine::{Departure, PeerId, Released, Sent, Sink, Source, Transport, Urgency};
 
 use crate::settings::SingleCopy;
 use crate::sys::scheduler;
@@ -73,20 +74,36 @@ impl Shm {
     }
 
     #[inline(always)]
-    pub(super) fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let mut arrived = false;
-        for &peer in &self.polled {
-            if let Some(Some(link)) = self.links.get_mut(peer.index()) {
-                arrived |= link.poll(peer, sink);
+    pub(super) fn polls_only_rings(&self) -> bool {
+        self.open_offers | self.hung_up.len() == 0 && !self.bell.has_rung()
+    }
+
+    /// Offers `take` a frame, if it is the only one at the front of a ring. `Ready(None)` means
+    /// that a full poll is called for.
+    #[inline(always)]
+    pub fn intercept<T>(
+        &mut self,
+        take: impl FnOnce((PeerId, Header, Source<'_>)) -> Option<T>,
+    ) -> Poll<Option<T>> {
+        let peer = match self.polled[..] {
+            [only] => only,
+            _ => {
+                let link = |peer: &PeerId| self.links[peer.index()].as_ref();
+                let has_frame =
+                    |peer: &&PeerId| link(peer).is_some_and(|link| link.channel.has_frame());
+                let mut talking = self.polled.iter().filter(has_frame);
+                match (talking.next(), talking.next()) {
+                    (None, _) => return Poll::Pending,
+                    (Some(&only), None) => only,
+                    _ => return Poll::Ready(None),
+                }
             }
-        }
-        if self.open_offers | self.hung_up.len() != 0 && !arrived {
-            arrived = self.help_peers();
-        }
-        if !self.hung_up.is_empty() {
-            arrived |= self.report_endings(sink);
-        }
-        arrived
+        };
+        let Some(link) = self.link(peer) else { return Poll::Ready(None) };
+        link.intercept(
+            #[inline(always)]
+            |header, payload| take((peer, header, payload)),
+        )
     }
 
     #[inline(never)]
@@ -218,5 +235,33 @@ impl Shm {
             self.mapped_bytes -= link.mapped_bytes();
             self.open_offers -= link.close(departure);
         }
+    }
+}
+
+/// On its own it serves the shortcuts: a peer that it has no link to seems to have a full one.
+impl Transport for Shm {
+    #[inline(always)]
+    fn send(&mut self, peer: PeerId, header: Header, payload: Source<'_>, _: Urgency) -> Sent {
+        match self.link(peer) {
+            Some(link) => link.send(header, payload),
+            None => Sent::Full,
+        }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let mut arrived = false;
+        for &peer in &self.polled {
+            if let Some(Some(link)) = self.links.get_mut(peer.index()) {
+                arrived |= link.poll(peer, sink);
+            }
+        }
+        if self.open_offers | self.hung_up.len() != 0 && !arrived {
+            arrived = self.help_peers();
+        }
+        if !self.hung_up.is_empty() {
+            arrived |= self.report_endings(sink);
+        }
+        arrived
     }
 }

@@ -1,0 +1,56 @@
+//! Small messages over shared memory, with none of the work that other cases need. Each function
+//! either does the whole job or changes nothing.
+
+use std::task::Poll;
+
+use spinwire_engine::{Destination, Envelope, Outgoing, Pattern, RequestId};
+
+use super::Driver;
+
+/// How long a receive watches the rings before it is posted: some microseconds.
+const SPINS: u32 = 64;
+
+impl Driver {
+    #[inline(always)]
+    pub fn send_shortly(&mut self, message: &Outgoing<'_>) -> Option<()> {
+        // A program that only sends must still let peers connect.
+        self.engine.send_if_ready(&mut self.router.shm, message).then(|| _ = self.mind_sockets())
+    }
+
+    #[inline(always)]
+    pub fn start_send_shortly(&mut self, message: &Outgoing<'_>) -> Option<RequestId> {
+        self.engine.start_send_if_ready(&mut self.router.shm, message)
+    }
+
+    /// Copies the next frame straight into `buffer`, if it comes soon and is the one wanted.
+    #[inline(always)]
+    pub fn receive_shortly(
+        &mut self,
+        pattern: &Pattern,
+        buffer: &mut Destination<'_>,
+        may_spin: bool,
+    ) -> Option<Envelope> {
+        self.mind_sockets();
+        let Self { engine, router, .. } = self;
+        if !(may_spin && router.polls_only_rings() && engine.is_idle_for(pattern)) {
+            return None;
+        }
+        let mut spins = if self.is_crowded { 1 } else { SPINS };
+        let envelope = loop {
+            let found = router.shm.intercept(
+                #[inline(always)]
+                |frame| engine.intercept(frame, pattern, buffer),
+            );
+            spins -= 1;
+            match found {
+                Poll::Ready(taken) => break taken?.envelope,
+                Poll::Pending if spins == 0 => return None,
+                Poll::Pending => std::hint::spin_loop(),
+            }
+        };
+        if engine.has_work() {
+            self.poll_apart();
+        }
+        Some(envelope)
+    }
+}
