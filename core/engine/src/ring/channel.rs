@@ -36,6 +36,9 @@ pub struct CacheHints {
     pub prefetch_bytes: u32,
     /// Push a payload of up to this many bytes out to the shared cache.
     pub demote_bytes: u32,
+    /// After reading a payload of up to this many bytes, poll the lines of the next one too, so
+    /// that they travel together with its slot instead of after it.
+    pub watch_bytes: u32,
 }
 
 /// The peer wrote something that no writer of this ring would.
@@ -63,6 +66,8 @@ pub struct Channel {
     region: Region,
     layout: Layout,
     has_baton: bool,
+    /// How much of the data ring the last frame took.
+    last_span: u32,
     side: Side,
     hints: CacheHints,
     outbound: Direction,
@@ -84,7 +89,16 @@ impl Channel {
             published: START,
         };
         let (outbound, inbound) = (direction(side), direction(side.other()));
-        Self { region, layout, has_baton: side == Side::First, side, hints, outbound, inbound }
+        Self {
+            region,
+            layout,
+            has_baton: side == Side::First,
+            last_span: 0,
+            side,
+            hints,
+            outbound,
+            inbound,
+        }
     }
 
     /// The words by which either end asks the other to wake it.
@@ -162,7 +176,10 @@ impl Channel {
         &mut self,
         take: impl FnOnce(Header, Source<'_>) -> Option<T>,
     ) -> Result<Poll<Option<T>>, Corrupt> {
-        let Some((slot, stamp)) = self.next_slot() else { return Ok(Poll::Pending) };
+        let Some((slot, stamp)) = self.next_slot() else {
+            self.watch_data();
+            return Ok(Poll::Pending);
+        };
         let len = (stamp >> LEN_SHIFT & LEN_MASK) as usize;
         let (mut offset, mut data_end) = (slot + SLOT_PAYLOAD, self.inbound.at.data);
         if len > INLINE_PAYLOAD {
@@ -183,6 +200,7 @@ impl Channel {
         let Some(taken) = take(header.read().unwrap_or_default(), payload) else {
             return Ok(Poll::Ready(None));
         };
+        self.last_span = data_end.wrapping_sub(self.inbound.at.data);
         self.inbound.at.data = data_end;
         if slot == BATON {
             self.has_baton = true;
@@ -209,6 +227,17 @@ impl Channel {
         // SAFETY: an aligned word of the control area. Pairs with the load in `read_progress`.
         unsafe { self.region.word(self.side.progress()) }.store(word, Release);
         true
+    }
+
+    #[inline(always)]
+    fn watch_data(&self) {
+        if (1..=self.hints.watch_bytes).contains(&self.last_span) {
+            for line in 0..self.last_span / LINE as u32 {
+                let ahead = self.inbound.at.data.wrapping_add(line * LINE as u32);
+                self.region
+                    .prefetch(self.inbound.data + (ahead & (self.layout.data_bytes - 1)) as usize);
+            }
+        }
     }
 
     /// The next frame's slot and first word.

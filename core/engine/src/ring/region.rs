@@ -75,6 +75,17 @@ impl Region {
         }
     }
 
+    /// Starts fetching a line that we will read.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, offset: usize) {
+        let _line = self.start.as_ptr().wrapping_add(offset);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a hint, which cannot fault.
+        unsafe {
+            core::arch::asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, preserves_flags, readonly));
+        }
+    }
+
     /// Moves a line that we have written toward the cache that the reader shares.
     #[inline(always)]
     pub(super) fn demote(&self, offset: usize) {

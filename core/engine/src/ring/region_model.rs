@@ -72,6 +72,8 @@ impl Region {
 
     pub(super) fn prefetch_for_write(&self, _offset: usize) {}
 
+    pub(super) fn prefetch(&self, _offset: usize) {}
+
     pub(super) fn demote(&self, _offset: usize) {}
 
     fn span(&self, offset: usize, len: usize) -> (&[Line], *mut u8) {

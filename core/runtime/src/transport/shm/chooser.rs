@@ -4,7 +4,9 @@
 //! processor, on which caches the two cores share, on the size, and on what else they are doing,
 //! so it is measured.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use spinwire_engine::Pull;
 
 /// Sizes up to 32 KiB, 128 KiB, 512 KiB, 2 MiB, 8 MiB, and beyond.
 const CLASSES: usize = 6;
@@ -27,7 +29,7 @@ pub(super) enum Way {
 #[derive(Clone, Copy)]
 struct Class {
     way: Way,
-    /// Nanoseconds per byte, by way; 0 if it is to be measured.
+    /// Seconds per byte, by way; 0 if it is to be measured.
     costs: [f32; 2],
     best_sample: f32,
     samples: u32,
@@ -42,6 +44,10 @@ pub(super) struct Chooser {
     /// Payloads that were sent for through the ring, and have yet to end. A guess: some never do.
     awaited: u32,
     ring_bytes: usize,
+    /// The time spent on the pull under way. Other work between its steps does not count: the
+    /// peer's choice for the opposite direction would otherwise sway ours, and ours the peer's.
+    pull_time: Duration,
+    awaits_helper: bool,
     /// The last transfer's way. One that follows the other way may have overlapped it.
     last_way: Way,
 }
@@ -83,7 +89,15 @@ impl Class {
 impl Chooser {
     pub fn new() -> Self {
         let (classes, since) = ([Class::NEW; CLASSES], Instant::now());
-        Self { classes, since, awaited: 0, ring_bytes: 0, last_way: Way::Pull }
+        Self {
+            classes,
+            since,
+            awaited: 0,
+            ring_bytes: 0,
+            pull_time: Duration::ZERO,
+            awaits_helper: false,
+            last_way: Way::Pull,
+        }
     }
 
     pub fn choose(&mut self, len: usize) -> Way {
@@ -104,23 +118,38 @@ impl Chooser {
     pub fn on_ring_end(&mut self) {
         self.awaited = self.awaited.saturating_sub(1);
         let len = std::mem::take(&mut self.ring_bytes);
-        self.finish(Way::Ring, len, 1.0);
+        let time = self.lap();
+        self.record(Way::Ring, len, time.as_secs_f32());
     }
 
-    pub fn on_pull_start(&mut self) {
-        (self.since, self.awaited) = (Instant::now(), 0);
+    pub fn before_pull_step(&mut self, is_first: bool) {
+        if is_first {
+            (self.pull_time, self.awaited) = (Duration::ZERO, 0);
+        }
+        if is_first || !self.awaits_helper {
+            self.since = Instant::now();
+        }
     }
 
-    pub fn on_pull_end(&mut self, len: usize) {
-        self.finish(Way::Pull, len, PULL_HANDICAP);
+    pub fn after_pull_step(&mut self, pull: Pull, len: usize) {
+        self.awaits_helper = pull == Pull::Waiting;
+        if !self.awaits_helper {
+            self.pull_time = self.pull_time + self.lap();
+        }
+        if pull == Pull::Done {
+            self.record(Way::Pull, len, PULL_HANDICAP * self.pull_time.as_secs_f32());
+        }
     }
 
-    fn finish(&mut self, way: Way, len: usize, weight: f32) {
+    fn lap(&mut self) -> Duration {
         let now = Instant::now();
-        let nanoseconds = (now - std::mem::replace(&mut self.since, now)).as_nanos() as u64;
+        now - std::mem::replace(&mut self.since, now)
+    }
+
+    fn record(&mut self, way: Way, len: usize, seconds: f32) {
         let class = &mut self.classes[class_of(len)];
         if std::mem::replace(&mut self.last_way, way) == way && class.way == way && len > 0 {
-            class.record(weight * nanoseconds as f32 / len as f32);
+            class.record(seconds / len as f32);
         }
     }
 }

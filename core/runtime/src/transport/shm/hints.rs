@@ -3,7 +3,8 @@
 use spinwire_engine::ring::CacheHints;
 
 /// On Intel's servers, taking the next payload's lines early and pushing a short payload to the
-/// shared cache both save a transfer. On AMD's, taking lines early makes messages slower.
+/// shared cache both save a transfer. On AMD's, taking lines early does not pay, and having the
+/// reader poll them does.
 pub(super) fn for_this_processor() -> CacheHints {
     #[allow(unused_mut)]
     let mut hints = CacheHints::default();
@@ -18,6 +19,7 @@ pub(super) fn for_this_processor() -> CacheHints {
             (is_intel, vendor.eax >= 7 && __cpuid_count(7, 0).ecx & 1 << 25 != 0)
         });
         hints.prefetch_bytes = if is_intel { 4096 } else { 0 };
+        hints.watch_bytes = if is_intel { 0 } else { 512 };
         hints.demote_bytes = if has_cldemote { 512 } else { 0 };
     }
     hints

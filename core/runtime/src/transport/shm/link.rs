@@ -175,7 +175,8 @@ impl Link {
     }
 
     pub(super) fn help(&mut self) -> bool {
-        let helped = self.copier.help(&self.segment);
+        // With a pull of our own, both cores are busy already.
+        let helped = !self.copier.is_pulling() && self.copier.help(&self.segment);
         if helped {
             self.tell_peer();
         }
@@ -188,14 +189,10 @@ impl Link {
     }
 
     pub fn pull(&mut self, slot: u32, key: Key, buffer: Destination<'_>) -> Pull {
-        if !self.copier.is_pulling() {
-            self.chooser.on_pull_start();
-        }
+        self.chooser.before_pull_step(!self.copier.is_pulling());
         let len = buffer.len();
         let pull = self.copier.pull(&self.segment, slot, key, buffer);
-        if pull == Pull::Done {
-            self.chooser.on_pull_end(len);
-        }
+        self.chooser.after_pull_step(pull, len);
         pull
     }
 

@@ -26,14 +26,19 @@ pub(super) enum RingSize {
     Small,
     Medium,
     Large,
+    /// Beyond the private caches, so that a writer need not take its lines back from the reader.
+    Huge,
 }
 
 impl RingSize {
-    /// The largest that leaves small rings for the links still to come.
+    /// The largest that leaves enough for the links still to come.
     pub fn affordable(mapped_bytes: usize, links_to_come: usize) -> Self {
-        let others = links_to_come.min(BUDGETED_LINKS).saturating_sub(1) * Self::Small.bytes();
-        let fits = |size: &Self| mapped_bytes + size.bytes() + others <= BUDGET;
-        [Self::Large, Self::Medium].into_iter().find(fits).unwrap_or(Self::Small)
+        let others = links_to_come.min(BUDGETED_LINKS).saturating_sub(1);
+        let fits = |&size: &Self| {
+            let their_size = if size == Self::Huge { Self::Large } else { Self::Small };
+            mapped_bytes + size.bytes() + others * their_size.bytes() <= BUDGET
+        };
+        [Self::Huge, Self::Large, Self::Medium].into_iter().find(fits).unwrap_or(Self::Small)
     }
 
     const fn layout(self) -> Layout {
@@ -41,6 +46,7 @@ impl RingSize {
             Self::Small => Layout::new(128, 32 << 10).unwrap(),
             Self::Medium => Layout::new(256, 64 << 10).unwrap(),
             Self::Large => Layout::new(1024, 256 << 10).unwrap(),
+            Self::Huge => Layout::new(1024, 1 << 20).unwrap(),
         }
     }
 
@@ -142,7 +148,7 @@ mod tests {
             let add = |mapped, to_come| mapped + RingSize::affordable(mapped, to_come).bytes();
             assert!((1..=peers).rev().fold(0, add) <= BUDGET, "{peers} peers");
         }
-        assert_eq!(RingSize::affordable(0, 1), RingSize::Large);
+        assert_eq!(RingSize::affordable(0, 1), RingSize::Huge);
         assert_eq!(RingSize::affordable(BUDGET, 0), RingSize::Small);
     }
 }
