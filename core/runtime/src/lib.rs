@@ -21,6 +21,8 @@ mod connect;
 mod driver;
 mod endpoint;
 mod error;
+#[allow(dead_code)]
+mod hardware;
 mod job;
 mod key;
 mod message;

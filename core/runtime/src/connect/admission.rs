@@ -111,7 +111,8 @@ impl Connector {
                 }
                 (&Challenge(transcript), Message::Challenge(challenge)) => {
                     let transcript = Transcript { challenge, ..transcript };
-                    let (proof, facts) = (transcript.prove("dialer"), self.facts(parts.router));
+                    let (proof, facts) =
+                        (transcript.prove("dialer"), self.facts(parts, conversation));
                     conversation.send(&Message::Response { proof, facts: facts.clone() })?;
                     Stage::Admission(Welcome(transcript, facts))
                 }
@@ -119,14 +120,21 @@ impl Connector {
                     transcript.check("dialer", &proof)?;
                     let peer =
                         *handshake.peer.insert(self.place_for_caller(parts, &transcript.greeting)?);
-                    let (proof, ours) = (transcript.prove("listener"), self.facts(parts.router));
+                    let (proof, ours) =
+                        (transcript.prove("listener"), self.facts(parts, conversation));
                     conversation.send(&Message::Welcome { proof, facts: ours.clone() })?;
-                    Stage::Negotiation(Negotiation::new(peer, false, ours, theirs))
+                    Stage::Negotiation(Negotiation::new(peer, false, ours, theirs, conversation))
                 }
                 (Welcome(transcript, ours), Message::Welcome { proof, facts: theirs }) => {
                     transcript.check("listener", &proof)?;
                     let peer = handshake.peer.ok_or_else(Failure::junk)?;
-                    Stage::Negotiation(Negotiation::new(peer, true, ours.clone(), theirs))
+                    Stage::Negotiation(Negotiation::new(
+                        peer,
+                        true,
+                        ours.clone(),
+                        theirs,
+                        conversation,
+                    ))
                 }
                 (_, Message::Refusal(refusal)) => return Err(Failure::Refused(refusal)),
                 _ => return Err(Failure::junk()),

@@ -11,6 +11,7 @@ mod conversation;
 mod dial;
 mod handshake;
 mod negotiation;
+mod notice;
 mod roster;
 mod selection;
 
@@ -24,7 +25,7 @@ use dial::Dial;
 use handshake::Handshake;
 pub(crate) use roster::Roster;
 pub use roster::{PeerEvent, PeerEventKind};
-pub(crate) use selection::Facts;
+pub(crate) use selection::{Facts, HostFacts, Path, VerbsEnd};
 use spinwire_engine::{Departure, Engine, PeerId, PeerState};
 
 use crate::error::{Error, Result};
@@ -55,6 +56,8 @@ pub(crate) struct Connector {
     meetings: HashMap<PeerId, u32>,
     /// Peers that the engine is waiting for.
     dials: HashMap<PeerId, Dial>,
+    /// The last survey of this host's hardware, and when it was made.
+    survey: Option<(Instant, HostFacts)>,
 }
 
 impl Connector {
@@ -96,6 +99,7 @@ impl Connector {
             last_serial: 0,
             meetings: HashMap::new(),
             dials: HashMap::new(),
+            survey: None,
         })
     }
 
@@ -173,13 +177,6 @@ impl Connector {
         if let Some(launcher) = &mut self.launcher {
             launcher.leave();
         }
-    }
-
-    fn facts(&self, router: &Router) -> Facts {
-        let exclusion =
-            |kind: TransportKind| Some((kind.name().into(), self.settings.exclusion(kind)?));
-        let exclusions = TransportKind::ALL.into_iter().filter_map(exclusion).collect();
-        Facts { exclusions, shm: router.shm.facts() }
     }
 
     fn link(&mut self, parts: &mut Parts<'_>, peer: PeerId, kind: TransportKind, limit: usize) {

@@ -3,17 +3,19 @@
 //! For each step of [`Setup`](crate::transport::Setup), each end does its part, sends the result,
 //! and waits for the other's. So both see every failure, and move on together.
 
-use std::collections::VecDeque;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use rustix::net::RecvFlags;
+use rustix::net::{AddressFamily, RecvFlags};
 use spinwire_engine::PeerId;
 
-use super::Facts;
 use super::conversation::{Conversation, Failure, Message};
-use super::selection::{Candidate, select};
+use super::selection::Course;
+use super::{Connector, Facts, HostFacts, Parts, notice};
 use crate::transport::{Meeting, Offer, Router, TransportKind};
+
+/// How long a survey of the hardware serves, so that a server sees ports come and go.
+const SURVEY_LIFE: Duration = Duration::from_secs(5);
 
 /// How often a trial is polled while the endpoint would otherwise sleep.
 const TRIAL_INTERVAL: Duration = Duration::from_micros(200);
@@ -27,11 +29,7 @@ enum Step {
 
 pub(super) struct Negotiation {
     peer: PeerId,
-    is_dialer: bool,
-    ours: Facts,
-    theirs: Facts,
-    /// The first is being tried.
-    candidates: VecDeque<Candidate>,
+    course: Course,
     step: Step,
     /// How this step went, at our end and at theirs.
     our_result: Option<Result<(), String>>,
@@ -39,15 +37,39 @@ pub(super) struct Negotiation {
     their_offer: Offer,
 }
 
+fn none_left() -> Failure {
+    Failure::Because("no transport works between the two".into())
+}
+
+fn is_local(conversation: &Conversation) -> bool {
+    rustix::net::sockopt::socket_domain(&conversation.socket) == Ok(AddressFamily::UNIX)
+}
+
+impl Connector {
+    /// What to tell the other end of this conversation.
+    pub(super) fn facts(&mut self, parts: &Parts<'_>, conversation: &Conversation) -> Facts {
+        let host = if is_local(conversation) {
+            HostFacts::default()
+        } else {
+            self.survey.take_if(|(made, _)| made.elapsed() > SURVEY_LIFE);
+            let survey = || (Instant::now(), HostFacts::survey(&self.settings));
+            self.survey.get_or_insert_with(survey).1.clone()
+        };
+        Facts::new(&self.settings, parts.router.shm.facts(), host)
+    }
+}
+
 impl Negotiation {
-    pub fn new(peer: PeerId, is_dialer: bool, ours: Facts, theirs: Facts) -> Box<Self> {
-        let candidates = if is_dialer { select(&ours, &theirs) } else { select(&theirs, &ours) };
+    pub fn new(
+        peer: PeerId,
+        is_dialer: bool,
+        ours: Facts,
+        theirs: Facts,
+        conversation: &Conversation,
+    ) -> Box<Self> {
         Box::new(Self {
             peer,
-            is_dialer,
-            ours,
-            theirs,
-            candidates: candidates.into(),
+            course: Course::new(is_dialer, ours, theirs, is_local(conversation)),
             step: Step::Offer,
             our_result: None,
             their_result: None,
@@ -62,17 +84,29 @@ impl Negotiation {
         conversation: &mut Conversation,
         due: &mut Option<Instant>,
     ) -> Result<Option<TransportKind>, Failure> {
+        let outcome = self.try_candidates(router, conversation, due);
+        if !matches!(outcome, Ok(None)) {
+            self.course.recall(&router.roster.story(self.peer).notes);
+            self.course.notes().for_each(|note| router.roster.note(self.peer, note));
+        }
+        if let (Ok(Some(_)), Some(downgrade)) = (&outcome, self.course.downgrade()) {
+            let (here, there) = (&self.course.ours.host.name, &self.course.theirs.host.name);
+            let rank = router.roster.story(self.peer).rank;
+            notice::give(&format!("{here} reaches rank {rank} on {there} {downgrade}"));
+        }
+        outcome
+    }
+
+    fn try_candidates(
+        &mut self,
+        router: &mut Router,
+        conversation: &mut Conversation,
+        due: &mut Option<Instant>,
+    ) -> Result<Option<TransportKind>, Failure> {
         loop {
-            let none_left = || Failure::Because("no transport works between the two".into());
-            let Candidate { transport, rejection } =
-                self.candidates.front_mut().ok_or_else(none_left)?;
-            let transport = *transport;
-            if let Some(reason) = rejection.take() {
-                self.pass_over(router, transport, &reason);
-                continue;
-            }
+            let (transport, _) = self.course.current().ok_or_else(none_left)?;
             if self.our_result.is_none() {
-                self.our_result = self.take_step(router, transport, conversation)?;
+                self.our_result = self.take_step(router, conversation)?;
             }
             *due = self.our_result.is_none().then(|| Instant::now() + TRIAL_INTERVAL);
             self.hear(conversation)?;
@@ -80,10 +114,8 @@ impl Negotiation {
                 return Ok(None);
             }
             match (self.our_result.take(), self.their_result.take(), self.step) {
-                (Some(Err(cause)), ..) => self.pass_over(router, transport, &cause),
-                (_, Some(Err(cause)), _) => {
-                    self.pass_over(router, transport, &format!("at the peer's end, {cause}"));
-                }
+                (Some(Err(cause)), ..) => self.pass_over(router, true, &cause),
+                (_, Some(Err(cause)), _) => self.pass_over(router, false, &cause),
                 (_, Some(Ok(offer)), Step::Offer) => {
                     (self.their_offer, self.step) = (offer, Step::Join)
                 }
@@ -97,11 +129,12 @@ impl Negotiation {
     fn take_step(
         &mut self,
         router: &mut Router,
-        transport: TransportKind,
         conversation: &Conversation,
     ) -> Result<Option<Result<(), String>>, Failure> {
-        let Self { peer, is_dialer, ref ours, ref theirs, .. } = *self;
-        let meeting = Meeting { peer, is_dialer, ours, theirs, socket: &conversation.socket };
+        let (peer, socket) = (self.peer, &conversation.socket);
+        let Course { is_dialer, ref ours, ref theirs, .. } = self.course;
+        let (transport, path) = self.course.current().ok_or_else(none_left)?;
+        let meeting = Meeting { peer, is_dialer, ours, theirs, socket, path };
         let nothing = |()| Offer::default();
         let result = match (router.setup(transport), self.step) {
             (None, _) => Err("this endpoint does not have it".into()),
@@ -143,16 +176,14 @@ impl Negotiation {
         Ok(())
     }
 
-    fn pass_over(&mut self, router: &mut Router, transport: TransportKind, reason: &str) {
+    fn pass_over(&mut self, router: &mut Router, at_our_end: bool, cause: &str) {
         self.abandon(router);
-        router.roster.note(self.peer, format!("{transport}: {reason}"));
-        self.candidates.pop_front();
+        self.course.fail(at_our_end, cause);
         self.step = Step::Offer;
     }
 
     pub fn abandon(&self, router: &mut Router) {
-        if let Some(setup) = self.candidates.front().and_then(|first| router.setup(first.transport))
-        {
+        if let Some(setup) = self.course.current().and_then(|(kind, _)| router.setup(kind)) {
             setup.abandon(self.peer);
         }
     }

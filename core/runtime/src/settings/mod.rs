@@ -1,5 +1,6 @@
 //! The settings, and where each came from.
 
+mod ports;
 mod source;
 mod table;
 #[cfg(test)]
@@ -11,7 +12,6 @@ use source::Assignment;
 pub use source::Origin;
 pub(crate) use table::Settings;
 use table::TABLE;
-use value::Show;
 pub use value::duration as parse_duration;
 pub(crate) use value::{SingleCopy, Wait};
 
@@ -97,10 +97,32 @@ impl Config {
 impl Settings {
     /// If a setting rules this transport out, words that name the setting and where it was made.
     pub fn exclusion(&self, transport: TransportKind) -> Option<String> {
-        (!self.transports.allows(transport)).then(|| {
-            let (value, origin) = (self.transports.show(), self.origin("transports"));
-            format!("the setting `transports` is \"{value}\" (from {origin})")
-        })
+        (!self.transports.allows(transport)).then(|| self.cite("transports"))
+    }
+
+    /// Like [`exclusion`](Self::exclusion), but it also heeds `require`.
+    pub fn ban(&self, transport: TransportKind) -> Option<String> {
+        let is_network = !matches!(transport, TransportKind::Loopback | TransportKind::Shm);
+        let is_fallback = self.require.as_ref().is_some_and(|list| !list.allows(transport));
+        self.exclusion(transport)
+            .or_else(|| (is_network && is_fallback).then(|| self.cite("require")))
+    }
+
+    /// Whether the lists of transports call for libfabric even where no device does.
+    pub fn asks_for_ofi(&self) -> bool {
+        let lists = || self.require.iter().chain([&self.transports]);
+        let rivals = [TransportKind::Verbs, TransportKind::Tcp].into_iter();
+        match rivals.filter(|&rival| self.ban(rival).is_none()).count() {
+            0 => true,
+            1 => lists().any(|list| list.names(TransportKind::Ofi)),
+            _ => false,
+        }
+    }
+
+    /// Words that give the value and the origin of a setting, which must be in the table.
+    pub fn cite(&self, name: &str) -> String {
+        let row = &TABLE[source::row_named(name).expect("the setting is in the table")];
+        format!("the setting `{name}` is \"{}\" (from {})", (row.show)(self), self.origin(name))
     }
 
     /// Where the setting of this name, which must be in the table, got its value.

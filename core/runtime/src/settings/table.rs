@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Origin;
+use super::ports::Ports;
 use super::transports::Transports;
 use super::value::{self, Parsed, Show, SingleCopy, Wait};
 
@@ -49,6 +50,16 @@ settings! {
     /// The transports that may be used: `shm,tcp` allows only these, and `^verbs` allows all
     /// others. The names are `self`, `shm`, `verbs`, `ofi` and `tcp`.
     transports: Transports = "all", Transports::parse;
+
+    /// The transports that may be used between hosts, written like `transports`. With `verbs`, a
+    /// peer that verbs cannot reach is an error instead of a fallback.
+    require: Option<Transports> = "", Transports::parse_unless_empty;
+
+    /// The RDMA devices or ports that verbs may use, such as `mlx5_0` or `mlx5_0:1,mlx5_1:1`.
+    verbs_device: Ports = "", Ports::parse;
+
+    /// A libfabric provider, such as `psm3` or `tcp;ofi_rxm`, to try first between hosts.
+    ofi_provider: Option<String> = "", value::provider;
 
     /// How many operations may be open at once.
     requests: u32 = "4096", value::count::<1>;

@@ -37,10 +37,25 @@ impl Transports {
         Ok(Self { listed, excludes })
     }
 
+    pub(super) fn parse_unless_empty(text: &str) -> Parsed<Option<Self>> {
+        (!text.is_empty()).then(|| Self::parse(text)).transpose()
+    }
+
+    /// Whether it is allowed by name, not merely left in.
+    pub(super) fn names(&self, transport: TransportKind) -> bool {
+        !self.excludes && self.listed.contains(&transport)
+    }
+
     pub(super) fn allows(&self, transport: TransportKind) -> bool {
         let listed = self.listed.contains(&transport);
         // Nobody who writes `tcp` means to stop a rank from sending to itself.
         if self.excludes { !listed } else { listed || transport == TransportKind::Loopback }
+    }
+}
+
+impl Show for Option<Transports> {
+    fn show(&self) -> String {
+        self.as_ref().map(Transports::show).unwrap_or_default()
     }
 }
 

@@ -100,6 +100,21 @@ pub(super) fn path(text: &str) -> Parsed<Option<PathBuf>> {
     path.transpose().map_err(|cause| format!("write an absolute path ({cause})"))
 }
 
+pub(super) fn provider(text: &str) -> Parsed<Option<String>> {
+    let name = text.split(';').map(str::trim).collect::<Vec<_>>().join(";").to_lowercase();
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-;".contains(letter);
+    if name.len() > 64 || !name.chars().all(is_plain) {
+        return Err("write one provider as `fi_info` names it, such as `tcp;ofi_rxm`".into());
+    }
+    Ok((!name.is_empty()).then_some(name))
+}
+
+impl Show for Option<String> {
+    fn show(&self) -> String {
+        self.clone().unwrap_or_default()
+    }
+}
+
 impl<T: Choice> Show for T {
     fn show(&self) -> String {
         T::WORDS.iter().filter(|(_, value)| value == self).map(|&(word, _)| word).take(1).collect()

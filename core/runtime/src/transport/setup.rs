@@ -8,12 +8,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spinwire_engine::PeerId;
 
-use crate::connect::Facts;
+use crate::connect::{Facts, Path, VerbsEnd};
 use crate::sys::Socket;
 
 /// Both ends take these steps together, and neither starts one before both have passed the one
 /// before. After a failure at either end both call [`abandon`](Self::abandon), and go on to the
-/// next transport. An `Err` gives the cause and the remedy, and is shown at both ends.
+/// next candidate, which may be another path of the same transport.
+/// An `Err` gives the cause and the remedy, and is shown at both ends.
 pub(crate) trait Setup {
     /// Makes our half of the link.
     fn offer(&mut self, meeting: &Meeting<'_>) -> Result<Offer, String>;
@@ -45,6 +46,22 @@ pub(crate) struct Meeting<'a> {
     pub ours: &'a Facts,
     pub theirs: &'a Facts,
     pub socket: &'a Socket,
+    pub path: &'a Path,
+}
+
+#[allow(dead_code)]
+impl Meeting<'_> {
+    /// For verbs, our end of the path and then the peer's, which is untrusted.
+    pub fn verbs_ends(&self) -> Option<(&VerbsEnd, &VerbsEnd)> {
+        let Path::Verbs { dialer, listener } = self.path else { return None };
+        Some(if self.is_dialer { (dialer, listener) } else { (listener, dialer) })
+    }
+
+    /// For ofi, the provider to use. With none, the choice is libfabric's.
+    pub fn ofi_provider(&self) -> Option<&str> {
+        let Path::Ofi { provider } = self.path else { return None };
+        provider.as_deref()
+    }
 }
 
 /// One end's half of a link.

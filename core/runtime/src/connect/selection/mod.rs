@@ -1,0 +1,109 @@
+//! Which transports two endpoints try, and in what order. Both ends compute the same answer.
+
+mod course;
+mod facts;
+mod ofi;
+mod verbs;
+
+pub(super) use course::Course;
+pub(crate) use facts::{Facts, HostFacts};
+pub(crate) use verbs::VerbsEnd;
+
+use crate::transport::TransportKind;
+
+/// One thing to try, or the reason not to.
+#[derive(Clone, Debug)]
+pub(super) struct Candidate {
+    pub transport: TransportKind,
+    pub verdict: Result<Path, Rejection>,
+}
+
+/// What a transport is to use.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Path {
+    /// The socket by which the two met.
+    Socket,
+    Verbs {
+        dialer: VerbsEnd,
+        listener: VerbsEnd,
+    },
+    /// With no provider, the user asked for libfabric and left the choice to it.
+    Ofi {
+        provider: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Rejection {
+    pub blame: Blame,
+    /// Whether it is the dialer that `words` speak of; `None` if they hold for both ends.
+    pub at_dialer: Option<bool>,
+    pub words: String,
+}
+
+/// Of several reasons, the first in this order is given: mending a later one would not help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Blame {
+    Setting,
+    Absence,
+    /// It ought to have worked, so the user is told.
+    Fault,
+}
+
+impl Rejection {
+    fn mutual(blame: Blame, words: impl Into<String>) -> Self {
+        Self { blame, at_dialer: None, words: words.into() }
+    }
+
+    /// Fails if `obstacle` finds one at either end.
+    fn check<T>(
+        [dialer, listener]: [&T; 2],
+        obstacle: impl Fn(&T) -> Option<(Blame, String)>,
+    ) -> Result<(), Self> {
+        let (at_dialer, (blame, words)) = match (obstacle(dialer), obstacle(listener)) {
+            (None, None) => return Ok(()),
+            (Some(one), Some(other)) if one == other => (None, one),
+            (Some(one), Some(other)) if other.0 < one.0 => (Some(false), other),
+            (Some(one), _) => (Some(true), one),
+            (None, Some(other)) => (Some(false), other),
+        };
+        Err(Self { blame, at_dialer, words })
+    }
+}
+
+pub(super) fn select(dialer: &Facts, listener: &Facts, is_local_socket: bool) -> Vec<Candidate> {
+    let candidates = |transport: TransportKind, paths: Result<Vec<Path>, Rejection>| {
+        let exclusion =
+            |facts: &Facts| Some((Blame::Setting, facts.exclusions.get(transport.name())?.clone()));
+        let verdicts = match Rejection::check([dialer, listener], exclusion).and(paths) {
+            Ok(paths) => paths.into_iter().map(Ok).collect(),
+            Err(rejection) => vec![Err(rejection)],
+        };
+        verdicts.into_iter().map(|verdict| Candidate { transport, verdict }).collect::<Vec<_>>()
+    };
+    if is_local_socket {
+        return candidates(TransportKind::Shm, Ok(vec![Path::Socket]));
+    }
+    let (one, other) = (&dialer.host, &listener.host);
+    let mut order = [
+        candidates(TransportKind::Shm, Err(why_not_shm(one, other))),
+        candidates(TransportKind::Verbs, verbs::paths(&one.verbs, &other.verbs)),
+        candidates(TransportKind::Ofi, ofi::paths(&one.ofi, &other.ofi)),
+        candidates(TransportKind::Tcp, Ok(vec![Path::Socket])),
+    ];
+    if ofi::outranks_verbs(&one.ofi, &other.ofi) {
+        order.swap(1, 2);
+    }
+    order.concat()
+}
+
+fn why_not_shm(one: &HostFacts, other: &HostFacts) -> Rejection {
+    if one.kernel.is_none() || one.kernel != other.kernel {
+        return Rejection::mutual(Blame::Absence, "the two are on different hosts");
+    }
+    Rejection::mutual(
+        Blame::Fault,
+        "the two are on one host, but did not meet at a local socket; if they are in different \
+         network namespaces, set `shm_dir` to a directory that both see",
+    )
+}
