@@ -134,7 +134,8 @@ impl Chooser {
     pub fn after_pull_step(&mut self, pull: Pull, len: usize) {
         self.awaits_helper = pull == Pull::Waiting;
         if !self.awaits_helper {
-            self.pull_time = self.pull_time + self.lap();
+            let lap = self.lap();
+            self.pull_time += lap;
         }
         if pull == Pull::Done {
             self.record(Way::Pull, len, PULL_HANDICAP * self.pull_time.as_secs_f32());
