@@ -55,6 +55,12 @@ pub trait Transport {
         None
     }
 
+    /// Releases an exposed buffer if the peer has not begun to write it and now never will, and
+    /// says whether it did. The peer's help must not be needed. The engine may ask again.
+    fn revoke(&mut self, peer: PeerId, slot: u32) -> bool {
+        false
+    }
+
     /// Lets the peer read a send's buffer.
     fn offer(&mut self, peer: PeerId, slot: u32, buffer: Source<'_>) -> Option<Key> {
         None
@@ -125,7 +131,7 @@ pub struct Data<'a> {
     pub slot: u32,
     /// The header for frames that carry it.
     pub header: Header,
-    /// The receiver's exposed buffer. If given, every byte must be written there, not framed.
+    /// The receiver's exposed buffer. Either every byte is written there, or every byte is framed.
     pub window: Option<Key>,
     /// How much has been sent already.
     pub offset: usize,

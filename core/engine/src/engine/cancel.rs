@@ -102,15 +102,19 @@ impl Engine<'_> {
         let request = &self.requests[slot];
         let (peer, envelope, transfer) = (request.peer, request.envelope, request.transfer);
         // A replayed message has passed others that still wait at its sender, so it has no place
-        // in the queue; and the peer may be writing to a buffer that is lent.
+        // in the queue.
         if transfer.replayed
-            || transfer.lent
             || transfer.streamed
             || self.later_tags(slot) & tag_bit(envelope.tag) != 0
             || self.pool.free.messages == 0
         {
             return;
         }
+        // The peer may be writing to a buffer that is lent.
+        if transfer.lent && !(transfer.exposed && transport.revoke(peer, slot)) {
+            return;
+        }
+        self.requests[slot].transfer.lent = false;
         let later_tags = self.later_tags(slot);
         self.unlist_receive(slot);
         self.requests[slot].envelope = crate::Envelope { len: 0, tag: 0, ..envelope };
@@ -123,7 +127,8 @@ impl Engine<'_> {
 
         self.pool.free.subtract(Credit::ANNOUNCEMENT);
         let matches = self.matches;
-        let announced = Announced { send: transfer.send, key: transfer.key };
+        let offer = transfer.key.filter(|_| !transfer.exposed);
+        let announced = Announced { send: transfer.send, key: offer };
         self.admit_announcement(peer, envelope, transfer.arrival, announced);
         if let Some(taker) = self.peers[peer].transfers.last().filter(|_| self.matches != matches) {
             self.requests[taker].transfer.later_tags = later_tags;

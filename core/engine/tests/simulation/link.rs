@@ -1,7 +1,7 @@
 //! A simulated network that takes every liberty that `Transport` allows, and checks what the
 //! engine promises in return.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use fastrand::Rng;
 use spinwire_engine::wire::{Header, Key};
@@ -46,7 +46,7 @@ pub struct End {
 
 enum Memory {
     Offered { bytes: Source<'static>, taken: bool },
-    Exposed(Destination<'static>),
+    Exposed { window: Destination<'static>, begun: bool },
 }
 
 struct Loan {
@@ -66,6 +66,7 @@ pub struct Net {
     pub teased: bool,
     pub frames_sent: u64,
     loans: BTreeMap<u64, Loan>,
+    revoked: BTreeSet<u64>,
     keys: u64,
 }
 
@@ -242,7 +243,7 @@ impl Transport for Port<'_> {
     fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
         let at = self.end(peer);
         let piece = data.bytes.take(self.0.rng.usize(1..=4 * data.payload_limit));
-        let Some(key) = data.window else {
+        let Some(key) = data.window.filter(|key| !self.0.revoked.contains(&key[0])) else {
             let sent = self.send(peer, data.header, piece, Urgency::MayQueue);
             return if sent == Sent::Full { 0 } else { piece.len() };
         };
@@ -251,7 +252,8 @@ impl Transport for Port<'_> {
         }
         let excused = self.0.liar.is_some() || self.0.ends[self.0.ends[at].remote].closed.is_some();
         match self.0.borrow(at, key) {
-            Some(Memory::Exposed(window)) => {
+            Some(Memory::Exposed { window, begun }) => {
+                *begun = true;
                 let written = window.reborrow().skip(data.offset).fill(piece);
                 assert!(written == piece.len() || excused, "a write overran its window");
             }
@@ -266,7 +268,19 @@ impl Transport for Port<'_> {
         }
         // SAFETY: the simulator frees no buffer until the run is over.
         let buffer = unsafe { Destination::from_raw(buffer.as_ptr(), buffer.len()) };
-        self.0.lend(self.end(peer), slot, Memory::Exposed(buffer))
+        self.0.lend(self.end(peer), slot, Memory::Exposed { window: buffer, begun: false })
+    }
+
+    fn revoke(&mut self, peer: PeerId, slot: u32) -> bool {
+        let (at, net) = (self.end(peer), &mut *self.0);
+        let is_it = |(_, loan): &(&u64, &Loan)| loan.end == at && loan.slot == slot;
+        let (&key, loan) = net.loans.iter().find(is_it).expect("only a loan can be revoked");
+        let Memory::Exposed { begun, .. } = loan.memory else { panic!("an offer was revoked") };
+        if begun || net.rng.bool() {
+            return false;
+        }
+        net.loans.remove(&key);
+        net.revoked.insert(key)
     }
 
     fn offer(&mut self, peer: PeerId, slot: u32, buffer: Source<'_>) -> Option<Key> {

@@ -30,6 +30,10 @@ pub(crate) trait Network: Setup + Send {
         None
     }
 
+    fn revoke(&mut self, peer: PeerId, slot: u32) -> bool {
+        false
+    }
+
     fn offer_buffer(&mut self, peer: PeerId, slot: u32, buffer: Source<'_>) -> Option<Key> {
         None
     }

@@ -182,6 +182,13 @@ impl Transport for Router {
         }
     }
 
+    fn revoke(&mut self, peer: PeerId, slot: u32) -> bool {
+        match self.routes[peer.index()] {
+            Route::Network(index) => self.network(index).revoke(peer, slot),
+            _ => false,
+        }
+    }
+
     fn offer(&mut self, peer: PeerId, slot: u32, buffer: Source<'_>) -> Option<Key> {
         match self.routes[peer.index()] {
             Route::Shm => self.shm.offer_buffer(peer, slot, buffer),
