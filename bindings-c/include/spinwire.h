@@ -174,6 +174,13 @@ typedef struct spw_config spw_config;
 typedef struct spw_endpoint spw_endpoint;
 
 /**
+ * Gathers `len` bytes from each rank: rank r's `own` goes to `all + r * len` on every rank.
+ *
+ * It returns 0 on success, and must not throw or jump out. The bytes carry the job's key.
+ */
+typedef int (*spw_all_gather_fn)(void *context, const void *own, void *all, size_t len);
+
+/**
  * What a message said about itself.
  */
 typedef struct {
@@ -300,6 +307,19 @@ int spw_init(const spw_config *config, spw_endpoint **out);
  * Like `spw_init`, but makes a job of one even under a launcher. A process may hold many.
  */
 int spw_init_standalone(const spw_config *config, spw_endpoint **out);
+
+/**
+ * Like `spw_init`, but makes a job of `size` processes that can already talk, as by MPI.
+ *
+ * Every rank must call it. `all_gather` is called with `context` a few times, equally often on
+ * each rank, and only before this returns. If one rank cannot start, all get an error.
+ */
+int spw_init_all_gather(const spw_config *config,
+                        uint32_t rank,
+                        uint32_t size,
+                        spw_all_gather_fn all_gather,
+                        void *context,
+                        spw_endpoint **out);
 
 /**
  * Delivers every completed send, ends pending operations and closes the links.

@@ -1,6 +1,6 @@
 //! An endpoint's life, and keeping it moving.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
 use std::os::fd::AsRawFd;
 
 use spinwire::{Config, Endpoint, SharedEndpoint};
@@ -39,7 +39,7 @@ fn no_endpoint() -> Failure {
 unsafe fn init(
     config: *const spw_config,
     out: *mut *mut spw_endpoint,
-    make: fn(&Config) -> spinwire::Result<Endpoint>,
+    make: impl FnOnce(&Config) -> spinwire::Result<Endpoint>,
 ) -> c_int {
     guard(|| {
         // SAFETY: the caller's promise.
@@ -77,6 +77,44 @@ pub unsafe extern "C" fn spw_init_standalone(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { init(config, out, Endpoint::standalone) }
+}
+
+/// Gathers `len` bytes from each rank: rank r's `own` goes to `all + r * len` on every rank.
+///
+/// It returns 0 on success, and must not throw or jump out. The bytes carry the job's key.
+pub type spw_all_gather_fn = Option<
+    unsafe extern "C" fn(
+        context: *mut c_void,
+        own: *const c_void,
+        all: *mut c_void,
+        len: usize,
+    ) -> c_int,
+>;
+
+/// Like `spw_init`, but makes a job of `size` processes that can already talk, as by MPI.
+///
+/// Every rank must call it. `all_gather` is called with `context` a few times, equally often on
+/// each rank, and only before this returns. If one rank cannot start, all get an error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spw_init_all_gather(
+    config: *const spw_config,
+    rank: u32,
+    size: u32,
+    all_gather: spw_all_gather_fn,
+    context: *mut c_void,
+    out: *mut *mut spw_endpoint,
+) -> c_int {
+    let Some(function) = all_gather else { return Failure::null("all_gather").0 };
+    let all_gather = |own: &[u8], all: &mut [u8]| {
+        // SAFETY: the caller's promise; `all` is `size` times as long as `own`.
+        match unsafe { function(context, own.as_ptr().cast(), all.as_mut_ptr().cast(), own.len()) }
+        {
+            0 => Ok(()),
+            code => Err(format!("it returned {code}")),
+        }
+    };
+    // SAFETY: the caller's promise.
+    unsafe { init(config, out, |config| Endpoint::from_all_gather(config, rank, size, all_gather)) }
 }
 
 /// Delivers every completed send, ends pending operations and closes the links.

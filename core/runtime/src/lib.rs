@@ -36,6 +36,7 @@ pub use endpoint::{
     Claim, Endpoint, RecvBuffer, Refused, Request, Scope, SendBuffer, SharedEndpoint, raw,
 };
 pub use error::{Error, ErrorKind, Result};
+pub use job::Launch;
 #[doc(hidden)]
 pub use job::run::server as launcher;
 pub use message::{ANY_SOURCE, ANY_TAG, FOREVER, Rank, Status, Tag};

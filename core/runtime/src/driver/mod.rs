@@ -43,8 +43,10 @@ impl Driver {
     pub fn start(settings: Settings, joins_job: bool) -> Result<Self> {
         // This is quick only before a launcher's library has started a thread.
         scheduler::accept_remote_fences();
-        let launcher = if joins_job { job::detect(&settings)? } else { None };
-        Self::start_with(settings, launcher)
+        match joins_job {
+            true => job::join(settings, Self::start_with),
+            false => Self::start_with(settings, None),
+        }
     }
 
     pub fn start_with(settings: Settings, launcher: Option<Box<dyn Launcher>>) -> Result<Self> {

@@ -62,6 +62,33 @@ impl Endpoint {
         Self::around(Driver::start(config.resolve()?, false)?)
     }
 
+    /// Makes a job of `size` processes that can already talk, as those of an MPI or
+    /// `torch.distributed` program can. No launcher is consulted. Every rank must call it.
+    ///
+    /// `all_gather(own, all)` must fill `all` with every rank's `own`, in the order of the ranks.
+    /// All are equally long, and they carry the job's key. It is called a few times, equally often
+    /// on each rank, and only before this returns. If one rank cannot start, all get an error.
+    ///
+    /// ```
+    /// # use spinwire::{Config, Endpoint};
+    /// let ep = Endpoint::from_all_gather(&Config::new(), 0, 1, |own, all| {
+    ///     all.copy_from_slice(own); // With MPI, this is `MPI_Allgather` of bytes.
+    ///     Ok::<(), String>(())
+    /// })?;
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
+    pub fn from_all_gather<E: fmt::Display>(
+        config: &Config,
+        rank: Rank,
+        size: u32,
+        all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
+    ) -> Result<Self> {
+        crate::sys::scheduler::accept_remote_fences();
+        crate::job::join_by(config, rank, size, all_gather, |settings, launcher| {
+            Self::around(Driver::start_with(settings, launcher)?)
+        })
+    }
+
     fn around(driver: Driver) -> Result<Self> {
         let spinwire_engine::Config { rank, size, .. } = *driver.engine.config();
         Ok(Self { gate: Gate::new(driver)?, rank, size })

@@ -1,8 +1,15 @@
 //! Finding out how this process was started, and meeting the other ranks.
 
+mod detection;
+mod gathered;
 pub(crate) mod run;
+mod supplied;
 
 use std::os::fd::BorrowedFd;
+
+pub use detection::Launch;
+use detection::Way;
+pub(crate) use supplied::join_by;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
@@ -62,26 +69,23 @@ pub(crate) enum Notice {
     LauncherGone,
 }
 
-/// The launcher that started this process; `None` makes it a job of one.
-pub(crate) fn detect(settings: &Settings) -> Result<Option<Box<dyn Launcher>>> {
-    if let Some(ticket) = variable(run::TICKET_VARIABLE) {
-        return Ok(Some(Box::new(run::Client::join(&ticket, settings.start_timeout)?)));
-    }
-    match variable(SIZE_VARIABLE) {
-        // Carrying on would silently make that many jobs of one.
-        Some(size) if size != "1" => Err(cannot_join(format!(
-            "{SIZE_VARIABLE} is {size:?}, but {} is not set; start the program with `spinwire run` \
-             and pass its variables on, or unset {SIZE_VARIABLE} for a job of one",
+/// Joins the job that started this process. `start` makes the endpoint; no launcher means a job of one.
+pub(crate) fn join<T>(
+    settings: Settings,
+    start: impl FnOnce(Settings, Option<Box<dyn Launcher>>) -> Result<T>,
+) -> Result<T> {
+    let launch = Launch::detect()?;
+    match &launch.way {
+        Way::Alone => start(settings, None),
+        Way::Run { ticket } => {
+            let client = run::Client::join(ticket, settings.start_timeout)?;
+            start(settings, Some(Box::new(client)))
+        }
+        _ => Err(cannot_join(format!(
+            "the launcher is {launch}, but {} is not set; start the program with `spinwire run`",
             run::TICKET_VARIABLE
         ))),
-        _ => Ok(None),
     }
-}
-
-/// An empty variable counts as unset.
-fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
 }
 
 fn cannot_join(why: impl std::fmt::Display) -> Error {

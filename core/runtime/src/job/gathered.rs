@@ -1,0 +1,168 @@
+//! A job made from an all-gather, which is all that any launcher but `spinwire run` has to offer.
+//!
+//! There are two rounds. The first tells each rank the job's key and whether all share a host, which
+//! it must know before it listens. The second carries the cards. A rank that fails says so in its
+//! next round, so nobody waits for it. After that the launcher is not needed again.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, OnceLock};
+
+use sha2::{Digest, Sha256};
+use zerocopy::little_endian::U32;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::detection::Seat;
+use super::{Launcher, cannot_join, name_ranks};
+use crate::error::{ErrorKind, Result};
+use crate::key::Key;
+use crate::message::Rank;
+use crate::sys::random;
+
+/// The most that a rank gives to one round.
+pub(super) const MAX_BLOCK_BYTES: usize = 510;
+
+/// A block's first byte. That of a good one is also the version of this protocol.
+const FAILED: u8 = 0;
+const GOOD: u8 = 1;
+
+pub(super) trait AllGather {
+    /// Gives this rank's block, and returns every rank's in order. They are secrets.
+    fn all_gather(&mut self, block: &[u8]) -> Result<Vec<Vec<u8>>>;
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Introduction {
+    rank: U32,
+    size: U32,
+    place: [u8; 16],
+    /// Rank 0's becomes the job's.
+    key: Key,
+}
+
+/// Meets the other ranks around `start`, which makes the endpoint.
+pub(super) fn join<S, T>(
+    seat: Seat,
+    exchange: &mut dyn AllGather,
+    settings: Result<S>,
+    start: impl FnOnce(S, Option<Box<dyn Launcher>>) -> Result<T>,
+) -> Result<T> {
+    let introduced = settings.and_then(|settings| {
+        let (rank, size) = (seat.rank.into(), seat.size.into());
+        let own = Introduction { rank, size, place: place()?, key: random()? };
+        Ok((settings, own.as_bytes().to_vec()))
+    });
+    let (settings, blocks) = round(seat, exchange, introduced)?;
+    let read = |(rank, block): (Rank, Vec<u8>)| match Introduction::read_from_bytes(&block) {
+        Ok(theirs) if theirs.rank == rank && theirs.size == seat.size => Ok(theirs),
+        Ok(Introduction { rank: theirs, size, .. }) => Err(cannot_join(format!(
+            "rank {rank} of {} takes itself for rank {theirs} of {size}; give each process its \
+             own rank and the same size, and gather in the order of the ranks",
+            seat.size
+        ))),
+        Err(_) => Err(garbled(rank)),
+    };
+    let all = (0..).zip(blocks).map(read).collect::<Result<Vec<_>>>()?;
+    let is_on_one_host = all.iter().all(|theirs| theirs.place == all[0].place);
+
+    let cards = Arc::new(Cards::default());
+    let launcher = Gathered { seat, is_on_one_host, key: all[0].key, cards: cards.clone() };
+    let started = start(settings, Some(Box::new(launcher)));
+    let started = started.map(|made| (made, cards.own.get().cloned().unwrap_or_default()));
+    let (made, all) = round(seat, exchange, started)?;
+    cards.all.get_or_init(|| all);
+    Ok(made)
+}
+
+/// Gathers the bytes that come with a success, or fails on every rank if one has failed.
+fn round<T>(
+    seat: Seat,
+    exchange: &mut dyn AllGather,
+    outcome: Result<(T, Vec<u8>)>,
+) -> Result<(T, Vec<Vec<u8>>)> {
+    let (value, bytes) = outcome.inspect_err(|error| {
+        let words = error.message().bytes().take(MAX_BLOCK_BYTES - 1);
+        // This rank's own failure matters more than any in telling of it.
+        _ = exchange.all_gather(&[FAILED].into_iter().chain(words).collect::<Vec<_>>());
+    })?;
+    assert!(bytes.len() < MAX_BLOCK_BYTES, "a card fits in a block");
+    let blocks = exchange.all_gather(&[&[GOOD], &bytes[..]].concat())?;
+    assert_eq!(blocks.len(), seat.size as usize, "each rank has a block");
+    let has_failed = |rank: &Rank| blocks[*rank as usize].first() == Some(&FAILED);
+    let failed: Vec<_> = (0..seat.size).filter(has_failed).collect();
+    if let Some(&first) = failed.first() {
+        let words = String::from_utf8_lossy(&blocks[first as usize][1..]);
+        let words = words.replace(char::is_control, " ");
+        let ranks = name_ranks(&failed);
+        return Err(cannot_join(format!("{ranks} could not start; rank {first} says: {words}")));
+    }
+    let open = |(rank, block): (Rank, &Vec<u8>)| match block.split_first() {
+        Some((&GOOD, bytes)) => Ok(bytes.to_vec()),
+        _ => Err(garbled(rank)),
+    };
+    Ok((value, (0..).zip(&blocks).map(open).collect::<Result<_>>()?))
+}
+
+pub(super) fn garbled(rank: Rank) -> crate::Error {
+    cannot_join(format!(
+        "what came from rank {rank} makes no sense; use the same release of spinwire on every \
+         rank, and let all make their endpoints in the same order"
+    ))
+}
+
+/// The same for two threads only if they share a kernel and a network namespace. Host names prove
+/// neither. Without `/proc` it is random, so that the ranks count as far apart.
+fn place() -> Result<[u8; 16]> {
+    let boot = std::fs::read("/proc/sys/kernel/random/boot_id");
+    let (Ok(boot), Ok(network)) = (boot, std::fs::metadata("/proc/thread-self/ns/net")) else {
+        return random();
+    };
+    let digest = Sha256::new().chain_update(boot).chain_update(network.ino().to_le_bytes());
+    Ok(digest.finalize()[..16].try_into().expect("it is 16 bytes long"))
+}
+
+#[derive(Default)]
+struct Cards {
+    own: OnceLock<Vec<u8>>,
+    all: OnceLock<Vec<Vec<u8>>>,
+}
+
+struct Gathered {
+    seat: Seat,
+    is_on_one_host: bool,
+    key: Key,
+    cards: Arc<Cards>,
+}
+
+impl Launcher for Gathered {
+    fn rank(&self) -> Rank {
+        self.seat.rank
+    }
+
+    fn size(&self) -> u32 {
+        self.seat.size
+    }
+
+    fn is_on_one_host(&self) -> bool {
+        self.is_on_one_host
+    }
+
+    fn job_key(&self) -> Option<Key> {
+        Some(self.key)
+    }
+
+    fn publish(&mut self, card: &[u8]) -> Result<()> {
+        self.cards.own.get_or_init(|| card.to_vec());
+        Ok(())
+    }
+
+    /// [`join`] gathers the cards once the endpoint is whole, and before anything can use it.
+    fn fence(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn look_up(&mut self, rank: Rank) -> Result<Vec<u8>> {
+        let card = self.cards.all.get().and_then(|all| all.get(rank as usize));
+        card.cloned().ok_or(ErrorKind::InvalidRank.into())
+    }
+}
