@@ -25,6 +25,9 @@ pub(crate) struct Driver {
     /// Another thread wanted this core when we last yielded.
     pub is_crowded: bool,
     pub preemptions: u64,
+    pub last_yield_was_lost: bool,
+    /// Until then, waits go from polling straight to sleep.
+    pub yields_from: Instant,
     /// When the last wait timed out: since when it had been idle, and the operations ended by then.
     pub lull: Option<(Instant, u64)>,
     /// By slot, the scope that last started a request there.
@@ -72,6 +75,8 @@ impl Driver {
             router: Router::new(&config, shm, Vec::new()),
             is_crowded: false,
             preemptions: 0,
+            last_yield_was_lost: false,
+            yields_from: Instant::now(),
             lull: None,
             scoped: vec![(0, 0); config.requests as usize],
             scopes_made: 0,

@@ -21,6 +21,13 @@ const SLEEP_AFTER: Duration = Duration::from_millis(2);
 /// A yield that takes longer may have run another thread.
 const LONE_YIELD: Duration = Duration::from_nanos(1200);
 
+/// A yield that takes longer went to a thread that keeps the core for its whole turn. A sleeper,
+/// once woken, need not wait for that.
+const LOST_YIELD: Duration = Duration::from_micros(500);
+
+/// How long waits then sleep instead of yielding.
+const SHUN_YIELDS_FOR: Duration = Duration::from_millis(100);
+
 const YIELDS_PER_SOCKET_CHECK: u32 = 8;
 
 /// The state of a wait that has outlasted its first polls.
@@ -98,7 +105,7 @@ impl Access<'_> {
                     self.step_aside(|| {})?;
                 }
                 (false, if self.is_crowded { 1 } else { POLLS })
-            } else if idle < SLEEP_AFTER {
+            } else if idle < SLEEP_AFTER && self.yields_from <= now {
                 pace.yields += 1;
                 self.give_way(now)?;
                 let is_due = pace.yields.is_multiple_of(YIELDS_PER_SOCKET_CHECK);
@@ -116,10 +123,17 @@ impl Access<'_> {
     /// Yields, and learns whether the core has other takers. If so, spinning only delays them.
     fn give_way(&mut self, since: Instant) -> Result<(), ErrorKind> {
         self.step_aside(std::thread::yield_now)?;
-        self.is_crowded = since.elapsed() > LONE_YIELD && {
+        let took = since.elapsed();
+        let has_run_another = took > LONE_YIELD && {
             let preemptions = scheduler::preemptions();
             std::mem::replace(&mut self.preemptions, preemptions) != preemptions
         };
+        let was_lost = has_run_another && took > LOST_YIELD;
+        // One lost yield may be some daemon's moment.
+        if std::mem::replace(&mut self.last_yield_was_lost, was_lost) && was_lost {
+            self.yields_from = since + took + SHUN_YIELDS_FOR;
+        }
+        self.is_crowded = has_run_another && !was_lost;
         Ok(())
     }
 }
