@@ -122,6 +122,12 @@ impl Header {
         self.kind == kind::DATA
     }
 
+    /// Whether an operation ends with this frame, so that its sender may make no further call.
+    #[inline(always)]
+    pub const fn ends_operation(&self) -> bool {
+        matches!(self.kind, kind::RECEIVED | kind::WITHDRAW | kind::HOLD)
+    }
+
     /// Whether the frame follows the last data frame of a payload.
     #[inline(always)]
     pub const fn ends_data(&self) -> bool {

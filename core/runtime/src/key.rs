@@ -1,9 +1,10 @@
 //! The secret that admits a process, and proofs of holding it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use hmac::{Hmac, Mac};
-use sha2::Sha256;
+use sha2::{Digest, Sha256};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub(crate) type Proof = [u8; 32];
@@ -13,6 +14,19 @@ pub(crate) type Proof = [u8; 32];
 pub(crate) struct Key(pub [u8; 16]);
 
 impl Key {
+    /// The key that a text stands for, or what to write instead. Whoever sees a handshake can test
+    /// guesses at leisure, so a text that is plainly weak is refused.
+    pub fn from_text(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if text.chars().count() < 16 || text.chars().collect::<BTreeSet<_>>().len() < 6 {
+            return Err("a key needs at least 16 characters, 6 of them different; make one with \
+                        `openssl rand -hex 16`"
+                .into());
+        }
+        let digest = Sha256::new_with_prefix("spinwire key\n").chain_update(text).finalize();
+        Ok(Self(std::array::from_fn(|index| digest[index])))
+    }
+
     pub fn prove(&self, parts: &[&[u8]]) -> Proof {
         self.mac(parts).finalize().into_bytes().into()
     }

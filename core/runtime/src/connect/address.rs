@@ -1,11 +1,13 @@
 //! What one needs in order to reach an endpoint.
 
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::net::{IpAddr, ToSocketAddrs};
 use std::str::FromStr;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use zerocopy::little_endian::U64;
+use zerocopy::little_endian::{U16, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -13,6 +15,12 @@ use crate::key::Key;
 
 const PREFIX: &str = "spinwire:";
 const FORMAT: u8 = 1;
+
+/// The id in an address that was made from a host and a port.
+pub(super) const ANYONE: u64 = 0;
+
+/// The room for an address that only a launcher carries.
+const CARD_BYTES: usize = 128;
 
 /// Lets any process that holds it connect to one endpoint.
 ///
@@ -23,23 +31,49 @@ pub struct Address {
     pub(crate) key: Key,
     /// Random, so a new process is never taken for an old one.
     pub(crate) id: u64,
+    /// 0 if it does not listen for TCP.
+    pub(super) port: u16,
+    /// Best first.
+    pub(super) hosts: Vec<IpAddr>,
 }
 
+/// Each host follows it, as its IP version in one byte and then its address.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 struct Head {
     format: u8,
     key: Key,
     id: U64,
+    port: U16,
 }
 
 impl Address {
     /// The longest result of [`to_bytes`](Self::to_bytes).
     pub const MAX_BYTES: usize = 64;
 
+    /// The address of whichever endpoint listens at `host:port` and has `key` as its setting `key`.
+    /// The host is a name, which is looked up now, or an IP address: `10.0.0.1:7000`, `[::1]:7000`.
+    pub fn from_host(host_and_port: &str, key: &str) -> Result<Self> {
+        let refuse = |words| Error::new(ErrorKind::InvalidArgument, words);
+        // The two may have been swapped, so neither is quoted.
+        let unknown = |cause: &dyn fmt::Display| {
+            refuse(format!(
+                "cannot find the server's host: {cause}; write a name or IP address and a port, \
+                 such as `node7:7000` or `[fd00::7]:7000`"
+            ))
+        };
+        let key = Key::from_text(key).map_err(refuse)?;
+        let found = host_and_port.trim().to_socket_addrs().map_err(|cause| unknown(&cause))?;
+        let (ports, hosts): (Vec<_>, _) = found.map(|found| (found.port(), found.ip())).unzip();
+        match ports.first() {
+            Some(&port @ 1..) => Ok(Self { key, id: ANYONE, port, hosts }.trimmed()),
+            _ => Err(unknown(&"it has no address, or the port is 0")),
+        }
+    }
+
     /// The compact form.
     pub fn to_bytes(&self) -> Vec<u8> {
-        Head { format: FORMAT, key: self.key, id: self.id.into() }.as_bytes().to_vec()
+        self.encode(Self::MAX_BYTES)
     }
 
     /// The reverse of [`to_bytes`](Self::to_bytes). Zeroes may pad it to [`Self::MAX_BYTES`].
@@ -47,17 +81,68 @@ impl Address {
         if bytes.len() > Self::MAX_BYTES {
             return Err(invalid("it is too long"));
         }
-        let (head, rest) = Head::read_from_prefix(bytes).map_err(|_| invalid("it is cut short"))?;
+        Self::from_card(bytes)
+    }
+
+    /// Tells guests apart. Without an id, the place where one listens has to do.
+    pub(crate) fn identity(&self) -> u64 {
+        match self.id {
+            ANYONE => BuildHasherDefault::<DefaultHasher>::new().hash_one(self),
+            id => id,
+        }
+    }
+
+    /// Without the hosts that the compact form has no room for.
+    pub(super) fn trimmed(&self) -> Self {
+        Self::from_bytes(&self.to_bytes()).expect("an address reads back")
+    }
+
+    pub(super) fn to_card(&self) -> Vec<u8> {
+        self.encode(CARD_BYTES)
+    }
+
+    fn encode(&self, room: usize) -> Vec<u8> {
+        let Self { key, id, port, .. } = *self;
+        let head = Head { format: FORMAT, key, id: id.into(), port: port.into() };
+        let mut bytes = head.as_bytes().to_vec();
+        for host in &self.hosts {
+            let entry = match host {
+                IpAddr::V4(host) => [&[4][..], &host.octets()].concat(),
+                IpAddr::V6(host) => [&[6][..], &host.octets()].concat(),
+            };
+            if bytes.len() + entry.len() <= room {
+                bytes.extend(entry);
+            }
+        }
+        bytes
+    }
+
+    pub(super) fn from_card(bytes: &[u8]) -> Result<Self> {
+        let cut_short = || invalid("it is cut short");
+        let (head, mut rest) = Head::read_from_prefix(bytes).map_err(|_| cut_short())?;
         if head.format != FORMAT {
             let format = head.format;
             return Err(invalid(&format!(
                 "it has format {format}, and this version reads {FORMAT}"
             )));
         }
+        let mut hosts = Vec::new();
+        while let [version @ (4 | 6), entry @ ..] = rest {
+            let host = match version {
+                4 => entry.split_first_chunk::<4>().map(|(&host, rest)| (host.into(), rest)),
+                _ => entry.split_first_chunk::<16>().map(|(&host, rest)| (host.into(), rest)),
+            };
+            let (host, after) = host.ok_or_else(cut_short)?;
+            hosts.push(host);
+            rest = after;
+        }
         if rest.iter().any(|&byte| byte != 0) {
             return Err(invalid("it has extra bytes at its end"));
         }
-        Ok(Self { key: head.key, id: head.id.get() })
+        if head.port != 0 && hosts.is_empty() {
+            return Err(cut_short());
+        }
+        Ok(Self { key: head.key, id: head.id.get(), port: head.port.get(), hosts })
     }
 }
 
@@ -95,9 +180,29 @@ impl fmt::Debug for Address {
 mod tests {
     use super::*;
 
+    impl Address {
+        fn sample(hosts: &str) -> Self {
+            let hosts = hosts.split(' ').map(|host| host.parse().unwrap()).collect();
+            Self { key: Key([7; 16]), id: 0x1234, port: 7000, hosts }
+        }
+    }
+
+    #[test]
+    fn the_best_hosts_that_fit_are_kept() {
+        let address =
+            Address::sample("10.0.0.1 fd00::1 fd00::2 10.0.0.2 10.0.0.3 10.0.0.4 10.0.0.5");
+        assert_eq!(Address::from_card(&address.to_card()).unwrap(), address);
+        let mut bytes = address.to_bytes();
+        assert_eq!(bytes.len(), Address::MAX_BYTES);
+        let kept = Address::sample("10.0.0.1 fd00::1 10.0.0.2 10.0.0.3 10.0.0.4");
+        assert_eq!(Address::from_bytes(&bytes).unwrap(), kept);
+        bytes[size_of::<Head>()] = 5;
+        assert!(Address::from_bytes(&bytes).is_err());
+    }
+
     #[test]
     fn text_survives_whitespace_and_damage_is_refused() {
-        let address = Address { key: Key([7; 16]), id: 0x1234 };
+        let address = Address::sample("10.0.0.1 fd00::1");
         let text = address.to_string();
         assert_eq!(format!(" {text}\r\n").parse::<Address>().unwrap(), address);
         for bad in ["", "localhost:80", &text[..text.len() - 4], &text.repeat(9)] {

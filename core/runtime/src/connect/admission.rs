@@ -11,17 +11,23 @@
 //! A proof is an HMAC of its role, the greeting and both nonces. The `Hello` has one too. That one
 //! could be a replay, so all it earns is patience: its sender may be computing.
 
+use std::time::{Duration, Instant};
+
+use rustix::net::sockopt;
 use spinwire_engine::{PeerId, PeerState};
 
+use super::address::ANYONE;
 use super::conversation::{Conversation, Failure, Greeting, Message, Nonce, Refusal};
 use super::handshake::{Handshake, Stage};
 use super::negotiation::Negotiation;
 use super::{Address, Connector, Facts, Parts};
 use crate::key::{Key, Proof};
-use crate::sys::{Socket, random};
+use crate::sys::{Socket, random, stream};
 
-/// The message that is awaited.
+/// What is awaited.
 pub(super) enum Admission {
+    /// The socket that we have dialled.
+    Connection(Transcript),
     Hello,
     Challenge(Transcript),
     Response(Transcript),
@@ -48,7 +54,10 @@ impl Transcript {
         if self.key.accepts(&[role.as_bytes(), &self.bytes()], proof) {
             return Ok(());
         }
-        Err(refusing("the two ends hold different keys; use the address that the listener gave"))
+        Err(refusing(
+            "the two ends hold different keys; use the address that the listener gave, or the text \
+             of its setting `key`",
+        ))
     }
 }
 
@@ -78,12 +87,12 @@ impl Connector {
         let greeting = Greeting { from: self.address.id, to: to.id, rank, nonce };
         let transcript = Transcript { key: to.key, greeting, challenge: Nonce::default() };
         let conversation = Conversation::new(socket);
-        let sent =
-            conversation.send(&Message::Hello { greeting, proof: transcript.prove("hello") });
-        let stage = Stage::Admission(Admission::Challenge(transcript));
-        let handshake =
-            Handshake { conversation, is_dialer: true, peer: Some(peer), stage, due: None };
-        self.begin(parts, handshake, sent);
+        let stage = Stage::Admission(Admission::Connection(transcript));
+        let due = Instant::now().checked_add(self.settings.connect_timeout);
+        self.begin(
+            parts,
+            Handshake { conversation, is_dialer: true, peer: Some(peer), stage, due },
+        );
     }
 
     /// Answers what has arrived, until the handshake has passed admission.
@@ -93,15 +102,31 @@ impl Connector {
         handshake: &mut Handshake,
     ) -> Result<(), Failure> {
         use Admission::*;
+        if let Stage::Admission(Connection(transcript)) = handshake.stage {
+            let Handshake { conversation, .. } = handshake;
+            let socket = &conversation.socket;
+            if !socket.is_local() && !stream::await_room(socket, Duration::ZERO) {
+                return Ok(());
+            }
+            let connected = sockopt::socket_error(socket).and_then(|outcome| outcome);
+            connected.map_err(|cause| Failure::Unreachable(cause.into()))?;
+            let Transcript { greeting, .. } = transcript;
+            conversation.send(&Message::Hello { greeting, proof: transcript.prove("hello") })?;
+            handshake.stage = Stage::Admission(Challenge(transcript));
+            handshake.due = handshake.peer.and_then(|peer| self.answer_deadline(peer));
+        }
         while let Stage::Admission(admission) = &handshake.stage {
             let conversation = &mut handshake.conversation;
             let Some(message) = conversation.receive()? else { break };
             handshake.stage = match (admission, message) {
                 (Hello, Message::Hello { greeting, proof }) => {
-                    if greeting.to != self.address.id {
-                        return Err(refusing("it is another endpoint; the one wanted has ended"));
+                    if ![self.address.id, ANYONE].contains(&greeting.to) {
+                        return Err(Failure::Refusing(Refusal::Mistaken));
                     }
-                    let key = self.address.key;
+                    if greeting.from == self.address.id {
+                        return Err(refusing("it is this very endpoint; send to its own rank"));
+                    }
+                    let key = if greeting.rank.is_some() { self.job_key } else { self.address.key };
                     let mut transcript = Transcript { key, greeting, challenge: Nonce::default() };
                     transcript.check("hello", &proof)?;
                     transcript.challenge = nonce()?;
@@ -111,6 +136,7 @@ impl Connector {
                 }
                 (&Challenge(transcript), Message::Challenge(challenge)) => {
                     let transcript = Transcript { challenge, ..transcript };
+                    handshake.due = None;
                     let (proof, facts) =
                         (transcript.prove("dialer"), self.facts(parts, conversation));
                     conversation.send(&Message::Response { proof, facts: facts.clone() })?;
@@ -122,12 +148,19 @@ impl Connector {
                         *handshake.peer.insert(self.place_for_caller(parts, &transcript.greeting)?);
                     let (proof, ours) =
                         (transcript.prove("listener"), self.facts(parts, conversation));
-                    conversation.send(&Message::Welcome { proof, facts: ours.clone() })?;
+                    conversation.send(&Message::Welcome {
+                        id: self.address.id,
+                        proof,
+                        facts: ours.clone(),
+                    })?;
                     Stage::Negotiation(Negotiation::new(peer, false, ours, theirs, conversation))
                 }
-                (Welcome(transcript, ours), Message::Welcome { proof, facts: theirs }) => {
+                (Welcome(transcript, ours), Message::Welcome { id, proof, facts: theirs }) => {
                     transcript.check("listener", &proof)?;
                     let peer = handshake.peer.ok_or_else(Failure::junk)?;
+                    if transcript.greeting.to == ANYONE {
+                        parts.router.roster.add_alias(peer, id);
+                    }
                     Stage::Negotiation(Negotiation::new(
                         peer,
                         true,
@@ -159,6 +192,7 @@ impl Connector {
         // When both ends dial at once, the call from the lower id stands.
         let ours_stands = rival.is_some_and(|rival| {
             rival.is_dialer
+                && !rival.is_connecting()
                 && (self.address.id < greeting.from || matches!(rival.stage, Stage::Negotiation(_)))
         });
         match parts.engine.state_of(peer) {

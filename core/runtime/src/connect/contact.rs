@@ -2,14 +2,16 @@
 
 use std::fmt;
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::net::{AddressFamily, SocketAddrUnix};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketAddrAny, SocketAddrUnix, sockopt};
 
 use super::Address;
 use crate::settings::Settings;
-use crate::sys::{Poller, Socket};
+use crate::sys::{Poller, Socket, stream};
 
 #[derive(Clone, Debug)]
 pub(super) enum Contact {
@@ -17,33 +19,50 @@ pub(super) enum Contact {
     Abstract(String),
     /// A local socket in the directory that `shm_dir` names.
     File(PathBuf),
+    Tcp(SocketAddr),
 }
 
 impl Contact {
-    /// Where an endpoint listens and is dialled, best first.
-    pub fn all(address: &Address, settings: &Settings) -> Vec<Self> {
+    /// Where an endpoint is met by others on its host, best first.
+    pub fn local(address: &Address, settings: &Settings) -> Vec<Self> {
         let name = format!("spinwire-{:016x}", address.id);
         let file = settings.shm_dir.as_ref().map(|directory| Self::File(directory.join(&name)));
         [Self::Abstract(name)].into_iter().chain(file).collect()
     }
 
-    fn local_address(&self) -> io::Result<SocketAddrUnix> {
+    fn socket_address(&self) -> io::Result<SocketAddrAny> {
         Ok(match self {
-            Self::Abstract(name) => SocketAddrUnix::new_abstract_name(name.as_bytes())?,
-            Self::File(path) => SocketAddrUnix::new(path)?,
+            Self::Abstract(name) => SocketAddrUnix::new_abstract_name(name.as_bytes())?.into(),
+            Self::File(path) => SocketAddrUnix::new(path)?.into(),
+            Self::Tcp(address) => (*address).into(),
         })
     }
 
     pub fn listen(self, poller: &Arc<Poller>) -> io::Result<Listener> {
-        let socket = Socket::new(AddressFamily::UNIX, poller)?;
-        socket.listen(&self.local_address()?)?;
+        let address = self.socket_address()?;
+        let socket = Socket::new(address.address_family(), poller)?;
+        if let Self::Tcp(_) = self {
+            // The connections of a server that has just ended must not keep its port.
+            sockopt::set_socket_reuseaddr(&socket, true)?;
+        }
+        if address.address_family() == AddressFamily::INET6 {
+            sockopt::set_ipv6_v6only(&socket, false)?;
+        }
+        socket.listen(&address)?;
         Ok(Listener { socket, contact: self })
     }
 
-    pub fn dial(&self, poller: &Arc<Poller>) -> io::Result<Socket> {
-        let socket = Socket::new(AddressFamily::UNIX, poller)?;
-        rustix::net::connect(&socket, &self.local_address()?)?;
-        Ok(socket)
+    /// A TCP socket may still be connecting on return.
+    pub fn dial(&self, poller: &Arc<Poller>, settings: &Settings) -> io::Result<Socket> {
+        let address = self.socket_address()?;
+        let socket = Socket::new(address.address_family(), poller)?;
+        if let Self::Tcp(_) = self {
+            stream::tune(&socket, settings.peer_timeout)?;
+        }
+        match rustix::net::connect(&socket, &address) {
+            Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
+            Err(cause) => Err(cause.into()),
+        }
     }
 }
 
@@ -52,6 +71,7 @@ impl fmt::Display for Contact {
         match self {
             Self::Abstract(_) => write!(f, "local socket"),
             Self::File(path) => write!(f, "socket {}", path.display()),
+            Self::Tcp(address) => write!(f, "{address}"),
         }
     }
 }

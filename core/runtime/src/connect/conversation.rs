@@ -41,6 +41,8 @@ pub(super) enum Message {
         facts: Facts,
     },
     Welcome {
+        /// The listener's, which the dialer may not have known.
+        id: u64,
         proof: Proof,
         facts: Facts,
     },
@@ -62,6 +64,8 @@ pub(super) struct Greeting {
 pub(super) enum Refusal {
     /// Another connection between the two has the right of way.
     Crossed,
+    /// The listener is not the endpoint that was asked for.
+    Mistaken,
     /// The listener has finished with this rank.
     Disconnected,
     /// The cause and the remedy.
@@ -70,6 +74,10 @@ pub(super) enum Refusal {
 
 /// Why a handshake ended early.
 pub(super) enum Failure {
+    /// No connection was made.
+    Unreachable(io::Error),
+    /// A connection was made, but nothing has answered in time.
+    Unanswered,
     HungUp,
     OtherVersion(u16),
     /// The peer refused us.

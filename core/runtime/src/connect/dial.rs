@@ -1,16 +1,19 @@
 //! Calling a peer at each of its contacts in turn.
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use spinwire_engine::wire::VERSION;
 use spinwire_engine::{Departure, PeerId, PeerState};
 
+use super::address::ANYONE;
 use super::contact::Contact;
 use super::conversation::{Failure, Refusal};
+use super::hosts::{self, Host};
 use super::{Address, Connector, Parts};
 use crate::error::Result;
-use crate::sys::describe_failure;
+use crate::sys::{describe_failure, stream};
 use crate::transport::TransportKind;
 
 const PAUSE: Duration = Duration::from_millis(10);
@@ -19,13 +22,23 @@ const PAUSE: Duration = Duration::from_millis(10);
 /// after twice the pause of the last.
 const TRIES: u32 = 8;
 
+/// A listener also hangs up on a caller that is slow to greet it, as one is that makes calls
+/// rarely. So a retry waits this long for its connection, and greets within the same call.
+const PROMPT_CONNECTION: Duration = Duration::from_millis(250);
+
+/// Refusals in favour of another connection, after which that is taken never to end.
+const CROSSINGS: u32 = 500;
+
 pub(super) struct Dial {
     address: Address,
     /// Those still to try, the next one last.
     contacts: Vec<Contact>,
     hang_ups: u32,
-    /// Something answered, so the peer is not simply gone.
-    was_answered: bool,
+    crossings: u32,
+    /// How often a contact that took the call but said nothing was put off for another.
+    silences: u32,
+    /// Every failure so far is what a peer that has ended would cause.
+    seems_gone: bool,
     pub due: Instant,
 }
 
@@ -59,7 +72,7 @@ impl Connector {
             };
         }
         let (address, contacts) = match self.address_of(parts, peer) {
-            Ok(Some(address)) => (address.clone(), Contact::all(&address, &self.settings)),
+            Ok(Some(address)) => (address.clone(), self.contacts_of(parts, peer, &address)),
             // A guest that is calling us. If that fails, there is nowhere to call back.
             Ok(None) => (self.address.clone(), Vec::new()),
             Err(cause) => {
@@ -67,15 +80,56 @@ impl Connector {
             }
         };
         let contacts = contacts.into_iter().rev().collect();
-        self.dials
-            .insert(peer, Dial { address, contacts, hang_ups: 0, was_answered: false, due: now });
+        self.dials.insert(
+            peer,
+            Dial {
+                address,
+                contacts,
+                hang_ups: 0,
+                crossings: 0,
+                silences: 0,
+                seems_gone: true,
+                due: now,
+            },
+        );
+    }
+
+    /// Best first.
+    fn contacts_of(&self, parts: &mut Parts<'_>, peer: PeerId, address: &Address) -> Vec<Contact> {
+        let mut contacts = Vec::new();
+        let has_tcp = address.port != 0 && self.uses_networks();
+        // A local socket leads only to shared memory.
+        let is_pointless = has_tcp && self.settings.exclusion(TransportKind::Shm).is_some();
+        if address.id != ANYONE && !is_pointless {
+            contacts = Contact::local(address, &self.settings);
+        }
+        if has_tcp {
+            let ours = if address.hosts.len() > 1 { Host::all().ok() } else { None };
+            let hosts =
+                hosts::to_dial(&address.hosts, &ours.unwrap_or_default(), &self.settings.interface);
+            let contact = |host| Contact::Tcp(SocketAddr::new(host, address.port));
+            contacts.extend(hosts.into_iter().map(contact));
+        } else if contacts.is_empty() {
+            let exclusion = self.settings.exclusion(TransportKind::Tcp).unwrap_or_default();
+            parts.router.roster.note(peer, format!("tcp: {exclusion}"));
+        }
+        contacts
+    }
+
+    /// When to put off a contact that has taken our call but says nothing. It may be a stranger,
+    /// or the peer may be computing, so the last contact is awaited for good.
+    pub(super) fn answer_deadline(&self, peer: PeerId) -> Option<Instant> {
+        let dial = self.dials.get(&peer)?;
+        let [_, .., Contact::Tcp(_)] = dial.contacts[..] else { return None };
+        let laps = dial.silences / dial.contacts.len() as u32;
+        Instant::now().checked_add(self.settings.connect_timeout.checked_mul(1 << laps.min(20))?)
     }
 
     fn address_of(&mut self, parts: &mut Parts<'_>, peer: PeerId) -> Result<Option<Address>> {
         match &mut self.launcher {
             Some(launcher) if peer.0 < launcher.size() => {
-                let mut address = Address::from_bytes(&launcher.look_up(peer.0)?)?;
-                address.key = self.address.key;
+                let mut address = Address::from_card(&launcher.look_up(peer.0)?)?;
+                address.key = self.job_key;
                 Ok(Some(address))
             }
             _ => Ok(parts.router.roster.story(peer).address.clone()),
@@ -89,12 +143,15 @@ impl Connector {
                 let will_be_told = self.launcher.as_ref().is_some_and(|launcher| {
                     peer.0 < launcher.size() && launcher.loss_notices().is_some()
                 });
-                let is_absent = will_be_told && !dial.was_answered;
+                let is_absent = will_be_told && dial.seems_gone;
                 let how = if is_absent { Departure::Closed } else { Departure::Lost };
                 return self.give_up(parts, peer, None, how);
             };
-            let cause = match contact.dial(&self.poller) {
+            let cause = match contact.dial(&self.poller, &self.settings) {
                 Ok(socket) => {
+                    if dial.hang_ups > 1 && !socket.is_local() {
+                        stream::await_room(&socket, PROMPT_CONNECTION);
+                    }
                     let address = dial.address.clone();
                     return self.greet(parts, peer, socket, &address);
                 }
@@ -104,17 +161,7 @@ impl Connector {
                 }
                 Err(cause) => cause,
             };
-            let words = match cause.kind() {
-                io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound => {
-                    "nothing listens there: the peer has ended, or is on another host or in another \
-                     network namespace (to share memory across namespaces, set shm_dir to a \
-                     directory that both see)"
-                        .into()
-                }
-                _ => describe_failure("connect", &cause),
-            };
-            parts.router.roster.note(peer, format!("{contact}: {words}"));
-            dial.contacts.pop();
+            self.on_dial_failure(parts, peer, Failure::Unreachable(cause));
         }
     }
 
@@ -126,8 +173,39 @@ impl Connector {
         failure: Failure,
     ) {
         let Some(dial) = self.dials.get_mut(&peer) else { return };
+        let mut is_absent = false;
         let words = match failure {
-            Failure::Refused(Refusal::Crossed) => return dial.due = Instant::now() + PAUSE,
+            Failure::Unreachable(cause) => {
+                let Some(contact) = dial.contacts.pop() else { return };
+                let is_absent = matches!(
+                    cause.kind(),
+                    io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound
+                );
+                (dial.hang_ups, dial.seems_gone) = (0, dial.seems_gone && is_absent);
+                let has_tcp = dial.address.port != 0;
+                let words = self.explain_unreachable(&contact, has_tcp, is_absent, &cause);
+                return parts.router.roster.note(peer, format!("{contact}: {words}"));
+            }
+            Failure::Unanswered => {
+                dial.silences += 1;
+                let Some(contact) = dial.contacts.pop() else { return };
+                let words = "it took the call but has not answered; the peer may be computing";
+                parts.router.roster.note(peer, format!("{contact}: {words}"));
+                return dial.contacts.insert(0, contact);
+            }
+            Failure::Refused(Refusal::Crossed) if dial.crossings < CROSSINGS => {
+                dial.crossings += 1;
+                return dial.due = Instant::now() + PAUSE;
+            }
+            Failure::Refused(Refusal::Crossed) => {
+                "the peer already has a link to this endpoint; use the rank of that one".into()
+            }
+            Failure::Refused(Refusal::Mistaken) => {
+                is_absent = true;
+                "another endpoint answered: the one wanted has ended, or this address leads to \
+                 another host from here"
+                    .into()
+            }
             Failure::Refused(Refusal::Disconnected) => {
                 let words = "the peer has disconnected from this rank".into();
                 return self.give_up(parts, peer, Some(words), Departure::Closed);
@@ -146,9 +224,45 @@ impl Connector {
             Failure::Refusing(Refusal::Because(words)) | Failure::Because(words) => words,
             Failure::Refusing(_) => "we hung up".into(),
         };
-        (dial.hang_ups, dial.was_answered) = (0, true);
+        (dial.hang_ups, dial.seems_gone) = (0, dial.seems_gone && is_absent);
         if let Some(contact) = dial.contacts.pop() {
             parts.router.roster.note(peer, format!("{contact}: {words}"));
+        }
+    }
+
+    fn explain_unreachable(
+        &self,
+        contact: &Contact,
+        has_tcp: bool,
+        is_absent: bool,
+        cause: &io::Error,
+    ) -> String {
+        match contact {
+            Contact::Tcp(_) if is_absent => {
+                "nothing listens there: the peer has ended or has yet to start, or a firewall \
+                 rejects the call"
+                    .into()
+            }
+            Contact::Tcp(_) if cause.kind() == io::ErrorKind::TimedOut => format!(
+                "no answer within {}: the host is down, or a firewall drops the call; the settings \
+                 `interface` and `port` choose where a peer listens",
+                self.settings.cite("connect_timeout")
+            ),
+            _ if is_absent => {
+                let mut words = "nothing listens there: the peer has ended, or is on another host \
+                                 or in another network namespace (to share memory across \
+                                 namespaces, set shm_dir to a directory that both see)"
+                    .to_owned();
+                match self.settings.exclusion(TransportKind::Tcp) {
+                    Some(exclusion) if !self.uses_networks() => {
+                        words += &format!("; TCP is not tried, since {exclusion}");
+                    }
+                    _ if !has_tcp => words += "; the peer does not listen for TCP",
+                    _ => {}
+                }
+                words
+            }
+            _ => describe_failure("connect", cause),
         }
     }
 

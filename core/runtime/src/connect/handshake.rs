@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Instant;
 
+use rustix::event::epoll::EventFlags;
 use spinwire_engine::{Departure, PeerId};
 
 use super::admission::Admission;
@@ -30,6 +31,18 @@ pub(super) struct Handshake {
 pub(super) enum Stage {
     Admission(Admission),
     Negotiation(Box<Negotiation>),
+}
+
+impl Handshake {
+    pub fn is_connecting(&self) -> bool {
+        matches!(self.stage, Stage::Admission(Admission::Connection(_)))
+    }
+
+    fn watch(&self, serial: u32) -> Result<(), Failure> {
+        let events = if self.is_connecting() { EventFlags::OUT } else { EventFlags::IN };
+        let watched = self.conversation.socket.watch_for(Token::Handshake(serial), events);
+        watched.map_err(|cause| Failure::Because(describe_failure("watch a socket", &cause)))
+    }
 }
 
 impl Connector {
@@ -60,7 +73,7 @@ impl Connector {
             stage: Stage::Admission(Admission::Hello),
             due: Instant::now().checked_add(self.settings.handshake_timeout),
         };
-        self.begin(parts, handshake, Ok(()));
+        self.begin(parts, handshake);
     }
 
     fn turn_away(&mut self, listener: usize, cause: &io::Error) {
@@ -72,19 +85,11 @@ impl Connector {
         self.spare_descriptor = Alarm::new().ok();
     }
 
-    /// Takes charge of a handshake whose first step came to `opening`.
-    pub(super) fn begin(
-        &mut self,
-        parts: &mut Parts<'_>,
-        handshake: Handshake,
-        opening: Result<(), Failure>,
-    ) {
+    /// Takes charge of a new handshake.
+    pub(super) fn begin(&mut self, parts: &mut Parts<'_>, handshake: Handshake) {
         self.last_serial = self.last_serial.wrapping_add(1);
         let serial = self.last_serial;
-        let watched = handshake.conversation.socket.watch(Token::Handshake(serial));
-        let watched =
-            watched.map_err(|cause| Failure::Because(describe_failure("watch a socket", &cause)));
-        if let Err(failure) = opening.and(watched) {
+        if let Err(failure) = handshake.watch(serial) {
             return self.fail(parts, handshake, failure);
         }
         self.meetings.extend(handshake.peer.map(|peer| (peer, serial)));
@@ -95,7 +100,12 @@ impl Connector {
     /// Takes every step that needs no further word from the peer.
     pub(super) fn advance(&mut self, parts: &mut Parts<'_>, serial: u32) {
         let Some(mut handshake) = self.handshakes.remove(&serial) else { return };
-        let outcome = self.admit(parts, &mut handshake).and_then(|()| match &mut handshake.stage {
+        let was_connecting = handshake.is_connecting();
+        let mut admitted = self.admit(parts, &mut handshake);
+        if was_connecting && !handshake.is_connecting() {
+            admitted = admitted.and_then(|()| handshake.watch(serial));
+        }
+        let outcome = admitted.and_then(|()| match &mut handshake.stage {
             Stage::Negotiation(negotiation) => {
                 negotiation.advance(parts.router, &mut handshake.conversation, &mut handshake.due)
             }
@@ -132,9 +142,16 @@ impl Connector {
         for &serial in &due {
             // It may have spoken while we were computing.
             self.advance(parts, serial);
-            if self.handshakes.get(&serial).is_some_and(|left| left.peer.is_none() && is_due(left))
+            let is_late =
+                |left: &Handshake| is_due(left) && matches!(left.stage, Stage::Admission(_));
+            if self.handshakes.get(&serial).is_some_and(is_late)
+                && let Some(late) = self.handshakes.remove(&serial)
             {
-                self.handshakes.remove(&serial);
+                let failure = match late.is_connecting() {
+                    true => Failure::Unreachable(io::ErrorKind::TimedOut.into()),
+                    false => Failure::Unanswered,
+                };
+                self.fail(parts, late, failure);
             }
         }
         !due.is_empty()

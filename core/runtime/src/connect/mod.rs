@@ -10,6 +10,8 @@ mod contact;
 mod conversation;
 mod dial;
 mod handshake;
+mod hosts;
+mod listening;
 mod negotiation;
 mod notice;
 mod roster;
@@ -42,7 +44,10 @@ pub(crate) struct Parts<'a> {
 }
 
 pub(crate) struct Connector {
+    /// Its key admits guests.
     address: Address,
+    /// Admits the other ranks.
+    job_key: Key,
     pub settings: Settings,
     poller: Arc<Poller>,
     launcher: Option<Box<dyn Launcher>>,
@@ -65,46 +70,56 @@ impl Connector {
     pub fn start(
         settings: Settings,
         poller: &Arc<Poller>,
-        mut launcher: Option<Box<dyn Launcher>>,
+        launcher: Option<Box<dyn Launcher>>,
     ) -> Result<Self> {
-        let mut address = Address { key: random::<Key>()?, id: random()? };
-        let listen = |(index, contact): (u32, Contact)| {
-            let action = format!("listen on a {contact}");
-            let listener = contact.listen(poller).map_err(|cause| Error::system(&action, cause))?;
-            let watched = listener.socket.watch(Token::Listener(index));
-            watched.map(|()| listener).map_err(|cause| Error::system(&action, cause))
-        };
-        let listeners = (0..).zip(Contact::all(&address, &settings)).map(listen);
-        let listeners = listeners.collect::<Result<_>>()?;
-        if let Some(launcher) = &mut launcher {
-            launcher.publish(&address.to_bytes())?;
-            launcher.fence()?;
-            address.key = match launcher.job_key() {
-                Some(key) => key,
-                None => Address::from_bytes(&launcher.look_up(0)?)?.key,
-            };
-            if let Some(notices) = launcher.loss_notices() {
-                let watched = poller.watch(notices, Token::Launcher);
-                watched.map_err(|cause| Error::system("watch the launcher", cause))?;
-            }
-        }
-        Ok(Self {
-            address,
+        let (key, id) = (random::<Key>()?, random::<u64>()?.max(address::ANYONE + 1));
+        let mut connector = Self {
+            address: Address { key, id, port: 0, hosts: Vec::new() },
+            job_key: key,
             settings,
             poller: poller.clone(),
             launcher,
-            listeners,
+            listeners: Vec::new(),
             spare_descriptor: Alarm::new().ok(),
             handshakes: BTreeMap::new(),
             last_serial: 0,
             meetings: HashMap::new(),
             dials: HashMap::new(),
             survey: None,
-        })
+        };
+        for contact in Contact::local(&connector.address, &connector.settings) {
+            let action = format!("listen on a {contact}");
+            let listener = contact.listen(poller).map_err(|cause| Error::system(&action, cause))?;
+            connector.add_listener(listener)?;
+        }
+        let has_ranks = connector.launcher.as_ref().is_some_and(|job| job.size() > 1);
+        if has_ranks || connector.settings.port.is_some() {
+            connector.listen_for_tcp()?;
+        }
+        connector.meet_ranks()?;
+        connector.address.key = connector.settings.key.unwrap_or(connector.job_key);
+        Ok(connector)
     }
 
+    fn meet_ranks(&mut self) -> Result<()> {
+        let Some(launcher) = &mut self.launcher else { return Ok(()) };
+        launcher.publish(&self.address.to_card())?;
+        launcher.fence()?;
+        self.job_key = match launcher.job_key() {
+            Some(key) => key,
+            None => Address::from_card(&launcher.look_up(0)?)?.key,
+        };
+        if let Some(notices) = launcher.loss_notices() {
+            let watched = self.poller.watch(notices, Token::Launcher);
+            watched.map_err(|cause| Error::system("watch the launcher", cause))?;
+        }
+        Ok(())
+    }
+
+    /// Whoever is given it may be on another host, so from now on we listen there too.
     pub fn address(&mut self) -> Result<Address> {
-        Ok(self.address.clone())
+        self.listen_for_tcp()?;
+        Ok(self.address.trimmed())
     }
 
     /// The place of the guest that is this endpoint, made if need be; or why there is none.

@@ -38,6 +38,8 @@ pub(crate) struct Story {
     pub rank: Rank,
     /// A guest's endpoint.
     pub id: Option<u64>,
+    /// Its own id, if it was dialled without one.
+    alias: Option<u64>,
     /// Where to dial a guest.
     pub address: Option<Address>,
     pub transport: Option<TransportKind>,
@@ -83,6 +85,14 @@ impl Roster {
         self.guests.insert(id, peer);
     }
 
+    /// Makes a guest known by the id that it has given, too.
+    pub fn add_alias(&mut self, peer: PeerId, id: u64) {
+        if self.guest(id).is_none() && self.story(peer).alias.is_none() {
+            self.story(peer).alias = Some(id);
+            self.guests.insert(id, peer);
+        }
+    }
+
     pub fn note(&mut self, peer: PeerId, words: String) {
         let notes = &mut self.story(peer).notes;
         if notes.len() < MAX_NOTES && !notes.contains(&words) {
@@ -99,7 +109,7 @@ impl Roster {
         let story = self.story(peer);
         story.departure = Some(departure);
         let was_linked = story.transport.is_some();
-        if let Some(id) = story.id.take() {
+        for id in [story.id.take(), story.alias.take()].into_iter().flatten() {
             self.guests.remove(&id);
         }
         match departure {

@@ -16,8 +16,8 @@ use crate::job::{self, Launcher};
 use crate::message::Rank;
 use crate::settings::Settings;
 use crate::sys::{Mapping, Poller, Timer, Token, await_readable, random, scheduler};
-use crate::transport::Router;
 use crate::transport::shm::Shm;
+use crate::transport::{self, Router};
 
 pub(crate) struct Driver {
     pub engine: Engine<'static>,
@@ -72,7 +72,7 @@ impl Driver {
         let shm = Shm::new(&config, settings.single_copy, random()?).map_err(failed)?;
         Ok(Self {
             engine,
-            router: Router::new(&config, shm, Vec::new()),
+            router: Router::new(&config, shm, transport::networks(&config, &settings, &poller)),
             is_crowded: false,
             preemptions: 0,
             last_yield_was_lost: false,
@@ -175,7 +175,7 @@ impl Driver {
         }
         let parts = &mut Parts { engine: &mut self.engine, router: &mut self.router };
         self.connector.forget_departed(parts);
-        let peer = self.connector.place_for_guest(parts, address.id);
+        let peer = self.connector.place_for_guest(parts, address.identity());
         let story =
             self.router.roster.story(peer.map_err(|why| Error::new(ErrorKind::Limit, why))?);
         story.address = Some(address.clone());

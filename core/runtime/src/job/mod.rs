@@ -29,7 +29,6 @@ pub(crate) trait Launcher: Send {
     fn size(&self) -> u32;
 
     /// Whether every rank is known to be on this host, so that none need listen to the outside.
-    #[expect(dead_code, reason = "no transport listens to the outside yet")]
     fn is_on_one_host(&self) -> bool;
 
     /// The job's key, if the launcher made one. Otherwise rank 0's serves.

@@ -1,5 +1,6 @@
 //! The settings, and where each came from.
 
+mod network;
 mod ports;
 mod source;
 mod table;
@@ -8,6 +9,7 @@ mod tests;
 mod transports;
 mod value;
 
+pub(crate) use network::Interfaces;
 use source::Assignment;
 pub use source::Origin;
 pub(crate) use table::Settings;
@@ -43,6 +45,7 @@ pub struct Setting {
     /// Its name in code and in the settings file.
     pub name: &'static str,
     /// Its value, in a standard form that [`Config::set`] accepts. It is empty if there is none.
+    /// That of `key` is never given.
     pub value: String,
     /// Where the value came from.
     pub origin: Origin,

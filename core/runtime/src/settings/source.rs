@@ -16,6 +16,8 @@ use crate::job;
 
 const PREFIX: &str = "SPINWIRE_";
 const FILE_VARIABLE: &str = "SPINWIRE_CONFIG";
+/// The setting whose value no message may show.
+const SECRET: &str = "key";
 const FILE_VERSION: i64 = 1;
 const FILE_BYTES: u64 = 1 << 20;
 
@@ -56,7 +58,7 @@ impl fmt::Display for Origin {
 }
 
 /// A value for a known setting, not yet parsed. An empty one leaves the setting unset.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(super) struct Assignment {
     pub row: usize,
     text: String,
@@ -69,16 +71,30 @@ impl Assignment {
         Ok(Self { row, text: text.trim().to_owned(), origin })
     }
 
+    /// The value as it may appear in a message.
+    fn shown(&self) -> String {
+        match TABLE[self.row].name {
+            SECRET => "this text".into(),
+            _ => format!("{:?}", self.text),
+        }
+    }
+
     pub fn apply(&self, settings: &mut Settings) -> Result<()> {
         let Self { row, text, origin } = self;
         if !text.is_empty() {
-            let name = TABLE[*row].name;
+            let (name, shown) = (TABLE[*row].name, self.shown());
             (TABLE[*row].store)(settings, text).map_err(|advice| {
-                refuse(format!("the setting `{name}` cannot be {text:?} (from {origin}): {advice}"))
+                refuse(format!("the setting `{name}` cannot be {shown} (from {origin}): {advice}"))
             })?;
             settings.origins[*row] = origin.clone();
         }
         Ok(())
+    }
+}
+
+impl fmt::Debug for Assignment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} = {} ({})", TABLE[self.row].name, self.shown(), self.origin)
     }
 }
 
@@ -139,16 +155,21 @@ fn read_file(path: &Path) -> Result<Vec<Assignment>> {
 }
 
 pub(super) fn parse_file(path: &Path, text: &str) -> Result<Vec<Assignment>> {
-    let entries: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|cause| {
+    let entries: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|mut cause| {
+        let mut place = path.display().to_string();
+        // The usual message quotes the line.
+        if text.to_lowercase().contains(SECRET) {
+            cause.set_input(None);
+            place += &format!(":{}", line_at(text, cause.span().map_or(0, |span| span.start)));
+        }
         refuse(format!(
-            "the settings file {} needs lines such as `wait = \"spin\"`: {}",
-            path.display(),
+            "the settings file {place} needs lines such as `wait = \"spin\"`: {}",
             cause.to_string().trim_end()
         ))
     })?;
     let origin = |key: &Spanned<String>| Origin::File {
         path: path.to_owned(),
-        line: 1 + text.bytes().take(key.span().start).filter(|&byte| byte == b'\n').count(),
+        line: line_at(text, key.span().start),
     };
     // The version comes first, since a newer file may hold names that are unknown here.
     let (versions, entries): (Vec<_>, Vec<_>) =
@@ -169,6 +190,10 @@ pub(super) fn parse_file(path: &Path, text: &str) -> Result<Vec<Assignment>> {
     let assignments = assignments.collect::<Result<Vec<_>>>()?;
     refuse_repeats(&assignments)?;
     Ok(assignments)
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
 fn check_version(version: &Value, origin: &Origin) -> Result<()> {

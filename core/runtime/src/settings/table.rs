@@ -1,12 +1,15 @@
 //! The table of settings. A new setting is one row here, and the same row in `docs/settings.md`.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Origin;
+use super::network::{self, Interfaces};
 use super::ports::Ports;
 use super::transports::Transports;
 use super::value::{self, Parsed, Show, SingleCopy, Wait};
+use crate::key::Key;
 
 /// One setting.
 pub(super) struct Row {
@@ -84,6 +87,25 @@ settings! {
     /// A directory for the socket by which local peers meet, where they share no network
     /// namespace.
     shm_dir: Option<PathBuf> = "", value::path;
+
+    /// The network interfaces at which to listen for TCP, best first, as names or subnets:
+    /// `ib0,10.1.0.0/16`. With none, all are used, or only loopback in a job on one host.
+    interface: Interfaces = "", Interfaces::parse;
+
+    /// The TCP port to listen on, or a range such as `7000-7063` of which the first free one is
+    /// taken. With none, the kernel chooses.
+    port: Option<RangeInclusive<u16>> = "", network::ports;
+
+    /// A secret text, of at least 16 characters, that admits peers from outside the job. With none,
+    /// the key is random.
+    key: Option<Key> = "", network::key;
+
+    /// How long each of a peer's addresses gets to answer before the next is tried.
+    connect_timeout: Duration = "5s", value::duration;
+
+    /// How long a peer's host may be silent before the peer counts as lost. It is at least 2
+    /// seconds.
+    peer_timeout: Duration = "1m", network::peer_timeout;
 
     /// How long `init` waits for the other ranks of the job.
     start_timeout: Duration = "2m", value::duration;

@@ -7,6 +7,7 @@ mod poller;
 mod remote;
 pub(crate) mod scheduler;
 mod socket;
+pub(crate) mod stream;
 
 use std::io;
 

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use rustix::event::epoll::EventFlags;
 use rustix::net::addr::SocketAddrArg;
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
@@ -38,8 +39,17 @@ impl Socket {
         Ok(Self { fd, poller: self.poller.clone() })
     }
 
+    /// Whether it is a local socket, and not TCP.
+    pub fn is_local(&self) -> bool {
+        net::sockopt::socket_domain(self) == Ok(AddressFamily::UNIX)
+    }
+
     pub fn watch(&self, token: Token) -> io::Result<()> {
         self.poller.watch(self, token)
+    }
+
+    pub fn watch_for(&self, token: Token, events: EventFlags) -> io::Result<()> {
+        self.poller.watch_for(self, token, events)
     }
 
     pub fn unwatch(&self) {

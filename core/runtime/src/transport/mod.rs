@@ -6,8 +6,24 @@ mod network;
 mod router;
 mod setup;
 pub(crate) mod shm;
+mod tcp;
+
+use std::sync::Arc;
 
 pub use kind::TransportKind;
 pub(crate) use network::Network;
 pub(crate) use router::Router;
 pub(crate) use setup::{Meeting, Offer, Setup};
+
+use crate::settings::Settings;
+use crate::sys::Poller;
+
+/// Every transport between hosts. Making one is cheap and has no side effect. Its place in the
+/// list is its number in a [`Token`](crate::sys::Token).
+pub(crate) fn networks(
+    config: &spinwire_engine::Config,
+    settings: &Settings,
+    poller: &Arc<Poller>,
+) -> Vec<Box<dyn Network>> {
+    vec![Box::new(tcp::Tcp::new(0, poller, settings, config.peer_slots()))]
+}

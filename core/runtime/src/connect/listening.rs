@@ -1,0 +1,122 @@
+//! Whether and where an endpoint listens for TCP.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use super::Connector;
+use super::contact::{Contact, Listener};
+use super::hosts::{self, Host};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{Token, describe_failure, stream};
+use crate::transport::TransportKind;
+
+/// A port that the kernel chose for one address may be taken at another.
+const TRIES_FOR_ANY_PORT: usize = 16;
+
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+impl Connector {
+    pub(super) fn add_listener(&mut self, listener: Listener) -> Result<()> {
+        let watched = listener.socket.watch(Token::Listener(self.listeners.len() as u32));
+        watched.map_err(|cause| Error::system("watch a socket", cause))?;
+        self.listeners.push(listener);
+        Ok(())
+    }
+
+    /// Whether any transport that begins with a TCP socket is allowed.
+    pub(super) fn uses_networks(&self) -> bool {
+        use TransportKind::*;
+        [Verbs, Ofi, Tcp].into_iter().any(|kind| self.settings.exclusion(kind).is_none())
+    }
+
+    /// Starts listening for TCP, unless that is done or ruled out, and puts it in our address.
+    pub(super) fn listen_for_tcp(&mut self) -> Result<()> {
+        if self.address.port != 0 || !self.uses_networks() {
+            return Ok(());
+        }
+        let is_on_one_host = self.launcher.as_ref().is_some_and(|job| job.is_on_one_host());
+        let (hosts, listeners) = if self.settings.interface.is_pinned() {
+            let hosts = self.pinned_hosts()?;
+            let listeners = self.bind(&hosts);
+            (hosts, listeners)
+        } else if is_on_one_host {
+            (vec![LOOPBACK], self.bind(&[LOOPBACK]))
+        } else {
+            let mut hosts =
+                hosts::to_offer(&Host::all().unwrap_or_default(), &self.settings.interface);
+            let listeners = match self.bind(&[Ipv6Addr::UNSPECIFIED.into()]) {
+                Err(cause) if cause.kind() != io::ErrorKind::AddrInUse => {
+                    hosts.retain(IpAddr::is_ipv4);
+                    self.bind(&[Ipv4Addr::UNSPECIFIED.into()])
+                }
+                listeners => listeners,
+            };
+            hosts.extend(hosts.is_empty().then_some(LOOPBACK));
+            (hosts, listeners)
+        };
+        let is_asked_for = self.settings.interface.is_pinned() || self.settings.port.is_some();
+        let is_needed = self.settings.exclusion(TransportKind::Shm).is_some()
+            || self.launcher.is_some() && !is_on_one_host;
+        match listeners {
+            Ok((port, listeners)) => {
+                (self.address.port, self.address.hosts) = (port, hosts);
+                listeners.into_iter().try_for_each(|listener| self.add_listener(listener))
+            }
+            Err(cause) if is_asked_for || is_needed => Err(self.cannot_listen(&cause)),
+            // A sandbox may have no network at all, and shared memory needs none.
+            Err(_) => Ok(()),
+        }
+    }
+
+    fn pinned_hosts(&self) -> Result<Vec<IpAddr>> {
+        let all = Host::all().map_err(|cause| Error::system("list network interfaces", cause))?;
+        let hosts = hosts::to_offer(&all, &self.settings.interface);
+        if !hosts.is_empty() {
+            return Ok(hosts);
+        }
+        let known = all.iter().map(|host| format!("{} ({})", host.interface, host.subnet));
+        let words = format!(
+            "{} matches no address of this host; choose from: {}",
+            self.settings.cite("interface"),
+            known.collect::<Vec<_>>().join(", ")
+        );
+        Err(Error::new(ErrorKind::Settings, words))
+    }
+
+    /// Listens at each address, on the first port that is free at all of them.
+    fn bind(&self, hosts: &[IpAddr]) -> io::Result<(u16, Vec<Listener>)> {
+        let bind_all = |mut port| {
+            let mut listeners = Vec::new();
+            for &host in hosts {
+                let listener = Contact::Tcp(SocketAddr::new(host, port)).listen(&self.poller)?;
+                // Accepted sockets inherit this.
+                stream::tune(&listener.socket, self.settings.peer_timeout)?;
+                port = SocketAddr::try_from(rustix::net::getsockname(&listener.socket)?)?.port();
+                listeners.push(listener);
+            }
+            Ok((port, listeners))
+        };
+        let ports = self.settings.port.clone().map_or(vec![0; TRIES_FOR_ANY_PORT], Vec::from_iter);
+        let is_taken = |cause: &io::Error| cause.kind() == io::ErrorKind::AddrInUse;
+        let bound =
+            ports.into_iter().map(bind_all).find(|bound| !bound.as_ref().is_err_and(is_taken));
+        bound.unwrap_or_else(|| Err(io::ErrorKind::AddrInUse.into()))
+    }
+
+    fn cannot_listen(&self, cause: &io::Error) -> Error {
+        let remedy = match cause.kind() {
+            _ if self.settings.port.is_none() => None,
+            io::ErrorKind::AddrInUse => Some(
+                "end what listens there, or choose another port; several endpoints on one host \
+                 need a range, such as `7000-7063`",
+            ),
+            io::ErrorKind::PermissionDenied => Some("choose a port above 1023"),
+            _ => None,
+        };
+        let mut words = describe_failure("listen for TCP", cause);
+        if let Some(remedy) = remedy {
+            words += &format!("; see {}, and {remedy}", self.settings.cite("port"));
+        }
+        Error::new(ErrorKind::System, words)
+    }
+}

@@ -1,0 +1,161 @@
+//! Moving bytes through a TCP socket, and asking the kernel about it.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::net::sockopt;
+use spinwire_engine::{Destination, Source};
+
+use super::Socket;
+
+/// The kernel's limits.
+const MAX_PROBES: u32 = 127;
+const MAX_PROBE_SECONDS: u64 = 32767;
+
+/// What a read or write came to.
+pub(crate) enum Moved {
+    /// At least one.
+    Bytes(usize),
+    Nothing,
+    /// The stream has ended or failed.
+    Ended,
+}
+
+impl Moved {
+    fn of(result: libc::c_long) -> Self {
+        match result {
+            1.. => Self::Bytes(result as usize),
+            0 => Self::Ended,
+            _ => match io::Error::last_os_error().raw_os_error() {
+                Some(libc::EAGAIN | libc::EINTR | libc::ENOBUFS | libc::ENOMEM) => Self::Nothing,
+                _ => Self::Ended,
+            },
+        }
+    }
+}
+
+/// Adds to a buffer that has the room.
+pub(crate) fn append(buffer: &mut Vec<u8>, bytes: Source<'_>) {
+    let copied = Destination::from(buffer.spare_capacity_mut()).fill(bytes);
+    // SAFETY: that many bytes of the spare room were just written.
+    unsafe { buffer.set_len(buffer.len() + copied) };
+}
+
+/// Writes the parts in order. They must not all be empty.
+pub(crate) fn write(socket: &Socket, parts: [Source<'_>; 3]) -> Moved {
+    let mut spans =
+        parts.map(|part| libc::iovec { iov_base: part.as_ptr() as _, iov_len: part.len() });
+    let only = (parts[1].is_empty() && parts[2].is_empty()).then_some(spans[0]);
+    let calls = [libc::SYS_sendto, libc::SYS_sendmsg];
+    // SAFETY: these calls only read the spans, which are readable.
+    unsafe { transfer(socket, calls, only, &mut spans, libc::MSG_NOSIGNAL) }
+}
+
+/// Fills the parts in order. They must not both be empty.
+pub(crate) fn read(socket: &Socket, parts: [Destination<'_>; 2]) -> Moved {
+    let mut spans =
+        parts.map(|part| libc::iovec { iov_base: part.as_ptr().cast(), iov_len: part.len() });
+    let only = (spans[0].iov_len == 0).then_some(spans[1]);
+    // SAFETY: the spans are writable.
+    unsafe { transfer(socket, [libc::SYS_recvfrom, libc::SYS_recvmsg], only, &mut spans, 0) }
+}
+
+/// The call for one span is the quicker. Neither goes through libc's wrapper, which is a
+/// cancellation point.
+///
+/// # Safety
+/// The spans must be valid for what the calls do with them.
+#[inline(always)]
+unsafe fn transfer(
+    socket: &Socket,
+    [for_one, for_many]: [libc::c_long; 2],
+    only: Option<libc::iovec>,
+    spans: &mut [libc::iovec],
+    flags: libc::c_int,
+) -> Moved {
+    let (fd, flags) = (socket.as_fd().as_raw_fd() as usize, flags as usize);
+    // SAFETY: the caller's promise; and zeroes are an empty `msghdr`.
+    Moved::of(unsafe {
+        match only {
+            Some(span) => {
+                libc::syscall(for_one, fd, span.iov_base, span.iov_len, flags, 0usize, 0usize)
+            }
+            None => {
+                let mut message: libc::msghdr = std::mem::zeroed();
+                (message.msg_iov, message.msg_iovlen) = (spans.as_mut_ptr(), spans.len() as _);
+                libc::syscall(for_many, fd, &raw mut message, flags)
+            }
+        }
+    })
+}
+
+/// Whether the socket is connected and has a good deal of room, or has failed.
+pub(crate) fn await_room(socket: &Socket, limit: Duration) -> bool {
+    let fds = &mut [PollFd::new(socket, PollFlags::OUT)];
+    rustix::event::poll(fds, Some(&limit.try_into().unwrap_or_default())) == Ok(1)
+}
+
+/// Sends small writes at once, and has the kernel end the connection if the peer's host is silent
+/// for `timeout`.
+pub(crate) fn tune(socket: &Socket, timeout: Duration) -> io::Result<()> {
+    sockopt::set_tcp_nodelay(socket, true)?;
+    keep_alive(socket, timeout)?;
+    // The kernel looks only when a probe is due.
+    let limit = timeout.saturating_sub(probe_interval(timeout));
+    Ok(sockopt::set_tcp_user_timeout(socket, limit.as_millis().min(i32::MAX as u128) as u32)?)
+}
+
+/// Has an idle connection exchange several packets in each `timeout`.
+pub(crate) fn keep_alive(socket: &Socket, timeout: Duration) -> io::Result<()> {
+    sockopt::set_tcp_keepidle(socket, probe_interval(timeout))?;
+    sockopt::set_tcp_keepintvl(socket, probe_interval(timeout))?;
+    sockopt::set_tcp_keepcnt(socket, MAX_PROBES)?;
+    Ok(sockopt::set_socket_keepalive(socket, true)?)
+}
+
+fn probe_interval(timeout: Duration) -> Duration {
+    Duration::from_secs((timeout.as_secs() / 8).clamp(1, MAX_PROBE_SECONDS))
+}
+
+/// The kernel's timeout also ends a connection whose peer is alive but keeps its window full. So
+/// it is turned off wherever [`packets_received`] can take its place.
+pub(crate) fn leave_timeouts_to_caller(socket: &Socket) -> io::Result<()> {
+    if packets_received(socket).is_some() {
+        sockopt::set_tcp_user_timeout(socket, 0)?;
+    }
+    Ok(())
+}
+
+/// Packets of any kind, if the kernel counts them.
+pub(crate) fn packets_received(socket: &Socket) -> Option<u32> {
+    /// `tcpi_segs_in` of `struct tcp_info`, in 32-bit words.
+    const SEGMENTS_IN: usize = 35;
+    let mut info = [0u32; SEGMENTS_IN + 1];
+    let (fd, mut len) = (socket.as_fd().as_raw_fd(), size_of_val(&info) as libc::socklen_t);
+    // SAFETY: `info` has `len` writable bytes.
+    unsafe {
+        libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, info.as_mut_ptr().cast(), &mut len)
+    };
+    Some(info[SEGMENTS_IN]).filter(|&count| count != 0)
+}
+
+/// Bytes that were written, and that the peer's host has yet to confirm.
+pub(crate) fn unacknowledged(socket: &Socket) -> usize {
+    let mut count: libc::c_int = 0;
+    // SAFETY: this request writes one `int`.
+    unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut count) };
+    count as usize
+}
+
+/// Our address and the peer's, if it is a connected TCP socket. IPv4 addresses are given as such.
+pub(crate) fn ends(socket: &Socket) -> Option<(SocketAddr, SocketAddr)> {
+    let plain = |any| {
+        let address = SocketAddr::try_from(any).ok()?;
+        Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
+    };
+    plain(rustix::net::getsockname(socket).ok()?)
+        .zip(plain(rustix::net::getpeername(socket).ok()??))
+}

@@ -1,0 +1,336 @@
+//! Frames over the socket on which two endpoints met.
+//!
+//! The few links that are busiest are *hot*: every round of progress reads them. The others wait
+//! in the endpoint's poller. When all have been quiet for a while, nothing is polled at all.
+
+mod frame;
+mod inbox;
+mod link;
+mod outbox;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use frame::PAYLOAD_LIMIT;
+use link::Link;
+use outbox::Flow;
+use serde::{Deserialize, Serialize};
+use spinwire_engine::wire::Header;
+use spinwire_engine::{Data, Departure, PeerId, Released, Sent, Sink, Source, Urgency};
+
+use super::{Meeting, Network, Offer, Setup, TransportKind};
+use crate::settings::Settings;
+use crate::sys::{Poller, Socket, Token, describe_failure, stream};
+
+const MAX_HOT: usize = 4;
+
+/// Arrivals with no sleep between, after which a hot link leaves the poller.
+const STREAK: u32 = 16;
+
+/// While only hot links are talking, the poller is asked once in so many rounds.
+const ROUNDS_PER_SURVEY: u64 = 4;
+
+const IDLE_AFTER: Duration = Duration::from_millis(50);
+
+/// No event tells that a closed link's last bytes were acknowledged.
+const LINGER_INTERVAL: Duration = Duration::from_millis(2);
+
+/// Checks for silent hosts, in each `peer_timeout`. A verdict can be late by two of them.
+const CHECKS: u32 = 8;
+
+/// The `detail` of a token that stands for any closed link.
+const CLOSED: u32 = u32::MAX;
+
+#[derive(Serialize, Deserialize)]
+struct Terms {
+    peer_timeout: Duration,
+}
+
+pub(crate) struct Tcp {
+    network: u8,
+    poller: Arc<Poller>,
+    peer_timeout: Duration,
+    places: usize,
+    /// By peer. This and the lists get their room with the first link.
+    links: Vec<Option<Box<Link>>>,
+    count: usize,
+    hot: Vec<PeerId>,
+    /// Links to serve in the next round, whether hot or not.
+    due: Vec<PeerId>,
+    /// Closed, with bytes still on their way.
+    closed: Vec<Box<Link>>,
+    round: u64,
+    survey_round: u64,
+    /// Something has moved since the last tick.
+    has_moved: bool,
+    /// The last tick before which something moved, unless that was long ago.
+    moved_at: Option<Instant>,
+    ticked_at: Instant,
+    check_at: Instant,
+}
+
+impl Tcp {
+    pub fn new(network: u8, poller: &Arc<Poller>, settings: &Settings, places: u32) -> Self {
+        Self {
+            network,
+            poller: poller.clone(),
+            peer_timeout: settings.peer_timeout,
+            places: places as usize,
+            links: Vec::new(),
+            count: 0,
+            hot: Vec::new(),
+            due: Vec::new(),
+            closed: Vec::new(),
+            round: 1,
+            survey_round: 0,
+            has_moved: false,
+            moved_at: None,
+            ticked_at: Instant::now(),
+            check_at: Instant::now(),
+        }
+    }
+
+    fn link(&mut self, peer: PeerId) -> Option<&mut Link> {
+        self.links.get_mut(peer.index())?.as_deref_mut()
+    }
+
+    fn mark_due(&mut self, peer: PeerId) {
+        if self.link(peer).is_some_and(|link| !std::mem::replace(&mut link.is_due, true)) {
+            self.due.push(peer);
+        }
+    }
+
+    /// Finds the links that are ready but not hot. Others' events stay in the poller for them.
+    fn survey(&mut self) {
+        let Self { poller, links, due, hot, network: ours, .. } = self;
+        let before = due.len();
+        poller.for_each_ready(|token| {
+            if let Token::Network { network, detail } = token
+                && network == *ours
+                && !hot.contains(&PeerId(detail))
+                && let Some(Some(link)) = links.get_mut(detail as usize)
+                && !std::mem::replace(&mut link.is_due, true)
+            {
+                due.push(PeerId(detail));
+            }
+        });
+        let is_urgent = due.len() > before || hot.is_empty();
+        self.survey_round = self.round + if is_urgent { 1 } else { ROUNDS_PER_SURVEY };
+    }
+
+    fn serve(&mut self, peer: PeerId, is_hot: bool, sink: &mut dyn Sink) -> bool {
+        let Some(link) = self.links[peer.index()].as_deref_mut() else { return false };
+        let sent = link.unblock() | link.flush(peer, sink);
+        let arrived = link.read(peer, sink);
+        if is_hot && link.streak >= STREAK {
+            link.unwatch();
+        } else {
+            link.watch();
+        }
+        if arrived && !is_hot && self.hot.len() < MAX_HOT {
+            self.hot.push(peer);
+        }
+        sent | arrived
+    }
+
+    /// Returns hot links to the poller: all of them, or those that are silent.
+    fn cool(&mut self, all: bool) {
+        let links = &mut self.links;
+        self.hot.retain(|peer| {
+            let Some(link) = &mut links[peer.index()] else { return false };
+            let stays = std::mem::take(&mut link.arrivals) > 0 && !all;
+            if !stays {
+                link.streak = 0;
+                link.watch();
+            }
+            stays
+        });
+    }
+
+    fn drop_silent_hosts(&mut self, now: Instant) {
+        let interval = self.peer_timeout / CHECKS;
+        let limit = self.peer_timeout - 2 * interval;
+        self.check_at = now + interval;
+        self.closed.retain_mut(|link| link.silence(now) < limit);
+        for peer in (0..self.links.len() as u32).map(PeerId) {
+            let Some(link) = self.link(peer) else { continue };
+            if link.silence(now) >= limit {
+                link.verdict = Some(Departure::Lost);
+            }
+            if link.verdict.is_some() {
+                self.mark_due(peer);
+            }
+        }
+    }
+}
+
+impl Setup for Tcp {
+    fn offer(&mut self, _: &Meeting<'_>) -> Result<Offer, String> {
+        Ok(Offer::new(&Terms { peer_timeout: self.peer_timeout }))
+    }
+
+    fn join(&mut self, meeting: &Meeting<'_>, theirs: Offer) -> Result<(), String> {
+        // While our window is full, the peer hears only our keepalives, so they must suit it too.
+        let shortest = self.peer_timeout.min(theirs.read::<Terms>()?.peer_timeout);
+        stream::keep_alive(meeting.socket, shortest)
+            .map_err(|cause| describe_failure("turn on keepalives", &cause))
+    }
+
+    fn adopt(&mut self, peer: PeerId, socket: Socket) -> Result<usize, String> {
+        stream::leave_timeouts_to_caller(&socket)
+            .map_err(|cause| describe_failure("set up a socket", &cause))?;
+        let mut link = Link::new(socket, Token::Network { network: self.network, detail: peer.0 });
+        link.watch();
+        self.links.resize_with(self.places, || None);
+        self.links[peer.index()] = Some(Box::new(link));
+        self.count += 1;
+        self.hot.reserve(MAX_HOT);
+        self.due.reserve(self.count);
+        self.closed.reserve(self.count);
+        self.mark_due(peer);
+        Ok(PAYLOAD_LIMIT)
+    }
+
+    fn abandon(&mut self, _: PeerId) {}
+
+    fn describe(&self, peer: PeerId) -> String {
+        let link = self.links.get(peer.index()).and_then(Option::as_ref);
+        let ends = link.and_then(|link| stream::ends(&link.socket));
+        let ends = ends.map(|(ours, theirs)| format!("from {ours} to {theirs}; "));
+        format!("{}messages of up to {PAYLOAD_LIMIT} bytes go at once", ends.unwrap_or_default())
+    }
+}
+
+impl Network for Tcp {
+    fn kind(&self) -> TransportKind {
+        TransportKind::Tcp
+    }
+
+    fn send(
+        &mut self,
+        peer: PeerId,
+        header: Header,
+        payload: Source<'_>,
+        urgency: Urgency,
+    ) -> Sent {
+        let round = self.round;
+        let Some(link) = self.link(peer) else { return Sent::Full };
+        let Link { outbox, socket, .. } = link;
+        let was_empty = outbox.is_empty();
+        let sent = if urgency == Urgency::Now || header.ends_data() || header.ends_operation() {
+            outbox.send_now(socket, header, payload)
+        } else {
+            let sent = outbox.queue(socket, header, payload);
+            let is_first = std::mem::replace(&mut link.burst, round) != round;
+            let has_left = is_first && outbox.write(socket) && outbox.flow == Flow::Open;
+            if has_left && sent != Sent::Full { Sent::Done } else { sent }
+        };
+        link.rewatch();
+        if sent != Sent::Done || !was_empty {
+            self.mark_due(peer);
+        }
+        self.has_moved |= sent != Sent::Full;
+        sent
+    }
+
+    fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
+        self.mark_due(peer);
+        let Some(link) = self.link(peer) else { return 0 };
+        // SAFETY: the engine calls `release` or `close` before the send ends.
+        let taken = unsafe { link.outbox.lend(&link.socket, data.slot, data.header, data.bytes) };
+        link.rewatch();
+        taken
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        self.round += 1;
+        if self.count > self.hot.len() && self.round >= self.survey_round {
+            self.survey();
+        }
+        let (mut moved, hot) = (false, self.hot.len());
+        for index in 0..hot {
+            moved |= self.serve(self.hot[index], true, sink);
+        }
+        while let Some(peer) = self.due.pop() {
+            self.link(peer).into_iter().for_each(|link| link.is_due = false);
+            if !self.hot[..hot].contains(&peer) {
+                moved |= self.serve(peer, false, sink);
+            }
+        }
+        self.has_moved |= moved;
+        moved
+    }
+
+    fn flush(&mut self, sink: &mut dyn Sink) {
+        for &peer in &self.due {
+            if let Some(link) = &mut self.links[peer.index()] {
+                link.flush(peer, sink);
+            }
+        }
+    }
+
+    fn close(&mut self, peer: PeerId, departure: Departure) {
+        let Some(mut link) = self.links.get_mut(peer.index()).and_then(Option::take) else {
+            return;
+        };
+        self.count -= 1;
+        self.hot.retain(|&other| other != peer);
+        self.due.retain(|&other| other != peer);
+        link.unwatch();
+        link.token = Token::Network { network: self.network, detail: CLOSED };
+        if departure == Departure::Closed && link.say_goodbye() && !link.linger() {
+            self.closed.push(link);
+        }
+    }
+
+    fn release(&mut self, peer: PeerId, slot: u32) -> Released {
+        self.link(peer).into_iter().for_each(|link| link.outbox.take_back(Some(slot)));
+        Released::Untaken
+    }
+
+    fn wants_polling(&self) -> bool {
+        self.has_moved || self.moved_at.is_some() || !self.due.is_empty()
+    }
+
+    fn on_ready(&mut self, detail: u32) {
+        match detail {
+            CLOSED => self.closed.retain_mut(|link| !link.linger()),
+            peer => self.mark_due(PeerId(peer)),
+        }
+    }
+
+    fn on_tick(&mut self, now: Instant) {
+        self.ticked_at = now;
+        if std::mem::take(&mut self.has_moved) {
+            self.moved_at = Some(now);
+        }
+        let is_idle = self.moved_at.take_if(|at| now - *at >= IDLE_AFTER).is_some();
+        if is_idle || self.hot.len() == MAX_HOT {
+            self.cool(is_idle);
+        }
+        self.on_ready(CLOSED);
+        if now >= self.check_at {
+            self.drop_silent_hosts(now);
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        match self.closed.is_empty() {
+            true => (self.count > 0).then_some(self.check_at),
+            false => Some(self.ticked_at + LINGER_INTERVAL),
+        }
+    }
+
+    fn request_waking(&mut self) {
+        for peer in self.hot.iter().chain(&self.due) {
+            if let Some(link) = &mut self.links[peer.index()] {
+                link.streak = 0;
+                link.watch();
+            }
+        }
+    }
+
+    fn is_lingering(&self) -> bool {
+        !self.closed.is_empty()
+    }
+}

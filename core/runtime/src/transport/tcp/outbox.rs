@@ -1,0 +1,190 @@
+//! What a link has yet to hand to its socket.
+
+use spinwire_engine::wire::Header;
+use spinwire_engine::{Sent, Source};
+use zerocopy::IntoBytes;
+
+use super::frame::{BUFFER_BYTES, DATA_LIMIT, GOODBYE, HEAD, Head, VALID, VOID};
+use crate::sys::Socket;
+use crate::sys::stream::{self, Moved};
+
+/// Stands in for the rest of a data frame whose buffer was taken back.
+static FILLER: [u8; 16 << 10] = [0; _];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flow {
+    Open,
+    /// The socket is full. Nothing is written until it has a good deal of room again.
+    Blocked,
+    /// Nothing more can be written, though there may be more to read.
+    Broken,
+}
+
+/// The unsent rest of a data frame's payload, which stays in the user's buffer.
+struct Loan {
+    slot: u32,
+    /// Its place in the stream: before this byte of the buffer.
+    at: usize,
+    left: usize,
+    /// `None` once the buffer has been taken back.
+    bytes: Option<Source<'static>>,
+}
+
+// SAFETY: the buffer is lent to the endpoint, whichever thread has that.
+unsafe impl Send for Loan {}
+
+pub(super) struct Outbox {
+    /// It never grows past its first capacity.
+    buffer: Vec<u8>,
+    /// How much of `buffer` has been written.
+    start: usize,
+    /// All that has ever been written from `buffer`. A ticket is a value of this.
+    pub written: u64,
+    loan: Option<Loan>,
+    pub flow: Flow,
+}
+
+impl Outbox {
+    pub fn new() -> Self {
+        let buffer = Vec::with_capacity(BUFFER_BYTES);
+        Self { buffer, start: 0, written: 0, loan: None, flow: Flow::Open }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.buffer.is_empty() && self.loan.is_none()
+    }
+
+    /// The value of `written` at which all that is queued has left.
+    fn ticket(&self) -> u64 {
+        self.written + (self.buffer.len() - self.start) as u64
+    }
+
+    /// Keeps enough back for a goodbye.
+    fn make_room(&mut self, socket: &Socket, len: usize) -> bool {
+        let fits = |buffer: &Vec<u8>| buffer.len() + len + HEAD <= BUFFER_BYTES;
+        if !fits(&self.buffer) {
+            self.write(socket);
+        }
+        self.flow != Flow::Broken && fits(&self.buffer)
+    }
+
+    /// Adds a frame, to leave with the next [`write`](Self::write).
+    pub fn queue(&mut self, socket: &Socket, header: Header, payload: Source<'_>) -> Sent {
+        if !self.make_room(socket, HEAD + payload.len() + 1) {
+            return Sent::Full;
+        }
+        self.buffer.extend_from_slice(Head { len: payload.len() as u32, header }.as_bytes());
+        stream::append(&mut self.buffer, payload);
+        self.buffer.push(VALID);
+        Sent::Queued(self.ticket())
+    }
+
+    /// Hands a frame, and all before it, to the socket; or else the peer never sees that frame.
+    pub fn send_now(&mut self, socket: &Socket, header: Header, payload: Source<'_>) -> Sent {
+        if self.flow != Flow::Open || self.queue(socket, header, payload) == Sent::Full {
+            return Sent::Full;
+        }
+        self.write(socket);
+        let (unsent, len) = (self.buffer.len() - self.start, HEAD + payload.len() + 1);
+        match self.buffer.last_mut() {
+            None if self.flow == Flow::Open => return Sent::Done,
+            None => {}
+            Some(mark) if unsent < len => *mark = VOID,
+            Some(_) => {
+                self.buffer.truncate(self.buffer.len() - len);
+                self.advance(0);
+            }
+        }
+        Sent::Full
+    }
+
+    /// Adds a data frame for the start of `bytes`, and says how much that is.
+    ///
+    /// # Safety
+    /// `bytes` must stay readable until [`take_back`](Self::take_back) covers `slot`.
+    pub unsafe fn lend(
+        &mut self,
+        socket: &Socket,
+        slot: u32,
+        header: Header,
+        bytes: Source<'_>,
+    ) -> usize {
+        if self.loan.is_some() {
+            self.write(socket);
+        }
+        if self.loan.is_some() || !self.make_room(socket, HEAD) {
+            return 0;
+        }
+        let left = bytes.len().min(DATA_LIMIT);
+        self.buffer.extend_from_slice(Head { len: left as u32, header }.as_bytes());
+        // SAFETY: the caller's promise.
+        let bytes = Some(unsafe { Source::from_raw(bytes.as_ptr(), left) });
+        self.loan = Some(Loan { slot, at: self.buffer.len(), left, bytes });
+        left
+    }
+
+    /// Stops reading the buffer of this send, or of any. The filler that finishes its frame is
+    /// never delivered, since a payload's end is sent only after all of the payload.
+    pub fn take_back(&mut self, slot: Option<u32>) {
+        if let Some(loan) = self.loan.as_mut().filter(|loan| slot.is_none_or(|at| at == loan.slot))
+        {
+            loan.bytes = None;
+        }
+    }
+
+    pub fn say_goodbye(&mut self) {
+        if self.flow != Flow::Broken {
+            let goodbye = Head { len: GOODBYE, header: Header::default() };
+            self.buffer.extend_from_slice(goodbye.as_bytes());
+        }
+    }
+
+    /// Writes as much as the socket takes, and says whether anything changed.
+    pub fn write(&mut self, socket: &Socket) -> bool {
+        let has_work = self.flow == Flow::Open && !self.is_empty();
+        while self.flow == Flow::Open && !self.is_empty() {
+            let queued = |range| Source::from(&self.buffer[range]);
+            let end = self.buffer.len();
+            let parts = match self.loan {
+                None => [queued(self.start..end), Source::EMPTY, Source::EMPTY],
+                Some(Loan { at, bytes: Some(bytes), .. }) => {
+                    [queued(self.start..at), bytes, queued(at..end)]
+                }
+                Some(Loan { at, left, .. }) => {
+                    [queued(self.start..at), Source::from(&FILLER[..]).take(left), Source::EMPTY]
+                }
+            };
+            let offered: usize = parts.iter().map(Source::len).sum();
+            match stream::write(socket, parts) {
+                Moved::Bytes(count) => {
+                    self.advance(count);
+                    if count < offered {
+                        self.flow = Flow::Blocked;
+                    }
+                }
+                Moved::Nothing => self.flow = Flow::Blocked,
+                Moved::Ended => {
+                    (self.flow, self.loan, self.start) = (Flow::Broken, None, 0);
+                    self.buffer.clear();
+                }
+            }
+        }
+        has_work
+    }
+
+    fn advance(&mut self, mut count: usize) {
+        if let Some(loan) = &mut self.loan {
+            let lent = count.saturating_sub(loan.at - self.start).min(loan.left);
+            (loan.left, loan.bytes) = (loan.left - lent, loan.bytes.map(|bytes| bytes.skip(lent)));
+            count -= lent;
+        }
+        self.loan.take_if(|loan| loan.left == 0);
+        self.start += count;
+        self.written += count as u64;
+        if self.start == self.buffer.len() {
+            self.buffer.clear();
+            self.start = 0;
+            self.loan.iter_mut().for_each(|loan| loan.at = 0);
+        }
+    }
+}
