@@ -14,7 +14,7 @@ use spinwire_tests::Profile;
 
 fn main() -> ExitCode {
     let mut profiles = Profile::shared_memory();
-    profiles.push(Profile::alone());
+    profiles.extend([Profile::alone(), Profile::tcp()]);
     let cases = [
         allocation::cases(),
         memory::cases(),

@@ -61,6 +61,11 @@ impl Profile {
         ]
     }
 
+    /// TCP over loopback.
+    pub fn tcp() -> Self {
+        Self { pulls: Pulls::Never, ..Self::new("tcp", "tcp").set("transports", "tcp") }
+    }
+
     /// One rank that sends to itself.
     pub fn alone() -> Self {
         Self::new("self", "self")
@@ -99,6 +104,8 @@ impl Profile {
             command.env_remove(variable(&name));
         }
         command
+            // Unless a profile says otherwise, no test listens outside its host.
+            .env("SPINWIRE_INTERFACE", "lo")
             .envs(self.settings.iter().map(|(name, value)| (variable(name), value)))
             .env("SPINWIRE_TEST_NAME", &self.name)
             .env("SPINWIRE_TEST_TRANSPORT", &self.transport)

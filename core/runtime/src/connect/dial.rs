@@ -244,8 +244,8 @@ impl Connector {
                     .into()
             }
             Contact::Tcp(_) if cause.kind() == io::ErrorKind::TimedOut => format!(
-                "no answer within {}: the host is down, or a firewall drops the call; the settings \
-                 `interface` and `port` choose where a peer listens",
+                "no answer in time, and {}: the host is down, or a firewall drops the call; the \
+                 settings `interface` and `port` choose where a peer listens",
                 self.settings.cite("connect_timeout")
             ),
             _ if is_absent => {

@@ -76,7 +76,7 @@ impl Connector {
         }
         let known = all.iter().map(|host| format!("{} ({})", host.interface, host.subnet));
         let words = format!(
-            "{} matches no address of this host; choose from: {}",
+            "{}, which matches no address of this host; choose from: {}",
             self.settings.cite("interface"),
             known.collect::<Vec<_>>().join(", ")
         );
@@ -115,7 +115,7 @@ impl Connector {
         };
         let mut words = describe_failure("listen for TCP", cause);
         if let Some(remedy) = remedy {
-            words += &format!("; see {}, and {remedy}", self.settings.cite("port"));
+            words += &format!("; {}; {remedy}", self.settings.cite("port"));
         }
         Error::new(ErrorKind::System, words)
     }

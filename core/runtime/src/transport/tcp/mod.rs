@@ -58,7 +58,7 @@ pub(crate) struct Tcp {
     /// Links to serve in the next round, whether hot or not.
     due: Vec<PeerId>,
     /// Closed, with bytes still on their way.
-    closed: Vec<Box<Link>>,
+    closed: Vec<Link>,
     round: u64,
     survey_round: u64,
     /// Something has moved since the last tick.
@@ -279,7 +279,7 @@ impl Network for Tcp {
         link.unwatch();
         link.token = Token::Network { network: self.network, detail: CLOSED };
         if departure == Departure::Closed && link.say_goodbye() && !link.linger() {
-            self.closed.push(link);
+            self.closed.push(*link);
         }
     }
 
