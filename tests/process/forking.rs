@@ -14,7 +14,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// The child's id in the parent, and `None` in the child.
-fn fork() -> Option<Pid> {
+pub fn fork() -> Option<Pid> {
     // SAFETY: this process has one thread, so the child may do anything.
     let pid = unsafe { libc::fork() };
     assert!(pid >= 0);

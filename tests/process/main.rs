@@ -1,6 +1,7 @@
 //! What the library costs the process that it lives in, and what it leaves behind.
 
 mod allocation;
+mod chaos;
 mod denied;
 mod forgetting;
 mod forking;
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         forking::cases(),
         forgetting::cases(),
         leftovers::cases(),
+        chaos::cases(),
     ];
     spinwire_tests::main(profiles, cases.concat())
 }
