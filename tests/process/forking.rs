@@ -22,7 +22,7 @@ pub fn fork() -> Option<Pid> {
 }
 
 #[track_caller]
-fn reap(child: Pid) {
+pub fn reap(child: Pid) {
     let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
     assert_eq!(status.exit_status(), Some(0), "the child ended with {status:?}");
 }

@@ -2,12 +2,14 @@
 
 mod allocation;
 mod chaos;
+mod containers;
 mod denied;
 mod forgetting;
 mod forking;
 mod leftovers;
 mod memory;
 mod processor;
+mod scribbling;
 
 use std::process::ExitCode;
 
@@ -24,6 +26,8 @@ fn main() -> ExitCode {
         forking::cases(),
         forgetting::cases(),
         leftovers::cases(),
+        containers::cases(),
+        scribbling::cases(),
         chaos::cases(),
     ];
     spinwire_tests::main(profiles, cases.concat())

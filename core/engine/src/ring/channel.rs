@@ -1,7 +1,7 @@
 //! One end of a channel: writing and reading frames.
 #![allow(unsafe_code)]
 
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::task::Poll;
 
 use zerocopy::IntoBytes;
@@ -155,6 +155,19 @@ impl Channel {
     #[inline(always)]
     pub fn has_frame(&self) -> bool {
         self.next_slot().is_some()
+    }
+
+    /// Whether the words that this end waits on hold what an honest peer could have left there.
+    /// Garbage in them does no harm, but looks like silence.
+    pub fn looks_sound(&mut self) -> bool {
+        let Direction { mark, at, .. } = self.inbound;
+        let slot = self.slot_offset(&self.inbound, at.slot);
+        // SAFETY: an aligned word of the region. Nothing is read on the strength of it.
+        let stamp = unsafe { self.region.word(slot) }.load(Relaxed) & !(LEN_MASK << LEN_SHIFT);
+        let laps = [at.slot, at.slot.wrapping_sub(self.layout.slots)];
+        self.read_progress();
+        (stamp == 0 || laps.into_iter().any(|position| stamp == mark | u64::from(position)))
+            && self.slots_used() <= self.layout.slots
     }
 
     /// Lends the next frame to `take`, and says whether there was one.

@@ -21,6 +21,8 @@ const FRAMES_PER_POLL: u32 = 32;
 /// How long a peer that has broken the protocol gets to finish writing to one of our buffers.
 const PATIENCE_WITH_LIARS: Duration = Duration::from_secs(1);
 
+const DAMAGED: Departure = Departure::Misbehaved("it damaged the shared ring");
+
 #[repr(C, align(64))]
 pub(in crate::transport) struct Link {
     pub(super) channel: Channel,
@@ -30,6 +32,7 @@ pub(in crate::transport) struct Link {
     pub(super) was_used: bool,
     pub(super) is_polled: bool,
     has_hung_up: bool,
+    is_damaged: bool,
     single_copy: SingleCopy,
     socket: Socket,
     bell: Bell,
@@ -54,6 +57,7 @@ impl Link {
             was_used: true,
             is_polled: false,
             has_hung_up: false,
+            is_damaged: false,
             single_copy,
             socket,
             bell,
@@ -111,7 +115,7 @@ impl Link {
                 Ok(true) => frames += 1,
                 Ok(false) => break,
                 Err(_) => {
-                    sink.ended(peer, Departure::Misbehaved("it damaged the shared ring"));
+                    sink.ended(peer, DAMAGED);
                     return true;
                 }
             }
@@ -150,11 +154,19 @@ impl Link {
         has_ended
     }
 
+    /// Says whether the ring has just been found to hold garbage, which ends the link.
+    pub(super) fn inspect(&mut self) -> bool {
+        let is_news = !self.is_damaged && !self.has_hung_up && !self.channel.looks_sound();
+        self.is_damaged |= is_news;
+        is_news
+    }
+
     pub(super) fn departure(&self) -> Departure {
         // Pairs with the store in `close`.
         match self.segment.theirs().closed().load(Acquire) {
-            0 => Departure::Lost,
-            _ => Departure::Closed,
+            _ if self.is_damaged => DAMAGED,
+            1 => Departure::Closed,
+            _ => Departure::Lost,
         }
     }
 

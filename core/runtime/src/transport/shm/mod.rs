@@ -34,7 +34,7 @@ pub(crate) struct Shm {
     polled: Vec<PeerId>,
     /// Our buffers that peers may be pulling, so that we could help.
     open_offers: usize,
-    /// Links whose socket has ended, and whose ring is still to be emptied.
+    /// Links that have ended, and whose ring is still to be emptied.
     hung_up: Vec<PeerId>,
     bell: OwnBell,
     can_fence_peers: bool,
@@ -148,7 +148,7 @@ impl Shm {
     /// A link's socket is readable.
     pub fn on_ready(&mut self, peer: PeerId) {
         let Some(link) = self.link(peer) else { return };
-        if link.read_socket() {
+        if link.read_socket() && !self.hung_up.contains(&peer) {
             self.hung_up.push(peer);
         }
         self.unpark(peer);
@@ -164,8 +164,15 @@ impl Shm {
         }
     }
 
+    fn inspect_polled_links(&mut self) {
+        let is_damaged =
+            |peer: &&PeerId| self.links[peer.index()].as_mut().is_some_and(|link| link.inspect());
+        self.hung_up.extend(self.polled.iter().filter(is_damaged));
+    }
+
     /// Parks the links that have been silent since the last call.
     pub fn park_idle_links(&mut self) {
+        self.inspect_polled_links();
         if self.polled.len() > ALWAYS_POLLED {
             self.park(|link| !std::mem::take(&mut link.was_used) && !link.has_offers());
         }
@@ -174,6 +181,7 @@ impl Shm {
     /// Parks every link that has no frame waiting. Room that a peer has made in a ring shows in
     /// the next round of progress; anything later makes a socket readable.
     pub fn park_all(&mut self) {
+        self.inspect_polled_links();
         self.park(|_| true);
     }
 

@@ -127,7 +127,7 @@ impl<'a> Words<'a> {
         self.at(16)
     }
 
-    /// Not 0 if this side closed on purpose.
+    /// 1 if this side closed on purpose.
     pub fn closed(&self) -> &'a AtomicU64 {
         self.at(32)
     }
