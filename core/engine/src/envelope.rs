@@ -23,6 +23,8 @@ pub struct Envelope {
     pub immediate: u32,
     /// The channel that it was sent on.
     pub channel: u8,
+    /// Lets a receiver tell an immediate of 0 from none.
+    pub has_immediate: bool,
 }
 
 /// The messages that a receive or probe accepts.

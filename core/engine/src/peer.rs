@@ -174,6 +174,10 @@ impl<'a> Peers<'a> {
         if rank < self.job_size {
             return Some(PeerId(rank));
         }
+        // A place's first guest has its number for a rank, which saves a division.
+        if let Some(peer) = self.table.get(rank as usize) {
+            return (peer.rank == rank).then_some(PeerId(rank));
+        }
         let place = self.guest_place(rank)?;
         (self[place].rank == rank).then_some(place)
     }

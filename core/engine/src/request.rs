@@ -251,6 +251,7 @@ impl<'a> Requests<'a> {
         Some((RequestId(u64::from(request.generation) << 32 | u64::from(slot)), request))
     }
 
+    #[inline(always)]
     pub fn id(&self, slot: u32) -> RequestId {
         RequestId(u64::from(self[slot].generation) << 32 | u64::from(slot))
     }
@@ -309,15 +310,22 @@ impl<'a> Requests<'a> {
         }
     }
 
-    pub fn next_completion(&mut self) -> Option<RequestId> {
-        if !core::mem::replace(&mut self.lists_completions, true) {
-            for slot in 0..self.table.len() as u32 {
-                let request = &self[slot];
-                if request.reported && request.has_ended() {
-                    let order = request.order;
-                    self.completions.insert_sorted(self.table, slot, |other| other.order > order);
-                }
+    #[cold]
+    fn start_listing_completions(&mut self) {
+        self.lists_completions = true;
+        for slot in 0..self.table.len() as u32 {
+            let request = &self[slot];
+            if request.reported && request.has_ended() {
+                let order = request.order;
+                self.completions.insert_sorted(self.table, slot, |other| other.order > order);
             }
+        }
+    }
+
+    #[inline(always)]
+    pub fn next_completion(&mut self) -> Option<RequestId> {
+        if !self.lists_completions {
+            self.start_listing_completions();
         }
         let slot = self.completions.pop(self.table)?;
         self[slot].reported = false;

@@ -75,6 +75,8 @@ pub(crate) mod flag {
     pub const SHORT_OF_CELLS: u16 = 2;
     /// This announcement answers a `REPLAY`. It spends no credit, and is matched or forgotten.
     pub const REPLAY: u16 = 4;
+    /// The sender meant the header's immediate.
+    pub const HAS_IMMEDIATE: u16 = 8;
 }
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -106,10 +108,12 @@ impl Header {
         Self { kind, channel: 0, flags: 0, immediate: 0, word }
     }
 
+    #[inline(always)]
     pub(crate) const fn with_flag(self, flag: u16, set: bool) -> Self {
         Self { flags: if set { self.flags | flag } else { self.flags }, ..self }
     }
 
+    #[inline(always)]
     pub(crate) const fn has(&self, flag: u16) -> bool {
         self.flags & flag != 0
     }

@@ -73,7 +73,8 @@ impl Sink for Inbound<'_, '_> {
 #[inline(always)]
 pub(super) fn envelope(peer: &Peer, header: Header, len: u64) -> Envelope {
     let Header { word, immediate, channel, .. } = header;
-    Envelope { tag: word, len, source: peer.rank, immediate, channel }
+    let has_immediate = header.has(flag::HAS_IMMEDIATE);
+    Envelope { tag: word, len, source: peer.rank, immediate, channel, has_immediate }
 }
 
 impl Engine<'_> {

@@ -159,6 +159,16 @@ impl<'a> Engine<'a> {
         self.requests.next_completion()
     }
 
+    /// [`next_completion`](Self::next_completion) and its result, after which the request is stale.
+    #[inline(always)]
+    pub fn take_next(&mut self) -> Option<(RequestId, Completion)> {
+        let id = self.requests.next_completion()?;
+        let request = &self.requests[id.slot()];
+        let completion = Completion { outcome: request.outcome, envelope: request.envelope };
+        self.requests.let_go(id.slot());
+        Some((id, completion))
+    }
+
     /// How many operations have ended so far. While it stands still, no result is new.
     #[inline(always)]
     pub fn operations_ended(&self) -> u64 {

@@ -195,7 +195,7 @@ impl Engine<'_> {
         key: Option<Key>,
     ) -> bool {
         let request = &self.requests[slot];
-        let header = Header { flags, ..message_header(kind::ANNOUNCE, &request.envelope) };
+        let header = message_header(kind::ANNOUNCE, &request.envelope).with_flag(flags, true);
         let header = header.with_flag(flag::HAS_KEY, key.is_some());
         let (len, send) = (request.envelope.len, request.transfer.send);
         let announcement = Announcement { len, send, key: key.unwrap_or_default() };

@@ -7,7 +7,7 @@ use crate::memory::Source;
 use crate::peer::{PeerId, PeerState};
 use crate::request::{Outcome, RequestId, Stage, Transfer};
 use crate::transport::{Sent, Transport, Urgency};
-use crate::wire::{Header, kind};
+use crate::wire::{Header, flag, kind};
 
 /// A message to send.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,8 @@ pub struct Outgoing<'a> {
     pub payload: Source<'a>,
     /// See [`Envelope::immediate`].
     pub immediate: u32,
+    /// See [`Envelope::has_immediate`].
+    pub has_immediate: bool,
     /// See [`Pattern::on_channel`](crate::Pattern::on_channel).
     pub channel: u8,
     /// Whether the send ends only once a receive has the message.
@@ -31,20 +33,36 @@ impl<'a> Outgoing<'a> {
     /// An ordinary message on channel 0.
     #[inline(always)]
     pub const fn new(dest: Rank, tag: u64, payload: Source<'a>) -> Self {
-        Self { dest, tag, payload, immediate: 0, channel: 0, synchronous: false }
+        Self {
+            dest,
+            tag,
+            payload,
+            immediate: 0,
+            has_immediate: false,
+            channel: 0,
+            synchronous: false,
+        }
     }
 
     #[inline(always)]
     pub(super) fn envelope(&self) -> Envelope {
-        let Self { dest, tag, immediate, channel, .. } = *self;
-        Envelope { tag, len: self.payload.len() as u64, source: dest, immediate, channel }
+        let Self { dest, tag, immediate, channel, has_immediate, .. } = *self;
+        Envelope {
+            tag,
+            len: self.payload.len() as u64,
+            source: dest,
+            immediate,
+            channel,
+            has_immediate,
+        }
     }
 }
 
 #[inline(always)]
 pub(super) fn message_header(kind: u8, envelope: &Envelope) -> Header {
-    let Envelope { tag, immediate, channel, .. } = *envelope;
+    let Envelope { tag, immediate, channel, has_immediate, .. } = *envelope;
     Header { kind, channel, flags: 0, immediate, word: tag }
+        .with_flag(flag::HAS_IMMEDIATE, has_immediate)
 }
 
 impl Engine<'_> {

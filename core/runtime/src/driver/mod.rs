@@ -38,6 +38,7 @@ pub(crate) struct Driver {
     timer: Timer,
     /// The tick in which idle links were last parked.
     swept_at: u64,
+    has_spared_clock: bool,
     wording: Wording,
     _arena: Mapping,
 }
@@ -84,6 +85,7 @@ impl Driver {
             connector: Connector::start(settings, &poller, launcher)?,
             poller,
             swept_at: 0,
+            has_spared_clock: false,
             wording: Wording::new(),
             _arena: arena,
         })

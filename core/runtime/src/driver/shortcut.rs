@@ -11,6 +11,16 @@ use super::Driver;
 const SPINS: u32 = 64;
 
 impl Driver {
+    /// [`progress`](Self::progress) that spares the clock in a round that finds work, though
+    /// never twice running.
+    #[inline(always)]
+    pub fn progress_shortly(&mut self) {
+        self.has_spared_clock = self.poll() && !self.has_spared_clock;
+        if !self.has_spared_clock {
+            self.mind_sockets();
+        }
+    }
+
     #[inline(always)]
     pub fn send_shortly(&mut self, message: &Outgoing<'_>) -> Option<()> {
         // A program that only sends must still let peers connect.

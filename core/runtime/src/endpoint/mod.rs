@@ -5,6 +5,7 @@ mod claim;
 mod gate;
 mod messages;
 mod peers;
+mod polling;
 pub mod raw;
 mod request;
 mod scope;

@@ -6,8 +6,10 @@
 
 use std::time::Duration;
 
-use spinwire_engine::{ANY_SOURCE, Completion, Refusal};
-pub use spinwire_engine::{Destination, Outgoing, Pattern, RequestId, Source};
+use spinwire_engine::{ANY_SOURCE, Refusal};
+pub use spinwire_engine::{
+    Completion, Destination, Envelope, Outcome, Outgoing, Pattern, RequestId, Source,
+};
 
 use super::gate::{Access, Gate};
 use crate::connect::Address;
@@ -382,7 +384,7 @@ impl Access<'_> {
         let mut lasting =
             Outgoing::new(dest, tag, unsafe { Source::from_raw(payload.as_ptr(), payload.len()) });
         (lasting.immediate, lasting.channel) = (message.immediate, message.channel);
-        lasting.synchronous = message.synchronous;
+        (lasting.has_immediate, lasting.synchronous) = (message.has_immediate, message.synchronous);
         let Driver { engine, router, .. } = &mut **self;
         let id =
             engine.send(router, lasting, false).map_err(|refusal| self.refusal(refusal, dest))?;
