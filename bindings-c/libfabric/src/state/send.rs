@@ -1,0 +1,76 @@
+//! Starting a send.
+
+use std::ffi::c_void;
+
+use spinwire::Rank;
+use spinwire::raw::{Outgoing, Source};
+use spinwire_fabric_abi::*;
+
+use super::inject::Copied;
+use super::port::{Operation, channel};
+use super::{Port, Reports};
+use crate::Result;
+use crate::offer::{CONFIRMED, INJECT_BYTES};
+
+#[derive(Clone, Copy)]
+pub struct Send {
+    /// With `FI_INJECT` it lasts only for the call.
+    pub payload: Source<'static>,
+    pub dest: fi_addr_t,
+    pub tag: u64,
+    pub data: u64,
+    pub context: *mut c_void,
+    /// The call's, with `FI_MSG` or `FI_TAGGED`.
+    pub flags: u64,
+}
+
+impl Send {
+    #[inline(always)]
+    pub(super) fn to(&self, rank: Rank) -> Outgoing<'static> {
+        let mut message = Outgoing::new(rank, self.tag, self.payload);
+        message.has_immediate = self.flags & FI_REMOTE_CQ_DATA != 0;
+        message.immediate = if message.has_immediate { self.data as u32 } else { 0 };
+        message.channel = channel(self.flags);
+        message.synchronous = self.flags & CONFIRMED != 0;
+        message
+    }
+
+    #[inline(always)]
+    pub(super) fn entry(&self) -> fi_cq_tagged_entry {
+        let flags = FI_SEND | self.flags & (FI_MSG | FI_TAGGED | FI_COMPLETION);
+        fi_cq_tagged_entry { op_context: self.context, flags, ..Default::default() }
+    }
+}
+
+impl Port {
+    #[inline(always)]
+    pub fn send(&mut self, reports: &mut Reports, send: Send) -> Result {
+        let rank = self.rank_at(send.dest)?;
+        let is_inject = send.flags & FI_INJECT != 0;
+        if is_inject && send.payload.len() > INJECT_BYTES {
+            return Err(FI_EMSGSIZE);
+        }
+        if self.endpoint.raw().send_if_ready(&send.to(rank)) {
+            self.note_sent(reports, &send);
+            Ok(())
+        } else if is_inject {
+            self.inject_slowly(reports, rank, Send { ..send })
+        } else {
+            self.start_send(rank, Send { ..send }, None)
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn note_sent(&mut self, reports: &mut Reports, send: &Send) {
+        self.routes[send.dest as usize].stalled_since = None;
+        reports.succeed(&self.tx, send.entry());
+    }
+
+    #[inline(never)]
+    pub(super) fn start_send(&mut self, rank: Rank, send: Send, copy: Option<Copied>) -> Result {
+        let id = self.endpoint.raw().isend(send.to(rank)).map_err(|error| self.refusal(error))?;
+        let (context, flags, buffer) = (send.context, send.entry().flags, std::ptr::null_mut());
+        self.remember(Operation { id, context, flags, buffer, capacity: 0, copy });
+        Ok(())
+    }
+}
