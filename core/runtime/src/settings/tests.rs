@@ -3,6 +3,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::time::Duration;
 
+use super::value::Show;
 use super::*;
 
 const MANUAL: &str = include_str!("../../../../docs/settings.md");
