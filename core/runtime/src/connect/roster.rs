@@ -119,6 +119,10 @@ impl Roster {
         }
     }
 
+    pub fn has_event(&self) -> bool {
+        !self.events.is_empty()
+    }
+
     pub fn next_event(&mut self) -> Option<PeerEvent> {
         self.events.pop_front()
     }

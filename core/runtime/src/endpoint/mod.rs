@@ -9,6 +9,7 @@ mod polling;
 pub mod raw;
 mod request;
 mod scope;
+mod stepwise;
 mod wait;
 
 use std::fmt;

@@ -12,6 +12,7 @@ pub use spinwire_engine::{
 };
 
 use super::gate::{Access, Gate};
+pub use super::stepwise::Awaited;
 use crate::connect::Address;
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
@@ -326,7 +327,7 @@ impl Raw<'_> {
 
 impl Driver {
     #[inline(always)]
-    fn start_receive(
+    pub(super) fn start_receive(
         &mut self,
         pattern: Pattern,
         buffer: Destination<'static>,
@@ -336,7 +337,7 @@ impl Driver {
         started.map_err(|refusal| self.refusal(refusal, pattern.source()))
     }
 
-    fn start_claimed(
+    pub(super) fn start_claimed(
         &mut self,
         claim: RequestId,
         buffer: Destination<'static>,
@@ -352,7 +353,7 @@ impl Driver {
         ended.map(|completion| self.conclude(completion)).transpose()
     }
 
-    fn probe(&mut self, pattern: Pattern) -> Result<Option<Status>> {
+    pub(super) fn probe(&mut self, pattern: Pattern) -> Result<Option<Status>> {
         match self.engine.probe(&mut self.router, pattern) {
             Ok(found) => found.map(|found| self.conclude(found)).transpose(),
             Err(refusal) => Err(self.refusal(refusal, pattern.source())),
