@@ -38,3 +38,34 @@ conda_env() {
     ) 9>"$prefix.lock" >&2 || return
     echo "$prefix"
 }
+
+# python_tools: prints the prefix of a Python that has the tools to build and test the package.
+python_tools() {
+    conda_env python-tools python=3.11 pip maturin numpy pytest pytest-timeout mypy=2.3.0
+}
+
+# python_env: builds the wheel in the dev profile into target/python/wheel, installs it beside
+# NumPy and pytest, and prints the interpreter. The wheel's commands are in the same directory.
+python_env() {
+    local tools home
+    tools=$(python_tools) || return
+    home=$(realpath -m "${CARGO_TARGET_DIR:-target}")/python
+    mkdir -p "$home"
+    (
+        flock 9
+        local sources
+        sources=$(git ls-files -z --cached --others --exclude-standard -- \
+            '*.toml' Cargo.lock core bench/src bindings-c bindings-python ':!*/tests/*' |
+            { xargs -0 sha256sum 2>/dev/null || true; } | sha256sum)
+        [[ $(cat "$home/.sources" 2>/dev/null) != "$sources" ]] || exit 0
+        rm -rf "$home/wheel" "$home/.sources"
+        [[ -x $home/env/bin/python ]] ||
+            "$tools/bin/python" -m venv --without-pip --system-site-packages "$home/env" || exit
+        PATH=$tools/bin:$PATH "$tools/bin/python" -m pip wheel -q --no-build-isolation --no-deps \
+            -C build-args=--profile=dev -w "$home/wheel" . || exit
+        "$home/env/bin/python" -m pip install -q --root-user-action=ignore --no-index \
+            --force-reinstall "$home"/wheel/*.whl || exit
+        echo "$sources" >"$home/.sources"
+    ) 9>"$home/lock" >&2 || return
+    echo "$home/env/bin/python"
+}

@@ -1,0 +1,62 @@
+"""Fast tagged messages between processes, with MPI's matching rules.
+
+    with spinwire.init() as ep:
+        ep.send(b"hello", (ep.rank + 1) % ep.size)
+        print(ep.recv().data)
+
+Start a job with `spinwire run -n 4 -- python program.py`. For asyncio, see `spinwire.aio`.
+"""
+
+from ._errors import (
+    ArgumentError,
+    CancelledError,
+    ClosedError,
+    Error,
+    LimitError,
+    PeerLostError,
+    TimeoutError,
+    TruncatedError,
+)
+from ._spinwire import (
+    Address,
+    Claim,
+    Endpoint,
+    Explanation,
+    Message,
+    PeerEvent,
+    Request,
+    Setting,
+    Status,
+    __version__,
+    footprint,
+    from_all_gather,
+    init,
+    settings,
+    standalone,
+)
+
+__all__ = [
+    "Address",
+    "ArgumentError",
+    "CancelledError",
+    "Claim",
+    "ClosedError",
+    "Endpoint",
+    "Error",
+    "Explanation",
+    "LimitError",
+    "Message",
+    "PeerEvent",
+    "PeerLostError",
+    "Request",
+    "Setting",
+    "Status",
+    "TimeoutError",
+    "TruncatedError",
+    "__version__",
+    "footprint",
+    "from_all_gather",
+    "init",
+    "settings",
+    "standalone",
+]

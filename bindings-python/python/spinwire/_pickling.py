@@ -1,0 +1,23 @@
+"""Objects as a pickle and the buffers that stay outside it."""
+
+import pickle
+
+# Copying a smaller buffer costs less than a message of its own.
+_LEAST_OUT_OF_BAND = 1024
+
+
+def dump(obj: object) -> tuple[bytes, list[memoryview]]:
+    parts = []
+
+    def is_in_band(buffer: pickle.PickleBuffer) -> bool:
+        part = buffer.raw()
+        if part.nbytes < _LEAST_OUT_OF_BAND:
+            return True
+        parts.append(part)
+        return False
+
+    return pickle.dumps(obj, protocol=5, buffer_callback=is_in_band), parts
+
+
+def load(data: bytes, parts: list[bytearray]) -> object:
+    return pickle.loads(data, buffers=parts)

@@ -1,0 +1,107 @@
+"""An endpoint's waiting calls, for asyncio.
+
+They have no timeouts of their own: use `asyncio.timeout`. A cancelled receive loses no message,
+and the peer of a cancelled send gets all of it or none.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from ._errors import TimeoutError
+from ._pump import finish
+from ._spinwire import Address, Claim, Endpoint, Message, PeerEvent, Request, Status
+
+if TYPE_CHECKING:
+    from ._spinwire import _Data
+
+__all__ = ["AsyncEndpoint"]
+
+_T = TypeVar("_T")
+
+
+class AsyncEndpoint:
+    """Wraps an endpoint, whose other calls, and other threads, can go on being used."""
+
+    endpoint: Endpoint
+    """The endpoint itself, for the calls that never wait."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Closes the endpoint. Tasks that wait on it get ClosedError."""
+        await asyncio.to_thread(self.endpoint.close)
+
+    async def send(self, data: "_Data", dest: int, tag: int = 0) -> None:
+        """Sends a buffer's bytes, and returns once they need no further call to arrive."""
+        await finish(self.endpoint, self.endpoint._sending(data, dest, tag, False))
+
+    async def ssend(self, data: "_Data", dest: int, tag: int = 0) -> None:
+        """Sends a buffer's bytes, and returns once a receive has them."""
+        await finish(self.endpoint, self.endpoint._sending(data, dest, tag, True))
+
+    async def send_object(self, obj: object, dest: int, tag: int = 0) -> None:
+        """Pickles an object for recv_object."""
+        await finish(self.endpoint, self.endpoint._sending_object(obj, dest, tag))
+
+    async def recv(
+        self, source: int | None = None, tag: int | None = None, *, ignore: int = 0
+    ) -> Message[bytes]:
+        """Receives a message of any length as bytes."""
+        return await finish(self.endpoint, self.endpoint._fetching(source, tag, ignore, False))
+
+    async def recv_into(
+        self, buffer: "_Data", source: int | None = None, tag: int | None = None, *, ignore: int = 0
+    ) -> Status:
+        """Receives a message into a buffer."""
+        return await finish(self.endpoint, self.endpoint._filling(buffer, source, tag, ignore))
+
+    async def recv_object(
+        self, source: int | None = None, tag: int | None = None, *, ignore: int = 0
+    ) -> Message[Any]:
+        """Receives and unpickles what send_object sent, and nothing else."""
+        return await finish(self.endpoint, self.endpoint._fetching(source, tag, ignore, True))
+
+    async def probe(
+        self, source: int | None = None, tag: int | None = None, *, ignore: int = 0
+    ) -> Status:
+        """Waits for a message, and describes it without receiving it."""
+        return await finish(self.endpoint, self.endpoint._probing(source, tag, ignore))
+
+    async def claim(
+        self, source: int | None = None, tag: int | None = None, *, ignore: int = 0
+    ) -> Claim:
+        """Waits for a message, and sets it aside."""
+        return await finish(self.endpoint, self.endpoint._claiming(source, tag, ignore))
+
+    async def wait(self, request: Request) -> Status:
+        """Waits for a request. Cancelling this leaves the request pending."""
+        return await finish(self.endpoint, self.endpoint._waiting(request))
+
+    async def wait_all(self, requests: Iterable[Request]) -> list[Status]:
+        """Waits for each request in turn, and stops at the first that has failed."""
+        return [await self.wait(request) for request in list(requests)]
+
+    async def peer_event(self) -> PeerEvent:
+        """Waits for a peer to connect or go."""
+        return await finish(self.endpoint, self.endpoint._watching_peers())
+
+    async def connect(self, address: Address | str | bytes) -> int:
+        """Connects to an endpoint, and gives its rank here. It borrows a thread of the loop's."""
+        return await _resume(lambda timeout: self.endpoint.connect(address, timeout))
+
+
+async def _resume(call: Callable[[float], _T]) -> _T:
+    """Repeats a call in slices, so that its thread is soon free after a cancellation."""
+    while True:
+        try:
+            return await asyncio.to_thread(call, 0.05)
+        except TimeoutError:
+            continue

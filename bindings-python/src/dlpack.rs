@@ -1,0 +1,97 @@
+//! The bytes of a CPU tensor, through DLPack.
+
+use std::ffi::c_void;
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use pyo3::{ffi, intern};
+
+use crate::buffer::{Use, check_layout};
+use crate::failure::invalid;
+
+/// `kDLCPU`, and the pinned host memory of CUDA and ROCm.
+const HOST_DEVICES: [i32; 3] = [1, 3, 11];
+const READ_ONLY: u64 = 1 << 0;
+const IS_COPIED: u64 = 1 << 1;
+
+/// `DLTensor`, with which a `DLManagedTensor` starts.
+#[repr(C)]
+struct Tensor {
+    data: *mut u8,
+    device_type: i32,
+    device_id: i32,
+    ndim: i32,
+    code: u8,
+    bits: u8,
+    lanes: u16,
+    shape: *const i64,
+    strides: *const i64,
+    byte_offset: u64,
+}
+
+/// `DLManagedTensorVersioned`.
+#[repr(C)]
+struct Versioned {
+    major: u32,
+    minor: u32,
+    manager: *mut c_void,
+    deleter: *mut c_void,
+    flags: u64,
+    tensor: Tensor,
+}
+
+/// Gives a capsule and the span that it keeps. We never consume it, so it frees the tensor itself.
+pub fn export<'py>(
+    object: &Bound<'py, PyAny>,
+    usage: Use,
+) -> PyResult<(Bound<'py, PyAny>, *mut u8, usize)> {
+    let py = object.py();
+    let (method, options) = (intern!(py, "__dlpack__"), PyDict::new(py));
+    options.set_item("max_version", (1, 0))?;
+    let capsule = match object.call_method(method, (), Some(&options)) {
+        // The protocol says that this is how a producer from before version 1 answers.
+        Err(error) if error.is_instance_of::<PyTypeError>(py) => object.call_method0(method),
+        capsule => capsule,
+    }?;
+    let open = |name: &std::ffi::CStr| {
+        // SAFETY: any object may be asked, and a valid capsule gives its pointer.
+        unsafe {
+            (ffi::PyCapsule_IsValid(capsule.as_ptr(), name.as_ptr()) != 0)
+                .then(|| ffi::PyCapsule_GetPointer(capsule.as_ptr(), name.as_ptr()))
+        }
+    };
+    // SAFETY: a capsule's name tells what it points to, which lasts as long as the capsule.
+    let (tensor, flags) = unsafe {
+        match (open(c"dltensor_versioned"), open(c"dltensor")) {
+            (Some(managed), _) if *managed.cast::<u32>() == 1 => {
+                let managed = &*managed.cast::<Versioned>();
+                (&managed.tensor, managed.flags)
+            }
+            (_, Some(managed)) => (&*managed.cast::<Tensor>(), 0),
+            _ => return Err(PyTypeError::new_err("__dlpack__ gave no tensor of version 0 or 1")),
+        }
+    };
+    if !HOST_DEVICES.contains(&tensor.device_type) {
+        return Err(invalid("the tensor is not in the CPU's memory; move it there first"));
+    }
+    let item_bits = usize::from(tensor.bits) * usize::from(tensor.lanes);
+    if item_bits % 8 != 0 {
+        return Err(invalid("the tensor's items are not whole bytes; view it as bytes first"));
+    }
+    let (mut items, mut is_contiguous) = (1, true);
+    for axis in (0..tensor.ndim.max(0) as usize).rev() {
+        // SAFETY: the shape has `ndim` entries, and so have the strides unless they are null.
+        let (extent, stride) = unsafe {
+            (
+                *tensor.shape.add(axis),
+                (!tensor.strides.is_null()).then(|| *tensor.strides.add(axis)),
+            )
+        };
+        is_contiguous &= extent == 1 || stride.is_none_or(|stride| stride == items);
+        items *= extent;
+    }
+    check_layout(is_contiguous || items == 0, flags & (READ_ONLY | IS_COPIED) != 0, usage)?;
+    let start = tensor.data.wrapping_add(tensor.byte_offset as usize);
+    Ok((capsule, start, usize::try_from(items)? * (item_bits / 8)))
+}

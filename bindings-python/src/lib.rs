@@ -1,0 +1,58 @@
+//! The native module behind the Python package. Its types are in `python/spinwire/_spinwire.pyi`.
+//!
+//! The lock order is the GIL, then a lock of this crate, then the endpoint's lock. No Python code
+//! runs, and no buffer is released, under either of the last two.
+
+mod address;
+mod arguments;
+mod blocking;
+mod buffer;
+mod claim;
+mod dlpack;
+mod endpoint;
+mod failure;
+mod operation;
+mod receiving;
+mod request;
+mod sending;
+mod settings;
+mod start;
+mod station;
+mod transfer;
+mod values;
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = false)]
+mod _spinwire {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        address::Address,
+        claim::Claim,
+        endpoint::Endpoint,
+        operation::Stepper,
+        request::Request,
+        settings::{Setting, footprint, list_settings},
+        start::{from_all_gather, init, standalone},
+        values::{Explanation, Message, PeerEvent, Status},
+    };
+
+    #[pymodule_init]
+    fn add_version(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+
+    #[pyfunction]
+    fn _run_cli(arguments: Vec<OsString>) -> u8 {
+        spinwire_cli::main(arguments)
+    }
+
+    #[pyfunction]
+    fn _run_bench(arguments: Vec<OsString>) -> u8 {
+        spinwire_bench::main(arguments)
+    }
+}

@@ -1,0 +1,61 @@
+//! The ways to make an endpoint.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+
+use crate::endpoint::Endpoint;
+use crate::failure::invalid;
+use crate::settings::config;
+
+/// Joins the job that started this process. With no launcher it is a job of one.
+///
+/// Keyword arguments are settings, and come before SPINWIRE_* variables and the settings file.
+#[pyfunction(signature = (**settings))]
+pub fn init<'py>(
+    py: Python<'py>,
+    settings: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, Endpoint>> {
+    let config = config(settings)?;
+    Endpoint::open(py, py.detach(|| spinwire::Endpoint::with_config(&config)))
+}
+
+/// Makes a job of one, even under a launcher. It gains peers by address and connect.
+#[pyfunction(signature = (**settings))]
+pub fn standalone<'py>(
+    py: Python<'py>,
+    settings: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, Endpoint>> {
+    let config = config(settings)?;
+    Endpoint::open(py, py.detach(|| spinwire::Endpoint::standalone(&config)))
+}
+
+/// Makes a job out of processes that can already talk, through MPI or torch.distributed, say.
+///
+/// `all_gather(own)` must give every rank's bytes, in the order of the ranks, as mpi4py's
+/// `comm.allgather` does. They carry the job's key. It is called a few times, before this returns.
+#[pyfunction(signature = (rank, size, all_gather, **settings))]
+pub fn from_all_gather<'py>(
+    rank: u32,
+    size: u32,
+    all_gather: &Bound<'py, PyAny>,
+    settings: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, Endpoint>> {
+    let py = all_gather.py();
+    let gather = |own: &[u8], all: &mut [u8]| {
+        let gathered = all_gather.call1((PyBytes::new(py, own),))?.try_iter()?;
+        let pieces = gathered.map(|piece| piece?.extract()).collect::<PyResult<Vec<Vec<u8>>>>()?;
+        if pieces.len() != size as usize || pieces.iter().any(|piece| piece.len() != own.len()) {
+            return Err(invalid(format!(
+                "all_gather must give the bytes of each of {size} ranks, unchanged"
+            )));
+        }
+        all.copy_from_slice(&pieces.concat());
+        Ok(())
+    };
+    let mut raised = None;
+    let started =
+        spinwire::Endpoint::from_all_gather(&config(settings)?, rank, size, |own, all| {
+            gather(own, all).map_err(|error| raised.get_or_insert(error).to_string())
+        });
+    raised.map_or_else(|| Endpoint::open(py, started), Err)
+}

@@ -1,0 +1,111 @@
+import array
+import ctypes
+import mmap
+import tracemalloc
+
+import numpy as np
+import pytest
+import spinwire
+
+
+class Tensor:
+    """Offers only DLPack, as a tensor library does."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
+
+
+class OldTensor(Tensor):
+    def __dlpack__(self, stream=None):
+        return self.values.__dlpack__()
+
+
+class ArrayLike:
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self):
+        return self.values
+
+
+WRAPPERS = [np.asarray, memoryview, Tensor, OldTensor, ArrayLike]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_arrays_travel_without_a_copy(ep, wrap):
+    sent = np.arange(1 << 20, dtype=np.float32).reshape(4, 1, -1)[1:]
+    received = np.zeros_like(sent)
+    tracemalloc.start()
+    request = ep.irecv(wrap(received))
+    ep.send(wrap(sent), 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert request.wait().nbytes == sent.nbytes > 10 * peak
+    assert np.array_equal(sent, received)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: bytearray(16),
+        lambda: array.array("d", [0, 0]),
+        lambda: (ctypes.c_int32 * 4)(),
+        lambda: mmap.mmap(-1, 16),
+        lambda: np.zeros(2, "datetime64[s]"),
+        lambda: np.zeros((), [("One", "f8"), ("O", "i8")]),
+    ],
+)
+def test_any_buffer_will_do(ep, make):
+    buffer = make()
+    ep.send(bytes(range(16)), 0)
+    ep.recv_into(buffer)
+    ep.send(buffer, 0)
+    assert ep.recv().data == bytes(range(16))
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+@pytest.mark.parametrize("view", [np.transpose, np.flip, lambda grid: grid[:, 0]])
+def test_other_orders_are_refused(ep, wrap, view):
+    data = wrap(view(np.zeros((3, 4))))
+    for call in (lambda: ep.send(data, 0), lambda: ep.recv_into(data)):
+        with pytest.raises(spinwire.ArgumentError, match="not C-contiguous"):
+            call()
+
+
+@pytest.mark.parametrize("wrap", [bytes, np.asarray, memoryview, Tensor, ArrayLike])
+def test_what_is_read_only_is_sent_and_never_received_into(ep, wrap):
+    data = wrap(np.frombuffer(b"abcd", np.uint8))
+    ep.send(data, 0)
+    claim = ep.claim()
+    for call in (ep.recv_into, ep.irecv, claim.recv_into, claim.irecv):
+        with pytest.raises(spinwire.ArgumentError, match="read-only"):
+            call(data)
+    assert claim.recv().data == b"abcd"
+
+
+@pytest.mark.parametrize("dtype", ["O", "i1,O", "M8[s],O", "T"])
+def test_pointers_are_refused(ep, dtype):
+    data = np.zeros(2, dtype)
+    for call in (lambda: ep.send(data, 0), lambda: ep.recv_into(data)):
+        with pytest.raises(spinwire.ArgumentError, match="send_object"):
+            call()
+
+
+def test_a_copy_is_never_received_into(ep):
+    class Copier:
+        def __array__(self):
+            return np.ones(2)
+
+    ep.send(Copier(), 0)
+    with pytest.raises(spinwire.ArgumentError, match="copy"):
+        ep.recv_into(Copier())
+    assert ep.recv().data == np.ones(2).tobytes()
+
+
+@pytest.mark.parametrize("data", ["text", [1, 2], None])
+def test_other_objects_are_refused(ep, data):
+    with pytest.raises(TypeError, match="send_object"):
+        ep.send(data, 0)
