@@ -79,9 +79,8 @@ impl Filling {
                 continue;
             }
             // SAFETY: the transfer keeps the buffer, which is writable.
-            let id = station.with_request(|raw| {
-                raw.irecv_unreported(wanted.pattern(), unsafe { buffer.destination() })
-            });
+            let room = || unsafe { buffer.destination() };
+            let id = station.with_request(|raw| raw.irecv_unreported(wanted.pattern(), room()));
             self.transfer = Some(Transfer::started(id.map_err(exception)?, buffer));
         }
     }

@@ -1,11 +1,17 @@
 //! The ways to make an endpoint.
 
+use std::panic::resume_unwind;
+use std::sync::Mutex;
+use std::sync::mpsc::{self, RecvTimeoutError};
+
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
+use crate::blocking::Pace;
 use crate::endpoint::Endpoint;
 use crate::failure::invalid;
 use crate::settings::config;
+use crate::station::lock;
 
 /// Joins the job that started this process. With no launcher it is a job of one.
 ///
@@ -16,7 +22,29 @@ pub fn init<'py>(
     settings: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<Bound<'py, Endpoint>> {
     let config = config(settings)?;
-    Endpoint::open(py, py.detach(|| spinwire::Endpoint::with_config(&config)))
+    let join = move || spinwire::Endpoint::with_config(&config);
+    let is_alone = spinwire::Launch::detect().is_ok_and(|launch| launch.name() == "none");
+    Endpoint::open(py, if is_alone { py.detach(join) } else { interruptibly(py, join)? })
+}
+
+/// Waiting for the other ranks cannot be sliced, so a thread does it while this one minds signals.
+/// After an interruption that thread goes on alone, and closes what it makes.
+fn interruptibly<T: Send + 'static>(
+    py: Python<'_>,
+    call: impl FnOnce() -> T + Send + 'static,
+) -> PyResult<T> {
+    let (give, take) = mpsc::channel();
+    let thread = std::thread::Builder::new().spawn(move || _ = give.send(call()))?;
+    let (take, mut pace) = (Mutex::new(take), Pace::new(None));
+    loop {
+        match pace.slice(py, |slice| lock(&take).recv_timeout(slice))? {
+            Err(RecvTimeoutError::Timeout) => {}
+            result => {
+                py.detach(|| thread.join()).unwrap_or_else(|panic| resume_unwind(panic));
+                return Ok(result.expect("the thread sends unless it panics"));
+            }
+        }
+    }
 }
 
 /// Makes a job of one, even under a launcher. It gains peers by address and connect.
