@@ -92,6 +92,8 @@ def test_cancelling_at_any_moment_loses_and_reorders_nothing(pair, threads, kind
     sending.result()
 
 
+# Only here does the transfer stand still until the sender makes a call.
+@pytest.mark.parametrize("pair", ["shm-streamed"], indirect=True)
 def test_a_cancelled_task_leaves_its_message_to_one_that_waits(pair):
     async def main():
         a, b = AsyncEndpoint(pair.a), AsyncEndpoint(pair.b)

@@ -7,6 +7,8 @@
 Start a job with `spinwire run -n 4 -- python program.py`. For asyncio, see `spinwire.aio`.
 """
 
+import os
+
 from ._errors import (
     ArgumentError,
     CancelledError,
@@ -57,6 +59,12 @@ __all__ = [
     "footprint",
     "from_all_gather",
     "init",
+    "provider_path",
     "settings",
     "standalone",
 ]
+
+
+def provider_path() -> str:
+    """The directory of the libfabric provider, libspinwire-fi.so, for FI_PROVIDER_PATH."""
+    return os.path.join(os.path.dirname(__file__), "lib")
