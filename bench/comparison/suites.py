@@ -101,4 +101,57 @@ SHARED_MEMORY = Suite(
     ],
 )
 
-SUITES = {"shm": SHARED_MEMORY}
+TCP = Suite(
+    transport="tcp",
+    over_loopback=True,
+    headline=["latency:8,4k,64k", "rate:8", "bandwidth:64k,1m", "bidirectional:1m"],
+    contenders=[
+        Contender(
+            key="spinwire",
+            name="spinwire",
+            stack=lambda stacks: stacks.spinwire,
+            packages=("spinwire",),
+            proof=Proof(r"^transport tcp$"),
+            environment={"SPINWIRE_TRANSPORTS": "tcp"},
+        ),
+        Contender(
+            key="openmpi",
+            name="Open MPI tcp",
+            stack=lambda stacks: stacks.open_mpi,
+            packages=("openmpi",),
+            proof=Proof(r"Using tcp btl for send", {"OMPI_MCA_btl_base_verbose": "100"}),
+            environment={
+                "OMPI_MCA_pml": "ob1",
+                "OMPI_MCA_btl": "self,tcp",
+                "OMPI_MCA_btl_tcp_if_include": "lo",
+            },
+        ),
+        Contender(
+            key="ucx",
+            name="UCX tcp",
+            stack=lambda stacks: stacks.open_mpi,
+            packages=("ucx", "openmpi"),
+            proof=Proof(r"intra-node cfg#\d+ tag\(tcp/lo", {"UCX_LOG_LEVEL": "info"}),
+            environment={
+                "OMPI_MCA_pml": "ucx",
+                "OMPI_MCA_opal_common_ucx_tls": "any",
+                "OMPI_MCA_opal_common_ucx_devices": "any",
+                "UCX_TLS": "tcp,self",
+            },
+        ),
+        Contender(
+            key="libfabric",
+            name="libfabric tcp",
+            stack=lambda stacks: stacks.mpich,
+            packages=("libfabric", "mpich"),
+            proof=Proof(r"^libfabric provider: tcp\b", {"MPIR_CVAR_DEBUG_SUMMARY": "1"}),
+            environment={
+                "MPIR_CVAR_CH4_NETMOD": "ofi",
+                "MPIR_CVAR_NOLOCAL": "1",
+                "FI_PROVIDER": "tcp",
+            },
+        ),
+    ],
+)
+
+SUITES = {"shm": SHARED_MEMORY, "tcp": TCP}

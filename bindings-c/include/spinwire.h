@@ -579,6 +579,16 @@ int spw_discard(spw_endpoint *ep, spw_message message);
 int spw_address(spw_endpoint *ep, char *buf, size_t capacity, size_t *len);
 
 /**
+ * Writes the address of whichever endpoint listens at `host:port` and has `key` as its setting
+ * `key`. A host name is looked up now. The outputs are those of `spw_address`.
+ */
+int spw_address_from_host(const char *host_and_port,
+                          const char *key,
+                          char *buf,
+                          size_t capacity,
+                          size_t *len);
+
+/**
  * Connects to the endpoint whose `spw_address` this is, and gives the rank to call it by.
  */
 int spw_connect(spw_endpoint *ep, const char *address, int64_t timeout_ns, uint32_t *out);

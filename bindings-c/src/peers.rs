@@ -55,6 +55,26 @@ pub unsafe extern "C" fn spw_address(
     })
 }
 
+/// Writes the address of whichever endpoint listens at `host:port` and has `key` as its setting
+/// `key`. A host name is looked up now. The outputs are those of `spw_address`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spw_address_from_host(
+    host_and_port: *const c_char,
+    key: *const c_char,
+    buf: *mut c_char,
+    capacity: usize,
+    len: *mut usize,
+) -> c_int {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let (host, key, out) = unsafe {
+            let host = text(host_and_port, "host_and_port")?;
+            (host, text(key, "key")?, TextOutput::new(buf, capacity, len)?)
+        };
+        out.set(Address::from_host(host, key)?)
+    })
+}
+
 /// Connects to the endpoint whose `spw_address` this is, and gives the rank to call it by.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spw_connect(

@@ -73,6 +73,7 @@ static inline spw_endpoint *standalone(const char *name, const char *value) {
     spw_config *config;
     spw_endpoint *ep;
     OK(spw_config_new(&config));
+    OK(spw_config_set(config, "interface", "lo"));
     if (name) OK(spw_config_set(config, name, value));
     OK(spw_init_standalone(config, &ep));
     spw_config_free(config);

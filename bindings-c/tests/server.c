@@ -4,6 +4,7 @@
 #include <poll.h>
 
 static char address[4096];
+static const char *transport = "shm";
 
 static pid_t start_client(spw_endpoint *inherited, bool dies) {
     pid_t child = fork();
@@ -12,7 +13,7 @@ static pid_t start_client(spw_endpoint *inherited, bool dies) {
     spw_endpoint *ep = standalone(NULL, NULL);
     uint32_t server;
     OK(spw_connect(ep, address, PATIENCE, &server));
-    CHECK(server != spw_rank(ep) && strcmp(spw_transport(ep, server), "shm") == 0);
+    CHECK(server != spw_rank(ep) && strcmp(spw_transport(ep, server), transport) == 0);
     OK(spw_send(ep, server, 1, "hello", 6, PATIENCE));
     OK(spw_recv(ep, server, 2, 0, NULL, 0, PATIENCE, NULL));
     if (dies) _exit(0);
@@ -60,6 +61,25 @@ static void serve(spw_endpoint *ep, bool dies) {
     expect_clean_exit(child);
 }
 
+static void reach_by_host(void) {
+    const char *key = "correct horse battery staple";
+    GIVES(SPW_ERR_INVALID_ARGUMENT,
+          spw_address_from_host("127.0.0.1:27454", "horse", address, sizeof address, NULL));
+    OK(spw_address_from_host("127.0.0.1:27454", key, address, sizeof address, NULL));
+    spw_config *config;
+    spw_endpoint *ep;
+    OK(spw_config_new(&config));
+    OK(spw_config_set(config, "interface", "lo"));
+    OK(spw_config_set(config, "port", "27454"));
+    OK(spw_config_set(config, "key", key));
+    OK(spw_init_standalone(config, &ep));
+    spw_config_free(config);
+    transport = "tcp";
+    serve(ep, false);
+    serve(ep, true);
+    OK(spw_finalize(ep));
+}
+
 int main(void) {
     size_t len;
     spw_endpoint *ep = standalone(NULL, NULL);
@@ -68,5 +88,6 @@ int main(void) {
     serve(ep, false);
     serve(ep, true);
     OK(spw_finalize(ep));
+    reach_by_host();
     return 0;
 }

@@ -1,6 +1,5 @@
 //! Where a container forbids copying between processes, large messages go through the ring.
 
-use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
 use spinwire::Endpoint;
 use spinwire_tests::*;
 
@@ -17,23 +16,8 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-/// Makes `process_vm_readv` and `process_vm_writev` fail in this process.
 fn deny_copies() {
-    let step = |code: u32, jt, k| sock_filter { code: code as u16, jt, jf: 0, k };
-    let mut filter = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, std::mem::offset_of!(libc::seccomp_data, nr) as u32),
-        step(BPF_JMP | BPF_JEQ, 2, libc::SYS_process_vm_readv as u32),
-        step(BPF_JMP | BPF_JEQ, 1, libc::SYS_process_vm_writev as u32),
-        step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-        step(BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-    ];
-    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    rustix::thread::set_no_new_privs(true).unwrap();
-    // SAFETY: the kernel copies the program, which lives through the call.
-    let result = unsafe {
-        libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as libc::c_ulong, &program)
-    };
-    assert_eq!(result, 0, "{}", std::io::Error::last_os_error());
+    deny_calls(&[libc::SYS_process_vm_readv, libc::SYS_process_vm_writev]);
 }
 
 /// Sends large messages each way, in turn and at once, and says how many were pulled.

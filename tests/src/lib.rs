@@ -18,6 +18,7 @@
 //! | `SPINWIRE_TEST_LAUNCHER` | a `spinwire` command to start jobs with, instead of the built-in one |
 
 mod case;
+mod denial;
 mod launch;
 mod member;
 mod message;
@@ -28,6 +29,7 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, Trial};
 
 pub use case::Case;
+pub use denial::deny_calls;
 pub use member::{Member, compute, patience, scaled};
 pub use message::{Checked, LARGE, Message, UNTOUCHED, assert_fails, assert_untouched};
 pub use profile::{Profile, Pulls};

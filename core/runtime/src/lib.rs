@@ -48,4 +48,5 @@ pub use transport::TransportKind;
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/guide.md")]
+#[doc = include_str!("../../../docs/tcp.md")]
 mod manual {}

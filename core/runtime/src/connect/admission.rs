@@ -23,6 +23,7 @@ use super::negotiation::Negotiation;
 use super::{Address, Connector, Facts, Parts};
 use crate::key::{Key, Proof};
 use crate::sys::{Socket, random, stream};
+use crate::transport::TransportKind;
 
 /// What is awaited.
 pub(super) enum Admission {
@@ -137,8 +138,12 @@ impl Connector {
                 (&Challenge(transcript), Message::Challenge(challenge)) => {
                     let transcript = Transcript { challenge, ..transcript };
                     handshake.due = None;
-                    let (proof, facts) =
+                    let (proof, mut facts) =
                         (transcript.prove("dialer"), self.facts(parts, conversation));
+                    if transcript.greeting.to == ANYONE {
+                        let why = "the address was made from a host and a port".into();
+                        facts.exclusions.insert(TransportKind::Shm.name().into(), why);
+                    }
                     conversation.send(&Message::Response { proof, facts: facts.clone() })?;
                     Stage::Admission(Welcome(transcript, facts))
                 }

@@ -217,3 +217,33 @@ fn the_footprint_follows_the_settings_and_the_size() {
     assert!(footprint("1M", 1000).unwrap() > base);
     assert_eq!(footprint("1M", 0).unwrap_err().kind(), ErrorKind::InvalidArgument);
 }
+
+#[test]
+fn network_settings_are_read_as_people_write_them() {
+    let shown = |name, value| with(name, value).unwrap().cite(name);
+    assert!(shown("interface", "ib0; 10.1.2.3/16 ::1").contains("ib0,10.1.2.3/16,::1/128"));
+    assert!(shown("port", " 7000 - 7063 ").contains("7000-7063"));
+    for port in ["65536", "9-8", "0-9", "http"] {
+        assert_refused(with("port", port), &["`7000-7063`"]);
+    }
+    assert_refused(with("interface", "10.1.0.0/33"), &["`10.1.0.0/16`"]);
+    assert_refused(with("peer_timeout", "1s"), &["at least `2s`"]);
+}
+
+#[test]
+fn the_key_is_never_shown() {
+    let mut config = Config::new();
+    let settings = config.set("key", "correct horse battery").unwrap().resolve_over(&[]).unwrap();
+    assert_eq!(settings.key, with_file("key = ' correct horse battery '").unwrap().key);
+    assert_ne!(settings.key, with("key", "Correct horse battery").unwrap().key);
+    let refusals = [
+        with("key", "horse"),
+        with("key", "horsehorsehorsehorse"),
+        with_variables(&Config::new(), &[("SPINWIRE_KEY", "horse")]),
+        with_file("KEY = correct horse battery"),
+    ];
+    let refusals = refusals.map(Result::unwrap_err);
+    let all = format!("{config:?} {settings:?} {:?} {refusals:?}", settings.list());
+    assert!(all.contains("16 characters") && all.contains("site.toml:1"), "{all}");
+    assert!(!all.contains("horse"), "{all}");
+}
