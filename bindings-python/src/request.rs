@@ -65,10 +65,8 @@ impl Request {
         match found.body {
             Body::Claimed(id) => {
                 // SAFETY: the transfer keeps the buffer, which is writable.
-                station
-                    .raw()
-                    .irecv_claimed(id, unsafe { buffer.destination() })
-                    .map_err(exception)?;
+                let room = unsafe { buffer.destination() };
+                station.raw().irecv_claimed(id, room).map_err(exception)?;
                 Ok(Self::started(station, id, buffer, Kind::Receive))
             }
             Body::Fetched(from) => {

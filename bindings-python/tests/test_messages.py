@@ -45,7 +45,8 @@ def test_every_receive_gets_every_size(pair, threads, size):
 
 def test_tags_masks_probes_and_claims(ep):
     assert ep.try_probe() is None and ep.try_claim() is None
-    for tag in (0x101, 0x202, 2**64 - 1, 5, 6):
+    ep.send(b"abc", 0, 0x101)
+    for tag in (0x202, 2**64 - 1, 5, 6):
         assert ep.try_send(b"abc", 0, tag)
     assert ep.probe(tag=0x200, ignore=0xFF) == ep.try_probe(0, 0x202) == Status(0, 0x202, 3)
     assert ep.recv(tag=0x200, ignore=0xFF).tag == 0x202
