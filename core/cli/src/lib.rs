@@ -1,6 +1,9 @@
 //! The `spinwire` command, as a library so that the Python package can offer it too.
 
+mod doctor;
+mod info;
 mod run;
+mod units;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -14,6 +17,10 @@ use clap::Parser;
 enum Command {
     /// Start the ranks of a job on this host
     Run(run::Options),
+    /// List the transports, devices, settings and limits that a process has here
+    Info(info::Options),
+    /// Test real paths and report problems, alone or as the ranks of a job
+    Doctor(doctor::Options),
 }
 
 /// Runs the command and returns its exit status. `args` starts with the program's name.
@@ -23,10 +30,24 @@ enum Command {
 pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     match Command::try_parse_from(args) {
         Ok(Command::Run(options)) => run::run(&options),
+        Ok(Command::Info(options)) => info::run(&options),
+        Ok(Command::Doctor(options)) => doctor::run(&options),
         Err(usage) => {
             _ = usage.print();
             usage.exit_code() as u8
         }
+    }
+}
+
+/// Writes a report to stdout, and says whether that went well. A reader may stop early.
+fn print(command: &str, text: &str) -> bool {
+    let mut stdout = std::io::stdout();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            say(command, format_args!("cannot write the report: {cause}"));
+            false
+        }
+        _ => true,
     }
 }
 

@@ -18,10 +18,11 @@
 //! meets the other ranks, `driver` joins these to the engine, and `endpoint` is the API.
 
 mod connect;
+#[doc(hidden)]
+pub mod diagnosis;
 mod driver;
 mod endpoint;
 mod error;
-#[allow(dead_code)]
 mod hardware;
 mod job;
 mod key;

@@ -7,6 +7,7 @@ use super::Connector;
 use super::contact::{Contact, Listener};
 use super::hosts::{self, Host};
 use crate::error::{Error, ErrorKind, Result};
+use crate::settings::Settings;
 use crate::sys::{Token, describe_failure, stream};
 use crate::transport::TransportKind;
 
@@ -36,7 +37,7 @@ impl Connector {
         }
         let is_on_one_host = self.launcher.as_ref().is_some_and(|job| job.is_on_one_host());
         let (hosts, listeners) = if self.settings.interface.is_pinned() {
-            let hosts = self.pinned_hosts()?;
+            let hosts = offered_hosts(&self.settings)?;
             let listeners = self.bind(&hosts);
             (hosts, listeners)
         } else if is_on_one_host {
@@ -66,21 +67,6 @@ impl Connector {
             // A sandbox may have no network at all, and shared memory needs none.
             Err(_) => Ok(()),
         }
-    }
-
-    fn pinned_hosts(&self) -> Result<Vec<IpAddr>> {
-        let all = Host::all().map_err(|cause| Error::system("list network interfaces", cause))?;
-        let hosts = hosts::to_offer(&all, &self.settings.interface);
-        if !hosts.is_empty() {
-            return Ok(hosts);
-        }
-        let known = all.iter().map(|host| format!("{} ({})", host.interface, host.subnet));
-        let words = format!(
-            "{}, which matches no address of this host; choose from: {}",
-            self.settings.cite("interface"),
-            known.collect::<Vec<_>>().join(", ")
-        );
-        Err(Error::new(ErrorKind::Settings, words))
     }
 
     /// Listens at each address, on the first port that is free at all of them.
@@ -119,4 +105,20 @@ impl Connector {
         }
         Error::new(ErrorKind::System, words)
     }
+}
+
+/// The addresses that other hosts would be given. It is an error if none matches a pin.
+pub(crate) fn offered_hosts(settings: &Settings) -> Result<Vec<IpAddr>> {
+    let all = Host::all().map_err(|cause| Error::system("list network interfaces", cause))?;
+    let hosts = hosts::to_offer(&all, &settings.interface);
+    if !hosts.is_empty() || !settings.interface.is_pinned() {
+        return Ok(hosts);
+    }
+    let known = all.iter().map(|host| format!("{} ({})", host.interface, host.subnet));
+    let words = format!(
+        "{}, which matches no address of this host; choose from: {}",
+        settings.cite("interface"),
+        known.collect::<Vec<_>>().join(", ")
+    );
+    Err(Error::new(ErrorKind::Settings, words))
 }

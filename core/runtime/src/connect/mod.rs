@@ -25,6 +25,8 @@ pub use address::Address;
 use contact::{Contact, Listener};
 use dial::Dial;
 use handshake::Handshake;
+pub(crate) use listening::offered_hosts;
+pub use notice::silence_notices;
 pub(crate) use roster::Roster;
 pub use roster::{PeerEvent, PeerEventKind};
 pub(crate) use selection::{Facts, HostFacts, Path, VerbsEnd};

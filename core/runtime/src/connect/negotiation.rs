@@ -6,7 +6,7 @@
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use rustix::net::{AddressFamily, RecvFlags};
+use rustix::net::RecvFlags;
 use spinwire_engine::PeerId;
 
 use super::conversation::{Conversation, Failure, Message};
@@ -41,14 +41,10 @@ fn none_left() -> Failure {
     Failure::Because("no transport works between the two".into())
 }
 
-fn is_local(conversation: &Conversation) -> bool {
-    rustix::net::sockopt::socket_domain(&conversation.socket) == Ok(AddressFamily::UNIX)
-}
-
 impl Connector {
     /// What to tell the other end of this conversation.
     pub(super) fn facts(&mut self, parts: &Parts<'_>, conversation: &Conversation) -> Facts {
-        let host = if is_local(conversation) {
+        let host = if conversation.socket.is_local() {
             HostFacts::default()
         } else {
             self.survey.take_if(|(made, _)| made.elapsed() > SURVEY_LIFE);
@@ -69,7 +65,7 @@ impl Negotiation {
     ) -> Box<Self> {
         Box::new(Self {
             peer,
-            course: Course::new(is_dialer, ours, theirs, is_local(conversation)),
+            course: Course::new(is_dialer, ours, theirs, conversation.socket.is_local()),
             step: Step::Offer,
             our_result: None,
             their_result: None,
@@ -91,8 +87,9 @@ impl Negotiation {
         }
         if let (Ok(Some(_)), Some(downgrade)) = (&outcome, self.course.downgrade()) {
             let (here, there) = (&self.course.ours.host.name, &self.course.theirs.host.name);
-            let rank = router.roster.story(self.peer).rank;
-            notice::give(&format!("{here} reaches rank {rank} on {there} {downgrade}"));
+            let story = router.roster.story(self.peer);
+            notice::give(&format!("{here} reaches rank {} on {there} {downgrade}", story.rank));
+            story.downgrade = Some(downgrade);
         }
         outcome
     }

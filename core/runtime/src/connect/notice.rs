@@ -16,6 +16,11 @@ pub(super) fn give(words: &str) {
     }
 }
 
+/// For a program that reports slow paths itself.
+pub fn silence_notices() {
+    WAS_GIVEN.store(true, Ordering::Relaxed);
+}
+
 fn write_without_sigpipe(line: &[u8]) {
     let (mut pipe, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is filled before it is read, `line` is readable for its length, and this

@@ -45,6 +45,8 @@ pub(crate) struct Story {
     pub transport: Option<TransportKind>,
     /// Each thing that was tried or ruled out, and why it was not used.
     pub notes: Vec<String>,
+    /// Why the link is on a slower transport than it should be.
+    pub downgrade: Option<String>,
     pub departure: Option<Departure>,
 }
 

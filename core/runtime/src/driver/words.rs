@@ -21,6 +21,7 @@ const LISTED_IN_DUMPS: usize = 1000;
 pub struct Explanation {
     transport: Option<TransportKind>,
     text: String,
+    pub(crate) downgrade: Option<String>,
 }
 
 impl Explanation {
@@ -130,10 +131,11 @@ impl Driver {
     pub fn explain(&mut self, rank: Rank) -> Result<Explanation> {
         let peer = self.place_of(rank)?;
         let transport = self.router.roster.find(peer).and_then(|story| story.transport);
+        let downgrade = self.router.roster.find(peer).and_then(|story| story.downgrade.clone());
         let mut text = match (self.engine.state_of(peer), transport) {
             (PeerState::Gone, _) => {
                 let text = Fate { rank, peer: Some(peer), roster: &self.router.roster }.to_string();
-                return Ok(Explanation { transport, text });
+                return Ok(Explanation { transport, text, downgrade });
             }
             (_, Some(transport)) => match self.router.setup(transport) {
                 Some(setup) => format!("rank {rank}: {transport}: {}", setup.describe(peer)),
@@ -147,7 +149,7 @@ impl Driver {
         for note in self.router.roster.find(peer).into_iter().flat_map(|story| &story.notes) {
             text += &format!("\n  not by {note}");
         }
-        Ok(Explanation { transport, text })
+        Ok(Explanation { transport, text, downgrade })
     }
 }
 

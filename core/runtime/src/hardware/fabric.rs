@@ -33,16 +33,9 @@ impl Fabric {
         }
     }
 
-    /// What to say when none of its providers works.
-    pub fn advice(self, device: &str) -> String {
-        let remedy = match self {
-            Self::Slingshot => "HPE's libfabric, or libfabric 1.21 or newer built with libcxi",
-            Self::OmniPath => "a libfabric built with one of them, and libpsm2 for psm2",
-            Self::Efa => "the libfabric of AWS's EFA installer, or another built with efa",
-            Self::TrueScale => "libfabric 1.18 or older, built with libpsm-infinipath",
-        };
-        let providers = self.providers().join(" or ");
-        format!("{device} ({self}) needs libfabric's provider {providers}; install {remedy}")
+    /// What goes before the reason why a provider does not work.
+    pub fn need(self, device: &str) -> String {
+        format!("{device} ({self}) needs libfabric's provider {}", self.providers().join(" or "))
     }
 }
 

@@ -2,7 +2,11 @@
 
 mod fabric;
 mod interfaces;
+#[cfg(test)]
+pub(crate) mod sample;
 mod survey;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -81,6 +85,15 @@ impl fmt::Display for GidKind {
             Self::RoceV1 => "RoCE v1",
             Self::OmniPath => "Omni-Path",
         })
+    }
+}
+
+impl Port {
+    /// The largest packet payload that fits the network interface, beside RoCE's headers.
+    pub fn roce_mtu(&self) -> Option<u32> {
+        const HEADERS: u32 = 96;
+        let room = self.gids.iter().filter_map(|gid| gid.netdev.as_ref()?.mtu).max()?;
+        [4096, 2048, 1024, 512, 256].into_iter().find(|mtu| mtu + HEADERS <= room)
     }
 }
 

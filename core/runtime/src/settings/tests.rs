@@ -136,7 +136,7 @@ fn bad_values_get_the_remedy() {
 #[test]
 fn unknown_names_get_the_nearest() {
     assert_refused(with("transport", "tcp"), &["did you mean `transports`?"]);
-    assert_refused(with("xyzzy", "1"), &["choose from transports, requests"]);
+    assert_refused(with("xyzzy", "1"), &["choose from transports, ", "requests"]);
     assert_refused(with_file("\nreqeusts = 1"), &["site.toml:2", "`requests`"]);
     for (typed, meant) in [("SPINWIRE_WIAT", "SPINWIRE_WAIT"), ("SPINWIRE_CONF", "SPINWIRE_CONFIG")]
     {

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -29,6 +30,10 @@ impl Mapping {
 
     /// A file to share. Its pages are reserved and its size is sealed, so using it cannot fault.
     pub fn reserve_shared(len: usize) -> io::Result<OwnedFd> {
+        // Past this limit the kernel would answer with a fatal signal.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
+            return Err(io::Error::from_raw_os_error(libc::EFBIG));
+        }
         let file = fs::memfd_create("spinwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         rustix::io::retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), 0, len as u64))?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;

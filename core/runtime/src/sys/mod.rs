@@ -42,6 +42,10 @@ pub(crate) fn describe_failure(action: &str, cause: &io::Error) -> String {
              about 10 plus one for each connected peer; raise the limit with `ulimit -n`",
             limit(Resource::Nofile)
         ),
+        Some(libc::EFBIG) => format!(
+            "cannot {action}: RLIMIT_FSIZE allows only {} bytes; raise the limit with `ulimit -f`",
+            limit(Resource::Fsize)
+        ),
         Some(libc::ENOMEM | libc::ENOSPC) => {
             format!("cannot {action}: {cause}; free some memory, or raise this job's memory limit")
         }

@@ -18,7 +18,6 @@ struct Setback {
     transport: TransportKind,
     blame: Blame,
     cause: String,
-    advice: Option<String>,
 }
 
 impl Course {
@@ -39,32 +38,28 @@ impl Course {
     /// Gives up the current candidate, which failed at our end or else at the peer's.
     pub fn fail(&mut self, at_our_end: bool, cause: &str) {
         let Some(Candidate { transport, verdict }) = self.candidates.pop_front() else { return };
-        let (mut cause, mut advice) = (self.locate(at_our_end, cause), None);
-        if let Ok(Path::Ofi { provider: Some(provider) }) = verdict {
-            let facts = if at_our_end { &self.ours } else { &self.theirs };
-            advice = facts.host.ofi.advice(&provider);
-        }
-        // The advice is for the fabric, so it comes once, after the last of its providers.
-        if self.current().is_some_and(|(next, _)| next == transport) {
-            advice = None;
-        }
-        cause.retain(|letter| !letter.is_control());
-        self.passed_over.push(Setback { transport, blame: Blame::Fault, cause, advice });
+        let facts = if at_our_end { &self.ours } else { &self.theirs };
+        let need = match verdict {
+            Ok(Path::Ofi { provider: Some(provider) }) => facts.host.ofi.need_for(&provider),
+            _ => None,
+        };
+        let cause = need.map_or(cause.into(), |need| format!("{need}: {cause}"));
+        let cause = locate(at_our_end, &cause);
+        self.passed_over.push(Setback { transport, blame: Blame::Fault, cause });
         self.skip_rejected();
     }
 
     fn skip_rejected(&mut self) {
         while let Some(Candidate { transport, verdict: Err(rejection) }) = self.candidates.front() {
-            let Rejection { blame, at_dialer, words } = rejection;
-            let cause = self.locate(at_dialer.is_none_or(|end| end == self.is_dialer), words);
+            let Rejection { blame, words: [at_dialer, at_listener] } = rejection;
+            let (ours, theirs) =
+                if self.is_dialer { (at_dialer, at_listener) } else { (at_listener, at_dialer) };
+            let cause =
+                locate(ours.is_some(), ours.as_ref().or(theirs.as_ref()).map_or("", |words| words));
             let (transport, blame) = (*transport, *blame);
-            self.passed_over.push(Setback { transport, blame, cause, advice: None });
+            self.passed_over.push(Setback { transport, blame, cause });
             self.candidates.pop_front();
         }
-    }
-
-    fn locate(&self, at_our_end: bool, words: &str) -> String {
-        if at_our_end { words.into() } else { format!("at the peer's end, {words}") }
     }
 
     /// Takes the real reason why the two share no memory from the notes of an earlier meeting.
@@ -92,25 +87,21 @@ impl Course {
             setback.blame == Blame::Fault && setback.transport != chosen && is_slower
         };
         let mut faults: Vec<_> = self.passed_over.iter().filter(matters).collect();
-        // Of each transport's attempts, the one with advice or else the first speaks for all.
-        faults.dedup_by(|later, earlier| {
-            let is_same = later.transport == earlier.transport;
-            if is_same && later.advice.is_some() {
-                *earlier = later;
-            }
-            is_same || later.cause == earlier.cause
-        });
+        // Of a transport's attempts, the first speaks for all.
+        faults.dedup_by(|one, other| one.transport == other.transport || one.cause == other.cause);
         let faults: Vec<_> = faults.into_iter().map(Setback::words).collect();
         (!faults.is_empty()).then(|| format!("by {chosen}, not by {}", faults.join("; nor by ")))
     }
 }
 
+fn locate(at_our_end: bool, words: &str) -> String {
+    let place = if at_our_end { "" } else { "at the peer's end, " };
+    // The peer may have written them.
+    format!("{place}{}", words.replace(char::is_control, " "))
+}
+
 impl Setback {
     fn words(&self) -> String {
-        let Self { transport, cause, advice, .. } = self;
-        match advice {
-            Some(advice) => format!("{transport}: {cause}; {advice}"),
-            None => format!("{transport}: {cause}"),
-        }
+        format!("{}: {}", self.transport, self.cause)
     }
 }

@@ -3,6 +3,8 @@
 mod course;
 mod facts;
 mod ofi;
+#[cfg(test)]
+mod tests;
 mod verbs;
 
 pub(super) use course::Course;
@@ -36,9 +38,8 @@ pub(crate) enum Path {
 #[derive(Clone, Debug)]
 pub(super) struct Rejection {
     pub blame: Blame,
-    /// Whether it is the dialer that `words` speak of; `None` if they hold for both ends.
-    pub at_dialer: Option<bool>,
-    pub words: String,
+    /// What stands in the way at the dialer and at the listener. At least one is given.
+    pub words: [Option<String>; 2],
 }
 
 /// Of several reasons, the first in this order is given: mending a later one would not help.
@@ -52,22 +53,19 @@ pub(super) enum Blame {
 
 impl Rejection {
     fn mutual(blame: Blame, words: impl Into<String>) -> Self {
-        Self { blame, at_dialer: None, words: words.into() }
+        let words = Some(words.into());
+        Self { blame, words: [words.clone(), words] }
     }
 
     /// Fails if `obstacle` finds one at either end.
     fn check<T>(
-        [dialer, listener]: [&T; 2],
+        ends: [&T; 2],
         obstacle: impl Fn(&T) -> Option<(Blame, String)>,
     ) -> Result<(), Self> {
-        let (at_dialer, (blame, words)) = match (obstacle(dialer), obstacle(listener)) {
-            (None, None) => return Ok(()),
-            (Some(one), Some(other)) if one == other => (None, one),
-            (Some(one), Some(other)) if other.0 < one.0 => (Some(false), other),
-            (Some(one), _) => (Some(true), one),
-            (None, Some(other)) => (Some(false), other),
-        };
-        Err(Self { blame, at_dialer, words })
+        let found = ends.map(obstacle);
+        let Some(blame) = found.iter().flatten().map(|found| found.0).min() else { return Ok(()) };
+        let words = found.map(|found| Some(found.filter(|found| found.0 == blame)?.1));
+        Err(Self { blame, words })
     }
 }
 

@@ -41,10 +41,10 @@ impl OfiFacts {
         Self { provider, is_asked_for: settings.asks_for_ofi(), natives }
     }
 
-    /// What to install if this provider does not work.
-    pub(super) fn advice(&self, provider: &str) -> Option<String> {
+    /// Which device needs this provider, if any does.
+    pub(super) fn need_for(&self, provider: &str) -> Option<String> {
         let drives = |native: &&Native| native.fabric.providers().contains(&provider);
-        self.natives.iter().find(drives).map(|native| native.fabric.advice(&native.device))
+        self.natives.iter().find(drives).map(|native| native.fabric.need(&native.device))
     }
 }
 

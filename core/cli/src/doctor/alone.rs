@@ -1,0 +1,43 @@
+//! With no job, two threads test each transport that looks usable.
+
+use std::time::{Duration, Instant};
+
+use spinwire::diagnosis::State;
+use spinwire::{Config, Endpoint};
+
+use super::examination::{Examination, Link};
+use super::measure::{self, Deadline, words};
+use super::summary::Summary;
+
+pub(super) fn run(examination: Examination, timeout: Duration) -> bool {
+    let transports = examination.report.transports.iter();
+    let usable = transports.filter(|one| one.state == State::Usable && one.name != "self");
+    let links = usable.map(|transport| {
+        let tried = try_transport(&transport.name, Deadline(Instant::now() + timeout));
+        let link = tried.unwrap_or_else(|why| Link { failure: Some(why), ..Link::default() });
+        Link { to: 0, transport: Some(transport.name.clone()), is_planned: true, ..link }
+    });
+    let links = links.collect();
+    Summary::new(1, vec![examination], links).print()
+}
+
+fn try_transport(name: &str, deadline: Deadline) -> Result<Link, String> {
+    let mut config = Config::new();
+    config.set("transports", name).map_err(words)?;
+    let open = || Endpoint::standalone(&config).map_err(words);
+    let (leader, follower) = (open()?, open()?.into_shared());
+    let address = follower.address().map_err(words)?;
+    std::thread::scope(|scope| {
+        // Whatever goes wrong for it, the leader sees too.
+        scope.spawn(|| {
+            let peer = follower.peer_event(deadline.left()).map_err(words)?.rank;
+            measure::follow(&follower, peer, deadline)
+        });
+        let (peer, outcome) = match leader.connect(&address, deadline.left()) {
+            Ok(peer) => (peer, measure::lead(&leader, peer, deadline).map(Some)),
+            Err(error) => (error.status().map_or(0, |status| status.source), Err(words(error))),
+        };
+        follower.close();
+        Ok(Link::new(&leader, peer, outcome))
+    })
+}

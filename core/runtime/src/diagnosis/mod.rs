@@ -1,0 +1,47 @@
+//! What `spinwire info` and `spinwire doctor` ask of the runtime. It is no stable interface.
+
+mod devices;
+mod limits;
+mod transports;
+
+pub use devices::{DeviceReport, GidReport, PortReport};
+pub use limits::Limits;
+use serde::{Deserialize, Serialize};
+pub use transports::{State, TransportReport};
+
+pub use crate::connect::silence_notices;
+use crate::{Config, Explanation, Result, hardware};
+
+/// What this process could use. It does not vary from one run to the next.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Report {
+    pub host: String,
+    pub transports: Vec<TransportReport>,
+    pub devices: Vec<DeviceReport>,
+    pub limits: Limits,
+}
+
+impl Report {
+    /// Loads a library only where there is a device or a setting that needs it.
+    pub fn gather(config: &Config) -> Result<Self> {
+        let (settings, devices) = (config.resolve()?, hardware::survey());
+        Ok(Self {
+            host: hardware::host_name(),
+            transports: transports::report(&settings, &devices),
+            devices: devices.iter().map(DeviceReport::new).collect(),
+            limits: Limits::gather(),
+        })
+    }
+}
+
+/// The same for processes that share a kernel and a network namespace.
+pub fn place() -> String {
+    let namespace = std::fs::read_link("/proc/self/ns/net").unwrap_or_default();
+    format!("{} {}", hardware::kernel_id().unwrap_or_default(), namespace.display())
+}
+
+/// What the notice of a slower path says of this link, or would if it were the first.
+pub fn downgrade(explanation: &Explanation) -> Option<&str> {
+    explanation.downgrade.as_deref()
+}

@@ -1,0 +1,116 @@
+//! Whether each transport could be used here, without a peer to try it on.
+
+use serde::{Deserialize, Serialize};
+
+use crate::connect::{HostFacts, offered_hosts};
+use crate::hardware::Device;
+use crate::settings::Settings;
+use crate::sys::{Mapping, describe_failure};
+use crate::transport::TransportKind;
+
+/// About what one link maps.
+const TRIAL_BYTES: usize = 1 << 20;
+
+/// One transport.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct TransportReport {
+    pub name: String,
+    pub state: State,
+    /// What it would use, or why it cannot and the remedy.
+    pub detail: String,
+}
+
+/// How things stand with a transport.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Nothing on this host stands in its way.
+    Usable,
+    /// There is no hardware for it.
+    Absent,
+    /// A setting rules it out.
+    Off,
+    /// It ought to work, and does not.
+    Unusable,
+}
+
+impl State {
+    /// As in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Usable => "usable",
+            Self::Absent => "absent",
+            Self::Off => "off",
+            Self::Unusable => "unusable",
+        }
+    }
+}
+
+pub(super) fn report(settings: &Settings, devices: &[Device]) -> Vec<TransportReport> {
+    let facts = HostFacts::new(String::new(), None, devices, settings);
+    let report = |transport: TransportKind| {
+        let (state, detail) = match (settings.ban(transport), transport) {
+            (Some(ban), _) => (State::Off, ban),
+            (_, TransportKind::Loopback) => (State::Usable, "from an endpoint to itself".into()),
+            (_, TransportKind::Shm) => judge(shm()),
+            (_, TransportKind::Verbs) => verbs(&facts),
+            (_, TransportKind::Ofi) => ofi(&facts),
+            (_, TransportKind::Tcp) => judge(tcp(settings)),
+        };
+        TransportReport { name: transport.name().into(), state, detail }
+    };
+    TransportKind::ALL.map(report).into()
+}
+
+fn judge(probe: Result<String, String>) -> (State, String) {
+    probe.map_or_else(|cause| (State::Unusable, cause), |detail| (State::Usable, detail))
+}
+
+fn shm() -> Result<String, String> {
+    Mapping::reserve_shared(TRIAL_BYTES)
+        .map(|_| "between processes of one user on this host".into())
+        .map_err(|cause| describe_failure("reserve 1 MiB of shared memory", &cause))
+}
+
+fn verbs(facts: &HostFacts) -> (State, String) {
+    let mut ports: Vec<_> = facts.verbs.ends.iter().map(|end| (&end.device, end.port)).collect();
+    ports.sort();
+    ports.dedup();
+    if ports.is_empty() {
+        return match &facts.verbs.trouble {
+            Some(trouble) => (State::Unusable, trouble.clone()),
+            None => (State::Absent, "there is no InfiniBand or RoCE device".into()),
+        };
+    }
+    let names: Vec<_> = ports.iter().map(|(device, port)| format!("{device}:{port}")).collect();
+    judge(Ok(names.join(", ")))
+}
+
+fn ofi(facts: &HostFacts) -> (State, String) {
+    let facts = &facts.ofi;
+    let probe = |provider: Option<&str>| -> Result<String, String> {
+        Err(format!("this build cannot drive {}", provider.unwrap_or("libfabric")))
+    };
+    judge(match (&facts.provider, facts.natives.first()) {
+        (Some(provider), _) => probe(Some(provider)),
+        (_, Some(native)) => match &native.trouble {
+            Some(trouble) => Err(trouble.clone()),
+            None => {
+                let probes = native.fabric.providers().iter().map(|&name| probe(Some(name)));
+                let best = probes.reduce(Result::or).expect("a fabric has a provider");
+                best.map_err(|cause| format!("{}: {cause}", native.fabric.need(&native.device)))
+            }
+        },
+        _ if facts.is_asked_for => probe(None),
+        _ => return (State::Absent, "no device needs it, and no setting asks for it".into()),
+    })
+}
+
+fn tcp(settings: &Settings) -> Result<String, String> {
+    let hosts = offered_hosts(settings).map_err(|error| error.to_string())?;
+    Ok(match hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ") {
+        hosts if hosts.is_empty() => "only within this host, since no other interface is up".into(),
+        hosts => format!("at {hosts}"),
+    })
+}
