@@ -10,7 +10,8 @@ use crate::library::flag_names;
 /// Of the provider, its fabric and its domain.
 pub const NAME: &CStr = c"spinwire";
 pub const NAME_BYTES: usize = Address::MAX_BYTES;
-pub const INJECT_BYTES: usize = 1024;
+/// As much as Open MPI's own shared memory buffers, which programs have come to rely on.
+pub const INJECT_BYTES: usize = 4096;
 
 const KINDS: u64 = FI_MSG | FI_TAGGED;
 const DIRECTIONS: u64 = FI_SEND | FI_RECV;

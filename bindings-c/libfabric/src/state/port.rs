@@ -1,6 +1,6 @@
 //! A libfabric endpoint: a spinwire endpoint, and what libfabric remembers of each operation.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::{CStr, c_int, c_void};
 use std::fmt::Write;
 use std::time::{Duration, Instant};
@@ -25,6 +25,8 @@ pub struct Port {
     pub min_multi_recv: usize,
     /// By `fi_addr_t`.
     pub(super) routes: Vec<Route>,
+    /// Also those whose names have been removed.
+    peers: BTreeSet<Rank>,
     /// By the slot of the request.
     operations: Vec<Operation>,
     pub(super) copies: Copies,
@@ -100,6 +102,7 @@ impl Port {
             book: None,
             min_multi_recv: 64,
             routes: Vec::new(),
+            peers: BTreeSet::new(),
             operations: Vec::with_capacity(requests),
             // The other half is left for the receives that may be needed to unblock them.
             copies: Copies::new(requests.div_ceil(2))?,
@@ -118,6 +121,7 @@ impl Port {
     pub(super) fn add_route(&mut self, index: usize, address: &Address) -> Result {
         let added = self.endpoint.raw().add_peer(address);
         let rank = added.map_err(|error| translate(c"fi_av_insert", &error))?;
+        self.peers.insert(rank);
         self.routes.resize(self.routes.len().max(index + 1), Route::UNUSED);
         self.routes[index] = Route { rank, stalled_since: None };
         Ok(())
@@ -283,8 +287,8 @@ impl Port {
 
     fn counters(&self) -> String {
         let mut links = BTreeMap::new();
-        for route in &self.routes {
-            let explained = self.endpoint.explain(route.rank);
+        for &rank in &self.peers {
+            let explained = self.endpoint.explain(rank);
             if let Some(transport) = explained.ok().and_then(|why| why.transport()) {
                 *links.entry(transport.name()).or_insert(0) += 1;
             }

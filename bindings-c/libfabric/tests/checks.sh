@@ -1,0 +1,42 @@
+# Sourced after common.sh by the steps that test the provider.
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+sources=bindings-c/libfabric/tests
+strict=(-Wall -Wextra -Werror -g)
+
+export FI_PROVIDER_PATH=$(realpath "${CARGO_TARGET_DIR:-target}/debug")
+export FI_PROVIDER=spinwire FI_LOG_LEVEL=info FI_LOG_PROV=spinwire
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+over_provider=(--oversubscribe --bind-to none --mca pml cm --mca mtl ofi
+    --mca mtl_ofi_provider_include spinwire)
+
+# carried LOG ENDPOINTS MESSAGES BYTES TRANSPORT: so many endpoints have each received at least
+# that much, and had a link over that transport.
+carried() {
+    local found
+    found=$(grep "counters: .* links_$5=" "$1" |
+        sed -E 's/.* messages_received=([0-9]+) bytes_received=([0-9]+) .*/\1 \2/' |
+        awk -v messages="$3" -v bytes="$4" '$1 >= messages && $2 >= bytes' | wc -l)
+    ((found >= $2)) || { echo "only $found of $2 endpoints carried the traffic over $5"; return 1; }
+}
+
+# check FUNCTION [ARGUMENT...]: runs it with its output in $log, which is shown if it fails.
+check() {
+    local log=$work/$(tr ' /' __ <<<"$*").log status
+    set +e
+    (set -e; "$@") >"$log" 2>&1 </dev/null
+    status=$?
+    set -e
+    if ((status != 0)); then
+        grep -v -e ':core:core:' -e fi_param_get "$log" | tail -n 60 || true
+        echo "test provider::$* ... FAILED"
+        return 1
+    fi
+    grep '^test provider::' "$log" || true
+    echo "test provider::$* ... ok"
+}
+
+# mpi_program PREFIX OUTPUT: builds mpi.c against the MPI of a conda environment.
+mpi_program() {
+    cc "${strict[@]}" -O1 -I"$1/include" $sources/mpi.c -L"$1/lib" -Wl,-rpath,"$1/lib" -lmpi -o "$2"
+}
