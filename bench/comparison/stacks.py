@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from . import ComparisonError
@@ -67,17 +67,22 @@ class Stacks:
     profile: str
     """Cargo's profile for spinwire."""
 
-    @functools.cached_property
-    def spinwire(self) -> Stack:
-        packages = ("-p", "spinwire-c", "-p", "spinwire-cli")
-        output_of("cargo", "build", "--profile", self.profile, *packages)
+    def build(self, *packages: str) -> tuple[Path, str]:
+        """Gives the directory of the results, and spinwire's version."""
+        chosen = (f"--package={package}" for package in ("spinwire-cli", *packages))
+        output_of("cargo", "build", "--profile", self.profile, *chosen)
         built = TARGET / ("debug" if self.profile == "dev" else self.profile)
-        command = built / "spinwire"
-        version = output_of(command, "--version").split()[-1]
+        version = output_of(built / "spinwire", "--version").split()[-1]
         if (ROOT / ".git").exists():
             version += "+" + output_of("git", "describe", "--always", "--dirty")
         if self.profile != "release":
             version += f" ({self.profile} build)"
+        return built, version
+
+    @functools.cached_property
+    def spinwire(self) -> Stack:
+        built, version = self.build("spinwire-c")
+        command = built / "spinwire"
         return Stack(
             launcher=[str(command), "run", "-n", "2", "--no-bind", "--"],
             driver=compile_driver("spinwire", ROOT / "bindings-c/include", built, "-lspinwire"),
@@ -92,9 +97,18 @@ class Stacks:
             # keeps Open MPI from taking the host for oversubscribed, and yielding.
             launcher=[f"{prefix}/bin/mpirun", "-n", "2", "-H", "localhost:2", "--bind-to", "none"],
             driver=mpi_driver("openmpi", prefix),
-            versions=conda_versions(prefix, "openmpi", "ucx"),
+            versions=conda_versions(prefix, "openmpi", "ucx", "libfabric"),
             # Everyone is root in the namespace of a run.
             environment={"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"},
+        )
+
+    @functools.cached_property
+    def open_mpi_with_provider(self) -> Stack:
+        built, version = self.build("spinwire-provider")
+        return replace(
+            self.open_mpi,
+            versions=self.open_mpi.versions | {"spinwire": version},
+            environment=self.open_mpi.environment | {"FI_PROVIDER_PATH": str(built)},
         )
 
     @functools.cached_property

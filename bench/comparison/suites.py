@@ -154,4 +154,28 @@ TCP = Suite(
     ],
 )
 
-SUITES = {"shm": SHARED_MEMORY, "tcp": TCP}
+MPI = Suite(
+    transport="shm",
+    over_loopback=False,
+    headline=["latency:8,256,4k,64k", "rate:8", "bandwidth:1m,4m", "bidirectional:1m"],
+    contenders=[
+        Contender(
+            key="spinwire",
+            name="Open MPI over spinwire",
+            stack=lambda stacks: stacks.open_mpi_with_provider,
+            packages=("spinwire", "openmpi", "libfabric"),
+            proof=Proof(
+                r"counters: .* bytes_received=\d{8,} .* links_shm=1", {"FI_LOG_LEVEL": "info"}
+            ),
+            environment={
+                "OMPI_MCA_pml": "cm",
+                "OMPI_MCA_mtl": "ofi",
+                "OMPI_MCA_mtl_ofi_provider_include": "spinwire",
+                "FI_PROVIDER": "spinwire",
+            },
+        ),
+        *(peer for peer in SHARED_MEMORY.contenders if peer.key in ("openmpi", "ucx")),
+    ],
+)
+
+SUITES = {"shm": SHARED_MEMORY, "tcp": TCP, "mpi": MPI}
