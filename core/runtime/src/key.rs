@@ -31,6 +31,12 @@ impl Key {
         self.mac(parts).finalize().into_bytes().into()
     }
 
+    /// A name for the job on a fabric, from which the key cannot be worked out.
+    pub fn fabric_job(&self) -> [u8; 16] {
+        let digest = self.prove(&[b"the job's name on a fabric"]);
+        std::array::from_fn(|index| digest[index])
+    }
+
     /// Compares in constant time.
     pub fn accepts(&self, parts: &[&[u8]], proof: &Proof) -> bool {
         self.mac(parts).verify_slice(proof).is_ok()

@@ -44,13 +44,14 @@ fn none_left() -> Failure {
 impl Connector {
     /// What to tell the other end of this conversation.
     pub(super) fn facts(&mut self, parts: &Parts<'_>, conversation: &Conversation) -> Facts {
-        let host = if conversation.socket.is_local() {
+        let mut host = if conversation.socket.is_local() {
             HostFacts::default()
         } else {
             self.survey.take_if(|(made, _)| made.elapsed() > SURVEY_LIFE);
             let survey = || (Instant::now(), HostFacts::survey(&self.settings));
             self.survey.get_or_insert_with(survey).1.clone()
         };
+        host.ofi.job = self.address.key.fabric_job();
         Facts::new(&self.settings, parts.router.shm.facts(), host)
     }
 }

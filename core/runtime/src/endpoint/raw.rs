@@ -42,7 +42,8 @@ impl Raw<'_> {
     fn send_in_general(self, message: Outgoing<'_>, timeout: Option<Duration>) -> Result<()> {
         let mut access = self.0.enter()?;
         let Driver { engine, router, .. } = &mut *access;
-        if engine.try_send(router, message) == Ok(true) {
+        let queues = engine.peer_id(message.dest).is_some_and(|peer| router.prefers_queueing(peer));
+        if !queues && engine.try_send(router, message) == Ok(true) {
             // A program that only sends must still let peers connect.
             access.mind_sockets();
             return Ok(());

@@ -3,6 +3,7 @@
 mod kind;
 mod loopback;
 mod network;
+pub(crate) mod ofi;
 mod router;
 mod setup;
 pub(crate) mod shm;
@@ -25,5 +26,8 @@ pub(crate) fn networks(
     settings: &Settings,
     poller: &Arc<Poller>,
 ) -> Vec<Box<dyn Network>> {
-    vec![Box::new(tcp::Tcp::new(0, poller, settings, config.peer_slots()))]
+    vec![
+        Box::new(tcp::Tcp::new(0, poller, settings, config.peer_slots())),
+        Box::new(ofi::Ofi::new(1, poller, settings, config.peer_slots())),
+    ]
 }

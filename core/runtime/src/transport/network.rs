@@ -18,6 +18,11 @@ pub(crate) trait Network: Setup + Send {
     fn send(&mut self, peer: PeerId, header: Header, payload: Source<'_>, urgency: Urgency)
     -> Sent;
 
+    /// Whether [`Urgency::Now`] costs so much that a send which can wait should not ask for it.
+    fn prefers_queueing(&self) -> bool {
+        false
+    }
+
     fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize;
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool;

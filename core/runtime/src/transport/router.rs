@@ -87,6 +87,11 @@ impl Router {
         &mut *self.networks()[usize::from(index)]
     }
 
+    /// See [`Network::prefers_queueing`].
+    pub fn prefers_queueing(&self, peer: PeerId) -> bool {
+        matches!(self.routes[peer.index()], Route::Network(index) if self.networks[usize::from(index)].prefers_queueing())
+    }
+
     /// Whether polling would only look for frames in shared memory.
     #[inline(always)]
     pub fn polls_only_rings(&self) -> bool {

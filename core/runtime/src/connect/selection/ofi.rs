@@ -6,6 +6,7 @@ use super::facts::brief;
 use super::{Blame, Path, Rejection};
 use crate::hardware::{Device, Fabric};
 use crate::settings::Settings;
+use crate::transport::ofi::JobId;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct OfiFacts {
@@ -15,6 +16,8 @@ pub(crate) struct OfiFacts {
     pub is_asked_for: bool,
     /// At most one for each fabric, best first.
     pub natives: Vec<Native>,
+    /// Made from the key, which it does not reveal.
+    pub job: JobId,
 }
 
 /// A device that only its own provider drives at full speed.
@@ -38,7 +41,7 @@ impl OfiFacts {
         natives.sort_by_key(|native| (native.fabric, native.trouble.is_some()));
         natives.dedup_by_key(|native| native.fabric);
         let provider = settings.ofi_provider.clone();
-        Self { provider, is_asked_for: settings.asks_for_ofi(), natives }
+        Self { provider, is_asked_for: settings.asks_for_ofi(), natives, job: JobId::default() }
     }
 
     /// Which device needs this provider, if any does.

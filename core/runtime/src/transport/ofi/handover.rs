@@ -1,0 +1,364 @@
+//! Moves a piece of a large payload from one caller's buffer to the other's, without a copy.
+//!
+//! libfabric has no way to take a buffer back from a transfer that has begun, short of closing the
+//! endpoint; yet an operation must be able to time out while its peer computes. So a provider has
+//! a caller's buffer only while both ends are inside `poll`, and both stay until it is done.
+//!
+//! ```text
+//! giver                            taker
+//!   PROPOSE                 ->
+//!                           <-     AGREE, or a VERDICT of 0
+//!   COMING, and the piece   ->     (or RETRACT, if no answer came in time)
+//!                           <-     VERDICT: how much landed
+//! ```
+//!
+//! What is not handed over is copied through frames.
+
+use std::time::{Duration, Instant};
+
+use spinwire_engine::wire::Header;
+use spinwire_engine::{Data, Sent, Sink, Source, Urgency};
+use spinwire_fabric_abi::{FI_RECV, FI_SEND};
+use zerocopy::IntoBytes;
+
+use super::context::{Posted, Span};
+use super::frame::{PIECE_TAG, Prefix, Terms, kind};
+use super::link::{Link, Stage};
+use super::outbox::Room;
+use super::port::{Port, Purpose};
+
+/// Below this, copying is quicker than agreeing.
+const SMALLEST_PIECE: usize = 128 << 10;
+const LARGEST_PIECE: usize = 4 << 20;
+
+/// A peer that has not answered by then is not in a call.
+pub(super) const ANSWER_TIME: Duration = Duration::from_millis(1);
+
+/// How long a peer that has stopped, or died, in the middle of a piece can hold us.
+const STALL_TIME: Duration = Duration::from_secs(2);
+const DEAD_STALL_TIME: Duration = Duration::from_millis(50);
+
+/// A buffer that is, or is about to be, with the provider.
+#[derive(Clone, Copy)]
+struct Loan {
+    span: Span,
+    tag: u32,
+    is_posted: bool,
+    /// How much moved, once it is back.
+    moved: Option<usize>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Giving {
+    #[default]
+    Idle,
+    Wanted,
+    Proposed,
+    Lent(Loan),
+}
+
+struct Piece {
+    /// The send, its receive and the place in the payload.
+    identity: (u32, Header, usize),
+    bytes: Source<'static>,
+    verdict: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Giver {
+    step: Giving,
+    since: Option<Instant>,
+    serial: u32,
+    piece: Option<Piece>,
+    /// How much to copy before proposing again, and the number of failures in a row behind that.
+    to_copy: usize,
+    failures: u32,
+    /// Each stall halves the pieces, in case the fabric is merely slow.
+    stalls: u32,
+}
+
+impl Giver {
+    pub fn has_work(&self) -> bool {
+        !matches!(self.step, Giving::Idle)
+    }
+
+    pub fn release(&mut self, slot: u32) {
+        if self.piece.take_if(|piece| piece.identity.0 == slot).is_some() {
+            // Outside `poll`, it was at most wanted.
+            self.step = Giving::Idle;
+        }
+    }
+
+    fn conclude(&mut self, landed: usize) {
+        self.piece.iter_mut().for_each(|piece| _ = piece.verdict.get_or_insert(landed));
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Taking {
+    header: Header,
+    serial: u32,
+    loan: Loan,
+    is_coming: bool,
+    since: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Taker(Option<Taking>);
+
+impl Taker {
+    /// Whether a frame must wait, since it could end the receive whose buffer is being written.
+    pub fn holds_back(&self, frame: u8) -> bool {
+        self.0.is_some() && matches!(frame, kind::ENGINE | kind::PROPOSE)
+    }
+}
+
+impl Link {
+    /// Whether `poll` must not return yet.
+    pub fn is_engaged(&self) -> bool {
+        self.taker.0.is_some() || matches!(self.giver.step, Giving::Proposed | Giving::Lent(_))
+    }
+
+    pub fn send_data(&mut self, port: &mut Port, data: Data<'_>) -> usize {
+        let (giver, identity) = (&mut self.giver, (data.slot, data.header, data.offset));
+        match giver.piece.as_ref().filter(|piece| piece.identity == identity) {
+            Some(Piece { verdict: None, .. }) => return 0,
+            Some(Piece { verdict: Some(0), .. }) => {
+                giver.failures = (giver.failures + 1).min(6);
+                giver.to_copy = SMALLEST_PIECE << giver.failures;
+            }
+            Some(&Piece { verdict: Some(landed), .. }) => {
+                (giver.piece, giver.failures) = (None, 0);
+                self.tally.bytes_handed_over += landed as u64;
+                return landed;
+            }
+            None => {}
+        }
+        (giver.piece, giver.step) = (None, Giving::Idle);
+        let most = (LARGEST_PIECE >> giver.stalls).min(port.context.info.longest_message());
+        let bytes = data.bytes.take(most);
+        if bytes.len() >= SMALLEST_PIECE && giver.to_copy == 0 && !self.is_away {
+            // SAFETY: the engine keeps the buffer readable until `release`, which forgets it.
+            let bytes = unsafe { Source::from_raw(bytes.as_ptr(), bytes.len()) };
+            (giver.piece, giver.step) =
+                (Some(Piece { identity, bytes, verdict: None }), Giving::Wanted);
+            return 0;
+        }
+        let bytes = data.bytes.take(data.payload_limit);
+        if self.send(port, data.header, bytes, Urgency::MayQueue) == Sent::Full {
+            return 0;
+        }
+        self.giver.to_copy = self.giver.to_copy.saturating_sub(bytes.len());
+        bytes.len()
+    }
+
+    fn say(&mut self, kind: u8, header: Header, terms: Terms, room: Room) -> bool {
+        self.push(kind, header, terms.as_bytes().into(), room)
+    }
+
+    /// Handles one of the frames in the diagram.
+    pub fn negotiate(
+        &mut self,
+        port: &mut Port,
+        sink: &mut dyn Sink,
+        Prefix { kind, header, .. }: Prefix,
+        payload: Source<'_>,
+        may_agree: bool,
+    ) -> Result<(), &'static str> {
+        let terms: Terms = payload.read().ok_or("it sent a frame of an unknown form")?;
+        let is_ours = terms.serial == self.giver.serial;
+        let awaited = self.taker.0.filter(|it| it.serial == terms.serial && !it.is_coming);
+        match (kind, self.giver.step, awaited) {
+            (kind::PROPOSE, ..) => {
+                if !may_agree || self.agree(port, sink, header, terms).is_none() {
+                    self.say(kind::VERDICT, header, Terms { len: 0, ..terms }, Room::Ordinary);
+                }
+            }
+            (kind::AGREE, Giving::Proposed, _) if is_ours => self.lend(port, terms.tag),
+            (kind::COMING, _, Some(taking)) => {
+                self.taker.0 = Some(Taking { is_coming: true, since: Instant::now(), ..taking });
+            }
+            // We had stopped waiting.
+            (kind::COMING, ..) => {
+                self.say(kind::VERDICT, header, Terms { len: 0, ..terms }, Room::Reserved);
+            }
+            (kind::RETRACT, _, Some(taking)) => {
+                port.context.deregister(taking.loan.span.region);
+                self.taker.0 = None;
+            }
+            (kind::VERDICT, step, _) if is_ours => {
+                let landed = terms.len as usize;
+                if self.giver.piece.as_ref().is_some_and(|piece| landed > piece.bytes.len()) {
+                    return Err("it claimed more of a payload than was sent");
+                }
+                match step {
+                    Giving::Wanted => return Ok(()),
+                    Giving::Proposed => self.giver.step = Giving::Idle,
+                    Giving::Idle | Giving::Lent(_) => {}
+                }
+                self.giver.conclude(landed);
+            }
+            (kind::AGREE | kind::RETRACT | kind::VERDICT, ..) => {}
+            _ => return Err("it sent a frame of an unknown kind"),
+        }
+        Ok(())
+    }
+
+    fn agree(
+        &mut self,
+        port: &mut Port,
+        sink: &mut dyn Sink,
+        header: Header,
+        terms: Terms,
+    ) -> Option<()> {
+        self.outbox.place(size_of::<Terms>(), Room::Ordinary).filter(|_| header.is_data())?;
+        let (buffer, len) = (sink.data_destination(self.peer, header)?, terms.len as usize);
+        let start = (1..=buffer.len()).contains(&len).then(|| buffer.as_ptr())?;
+        let span = port.context.register(start, len, FI_RECV).ok()?;
+        port.last_tag = port.last_tag.wrapping_add(1);
+        // The secret keeps one peer from guessing the tag of another's piece.
+        let tag = port.last_tag ^ self.ours.secret as u32;
+        self.say(kind::AGREE, header, Terms { tag, ..terms }, Room::Reserved);
+        let loan = Loan { span, tag, is_posted: false, moved: None };
+        let (serial, since) = (terms.serial, Instant::now());
+        self.taker.0 = Some(Taking { header, serial, loan, is_coming: false, since });
+        Some(())
+    }
+
+    fn lend(&mut self, port: &mut Port, tag: u32) {
+        let bytes = self.giver.piece.as_ref().map_or(Source::EMPTY, |piece| piece.bytes);
+        let Ok(span) = port.context.register(bytes.as_ptr().cast_mut(), bytes.len(), FI_SEND)
+        else {
+            return self.retract();
+        };
+        self.tell_taker(kind::COMING, Room::Reserved);
+        self.post(port);
+        self.giver.step = Giving::Lent(Loan { span, tag, is_posted: false, moved: None });
+        self.giver.since = Some(Instant::now());
+    }
+
+    fn tell_taker(&mut self, kind: u8, room: Room) -> bool {
+        let Some(Piece { identity: (_, header, _), bytes, .. }) = self.giver.piece else {
+            return false;
+        };
+        let terms = Terms { serial: self.giver.serial, len: bytes.len() as u32, tag: 0 };
+        self.say(kind, header, terms, room)
+    }
+
+    fn retract(&mut self) {
+        self.tell_taker(kind::RETRACT, Room::Reserved);
+        // A peer that agrees later waits for this, and we may be gone by then.
+        self.copy_to_socket();
+        self.giver.step = Giving::Idle;
+        self.giver.conclude(0);
+    }
+
+    /// The provider has given a buffer back.
+    pub fn on_returned(&mut self, purpose: Purpose, moved: usize) {
+        match (purpose, &mut self.giver.step, &mut self.taker.0) {
+            (Purpose::Giving { .. }, Giving::Lent(loan), _)
+            | (Purpose::Taking { .. }, _, Some(Taking { loan, .. })) => loan.moved = Some(moved),
+            _ => {}
+        }
+    }
+
+    /// Takes the next steps, and says whether a piece was finished with.
+    pub fn hand_over(&mut self, port: &mut Port, sink: &mut dyn Sink, may_begin: bool) -> bool {
+        self.give(port, may_begin) | self.take(port, sink)
+    }
+
+    fn give(&mut self, port: &mut Port, may_begin: bool) -> bool {
+        let (is_open, link) = (self.stage == Stage::Open, self.ours.link);
+        let is_backlogged = self.is_backlogged();
+        match &mut self.giver.step {
+            Giving::Wanted if may_begin && is_open && !is_backlogged => {
+                self.giver.serial = self.giver.serial.wrapping_add(1);
+                if self.tell_taker(kind::PROPOSE, Room::Ordinary) {
+                    (self.giver.step, self.giver.since) = (Giving::Proposed, Some(Instant::now()));
+                }
+            }
+            Giving::Proposed if self.giver.since.is_some_and(|at| at.elapsed() > ANSWER_TIME) => {
+                self.retract();
+                return true;
+            }
+            Giving::Lent(Loan { span, moved: Some(_), .. }) => {
+                port.context.deregister(span.region);
+                self.giver.step = Giving::Idle;
+                return true;
+            }
+            Giving::Lent(loan @ Loan { is_posted: false, .. }) => {
+                let (tag, purpose) = (PIECE_TAG | u64::from(loan.tag), Purpose::Giving { link });
+                // SAFETY: the buffer is the engine's at least until `poll` returns, which it does
+                // only after the completion or the context's end.
+                loan.note(unsafe { port.context.send(self.address, tag, loan.span, purpose) });
+            }
+            _ => {}
+        }
+        false
+    }
+
+    fn take(&mut self, port: &mut Port, sink: &mut dyn Sink) -> bool {
+        let Some(Taking { header, loan, is_coming, since, .. }) = &mut self.taker.0 else {
+            return false;
+        };
+        if !*is_coming && (self.stage != Stage::Open || since.elapsed() > STALL_TIME) {
+            loan.moved = Some(0);
+        } else if *is_coming && !loan.is_posted {
+            let (tag, link) = (PIECE_TAG | u64::from(loan.tag), self.ours.link);
+            // SAFETY: only the frames that are held back could end the receive before `poll`
+            // returns, which it does only after the completion or the context's end.
+            loan.note(unsafe { port.context.receive(tag, 0, loan.span, Purpose::Taking { link }) });
+        }
+        let Some(moved) = loan.moved else { return false };
+        let landed = if moved == loan.span.len { moved } else { 0 };
+        port.context.deregister(loan.span.region);
+        sink.data_landed(self.peer, *header, landed);
+        self.give_verdict(landed);
+        true
+    }
+
+    fn give_verdict(&mut self, landed: usize) {
+        if let Some(Taking { header, serial, .. }) = self.taker.0.take() {
+            let terms = Terms { serial, len: landed as u32, tag: 0 };
+            self.say(kind::VERDICT, header, terms, Room::Reserved);
+            self.tally.bytes_handed_over += landed as u64;
+            // Frames may have been held back in the socket's buffer.
+            self.lifeline.iter_mut().for_each(|lifeline| lifeline.may_be_readable = true);
+        }
+    }
+
+    /// Looks after a piece that is slow, and says whether only the context's end can free it.
+    pub fn is_stalled(&mut self) -> bool {
+        let giving = self.giver.since.filter(|_| matches!(self.giver.step, Giving::Lent(_)));
+        let taking = self.taker.0.filter(|taking| taking.is_coming).map(|taking| taking.since);
+        let Some(lifeline) = &mut self.lifeline else { return false };
+        lifeline.may_be_readable = true;
+        let waited = giving.into_iter().chain(taking).min().map(|since| since.elapsed());
+        let waited = waited.unwrap_or_default();
+        let is_dead = || self.stage != Stage::Open || lifeline.has_hung_up();
+        let is_stalled = waited > STALL_TIME || (waited > DEAD_STALL_TIME && is_dead());
+        self.giver.stalls = (self.giver.stalls + u32::from(is_stalled)).min(5);
+        is_stalled
+    }
+
+    /// The context has gone, and every buffer is back.
+    pub fn give_up_pieces(&mut self) {
+        self.give_verdict(0);
+        match self.giver.step {
+            Giving::Proposed => self.retract(),
+            // Only the peer knows whether it landed.
+            Giving::Lent(_) => self.giver.step = Giving::Idle,
+            Giving::Idle | Giving::Wanted => {}
+        }
+    }
+}
+
+impl Loan {
+    fn note(&mut self, posted: Posted) {
+        match posted {
+            Posted::Yes => self.is_posted = true,
+            Posted::Later => {}
+            Posted::Failed(_) => self.moved = Some(0),
+        }
+    }
+}

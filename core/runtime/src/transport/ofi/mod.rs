@@ -1,0 +1,321 @@
+//! The `ofi` transport: any fabric that the system's libfabric has a provider for.
+//!
+//! All links share one `FI_EP_RDM` endpoint (`port`). Each numbers its frames and keeps them until
+//! they are acknowledged (`outbox`). Most providers work only inside calls, so a frame that is not
+//! confirmed soon is also written to the link's socket (`lifeline`), and the receiver takes
+//! whichever copy comes first (`link`). Large payloads are not copied (`handover`).
+
+mod context;
+mod frame;
+mod guard;
+mod handover;
+mod library;
+mod lifeline;
+mod link;
+mod links;
+mod outbox;
+mod port;
+mod provider;
+mod setup;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use context::OPERATIONS;
+use frame::kind;
+use handover::ANSWER_TIME;
+use link::{Link, Stage};
+use links::Links;
+use outbox::Room;
+use port::Port;
+use provider::Wish;
+pub(crate) use provider::{JobId, probe};
+use rustix::event::epoll::EventFlags;
+use spinwire_engine::wire::Header;
+use spinwire_engine::{Data, Departure, PeerId, Released, Sent, Sink, Source, Urgency};
+
+use super::{Network, TransportKind};
+use crate::settings::Settings;
+use crate::sys::{Poller, Token};
+
+/// The token of the provider's descriptor. A socket's is its link's number.
+const PROVIDER: u32 = u32::MAX;
+
+/// The longest sleep while there is work that no descriptor would announce.
+const NAP: Duration = Duration::from_millis(1);
+/// The same, while the provider only has to repeat frames that are already safe.
+const LONG_NAP: Duration = Duration::from_millis(10);
+
+/// A piece that takes longer may be waiting for this core, or for a frame in the socket.
+const SLOW_PIECE: Duration = Duration::from_micros(50);
+
+/// Providers take their time over a first message.
+const SHORTEST_TRIAL: Duration = Duration::from_secs(5);
+
+/// Providers remember every peer, so a context is replaced once this many have left.
+const MOST_DEPARTURES: u32 = 1024;
+
+pub(crate) struct Ofi {
+    /// Open while any link needs it. It must be dropped before the links, whose memory it uses.
+    port: Option<Port>,
+    links: Links,
+    /// What the port was opened for.
+    wish: Option<Wish>,
+    departures: u32,
+    is_cluttered: bool,
+    deadline: Option<Instant>,
+    places: usize,
+    trial_time: Duration,
+    poller: Arc<Poller>,
+    network: u8,
+}
+
+impl Ofi {
+    /// Loads nothing and opens nothing.
+    pub fn new(network: u8, poller: &Arc<Poller>, settings: &Settings, places: u32) -> Self {
+        Self {
+            port: None,
+            links: Links::default(),
+            wish: None,
+            departures: 0,
+            is_cluttered: false,
+            deadline: None,
+            places: places as usize,
+            trial_time: settings.handshake_timeout.max(SHORTEST_TRIAL),
+            poller: poller.clone(),
+            network,
+        }
+    }
+
+    fn token(&self, detail: u32) -> Token {
+        Token::Network { network: self.network, detail }
+    }
+
+    fn with_link<T>(
+        &mut self,
+        peer: PeerId,
+        action: impl FnOnce(&mut Link, &mut Port) -> T,
+    ) -> Option<T> {
+        Some(action(self.links.rouse_peer(peer)?, self.port.as_mut()?))
+    }
+
+    fn run_provider(&mut self) -> bool {
+        let Self { port: Some(port), links, .. } = self else { return false };
+        port.progress(|inbox, completion| links.complete(inbox, completion))
+    }
+
+    /// Serves each busy link once, and says whether anything happened.
+    fn serve(&mut self, sink: &mut dyn Sink, may_begin: bool) -> bool {
+        let (mut moved, mut index) = (self.run_provider(), 0);
+        while let Some(&number) = self.links.busy.get(index) {
+            let Some(link) = self.links.get(number) else { break };
+            match (link.stage, &mut self.port) {
+                (Stage::Open | Stage::Ended, Some(port)) => {
+                    moved |= link.receive(port, sink, may_begin);
+                    moved |= link.hand_over(port, sink, may_begin);
+                    moved |= link.stage == Stage::Open && link.transmit(port, sink);
+                }
+                (Stage::Open, None) => link.end(sink, Departure::Lost),
+                (Stage::Lingering, _) => linger(link),
+                _ => {}
+            }
+            if link.has_work() {
+                index += 1;
+                continue;
+            }
+            link.is_busy = false;
+            self.links.busy.swap_remove(index);
+            self.retire(number);
+        }
+        moved
+    }
+
+    /// Frees a link if nothing needs it any more, and the port with the last one.
+    fn retire(&mut self, number: u32) {
+        let Some(link) = self.links.get(number).filter(|link| link.stage == Stage::Over) else {
+            return;
+        };
+        if link.in_flight + link.stranded == 0 {
+            self.port.iter_mut().for_each(|port| port.context.deregister(link.region));
+            self.links.remove(number);
+        }
+        if self.links.iter().all(|link| link.stage == Stage::Over) {
+            self.close_port();
+        }
+        let held =
+            |link: &Link| link.stranded + link.in_flight * u32::from(link.stage == Stage::Over);
+        self.is_cluttered = self.departures >= MOST_DEPARTURES
+            || self.links.iter().map(held).sum::<u32>() as usize >= OPERATIONS / 4;
+    }
+
+    /// Afterwards the provider holds nothing.
+    fn close_port(&mut self) {
+        if let Some(port) = self.port.take() {
+            port.context.wait_descriptor().inspect(|descriptor| self.poller.forget(descriptor));
+            let _guard = guard::Guard::new();
+            drop(port);
+        }
+        (self.departures, self.is_cluttered) = (0, false);
+        for number in self.links.numbers() {
+            match self.links.rouse(number) {
+                Some(link) if link.stage == Stage::Over => drop(self.links.remove(number)),
+                Some(link) => link.forget_context(),
+                None => {}
+            }
+        }
+    }
+
+    /// Replaces the context, which is the only way to make a provider let go. No frame is lost.
+    #[cold]
+    fn renew(&mut self, sink: &mut dyn Sink) {
+        self.close_port();
+        self.port = self.wish.as_ref().and_then(|wish| Port::open(wish, self.places).ok());
+        for number in self.links.numbers() {
+            let (Some(link), Some(port)) = (self.links.get(number), &mut self.port) else {
+                continue;
+            };
+            if link.stage == Stage::Connecting {
+                link.stage = Stage::Ended;
+            } else if link.stage == Stage::Open && link.move_to(port).is_err() {
+                link.end(sink, Departure::Lost);
+            }
+        }
+    }
+
+    /// Stays until the provider has none of our callers' buffers.
+    #[inline(never)]
+    fn see_pieces_through(&mut self, sink: &mut dyn Sink) {
+        let started = Instant::now();
+        let mut looked = started;
+        while self.links.iter_busy().any(Link::is_engaged) {
+            if looked.elapsed() > SLOW_PIECE {
+                std::thread::yield_now();
+                looked = Instant::now();
+                // We may have been off the core for long, which is no stall.
+                self.serve(sink, started.elapsed() < ANSWER_TIME);
+                let count = self.links.busy.len();
+                let is_stalled = |index: usize| {
+                    let link = self.links.get(self.links.busy[index]);
+                    link.is_some_and(|link| link.is_engaged() && link.is_stalled())
+                };
+                if (0..count).any(is_stalled) {
+                    self.renew(sink);
+                }
+            }
+            // Two peers may each have a piece for the other, but this call must end.
+            self.serve(sink, started.elapsed() < ANSWER_TIME);
+        }
+    }
+}
+
+fn linger(link: &mut Link) {
+    link.write_backlog();
+    let is_written = !link.is_backlogged();
+    let is_done = link.lifeline.as_mut().is_none_or(|lifeline| {
+        lifeline.discard();
+        lifeline.has_ended || (is_written && lifeline.is_drained())
+    });
+    if is_done {
+        (link.stage, link.lifeline) = (Stage::Over, None);
+    }
+}
+
+impl Network for Ofi {
+    fn kind(&self) -> TransportKind {
+        TransportKind::Ofi
+    }
+
+    fn send(
+        &mut self,
+        peer: PeerId,
+        header: Header,
+        payload: Source<'_>,
+        urgency: Urgency,
+    ) -> Sent {
+        let sent = self.with_link(peer, |link, port| link.send(port, header, payload, urgency));
+        sent.unwrap_or(Sent::Full)
+    }
+
+    fn prefers_queueing(&self) -> bool {
+        true
+    }
+
+    fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
+        self.with_link(peer, |link, port| link.send_data(port, data)).unwrap_or(0)
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        let mut moved = self.serve(sink, true);
+        if self.links.iter_busy().any(Link::is_engaged) {
+            self.see_pieces_through(sink);
+            moved = true;
+        }
+        if self.is_cluttered && self.links.iter().all(|link| link.stage != Stage::Connecting) {
+            self.renew(sink);
+        }
+        moved
+    }
+
+    fn close(&mut self, peer: PeerId, departure: Departure) {
+        let Some(link) = self.links.detach(peer) else { return };
+        self.port.iter_mut().for_each(|port| link.return_buffers(&mut port.inbox));
+        self.departures += 1;
+        if link.stage == Stage::Open && departure == Departure::Closed {
+            link.push(kind::GOODBYE, Header::default(), Source::EMPTY, Room::Reserved);
+            // The kernel delivers these even after the provider and the process have gone.
+            link.copy_to_socket();
+            link.stage = Stage::Lingering;
+            linger(link);
+        } else {
+            (link.stage, link.lifeline) = (Stage::Over, None);
+        }
+        let number = link.ours.link;
+        self.retire(number);
+    }
+
+    fn release(&mut self, peer: PeerId, slot: u32) -> Released {
+        if let Some(link) = self.links.rouse_peer(peer) {
+            link.giver.release(slot);
+        }
+        Released::Untaken
+    }
+
+    fn wants_polling(&self) -> bool {
+        self.port.is_some() || !self.links.busy.is_empty()
+    }
+
+    fn on_ready(&mut self, detail: u32) {
+        if let Some(lifeline) = self.links.rouse(detail).and_then(|link| link.lifeline.as_mut()) {
+            lifeline.may_be_readable = true;
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let has_work = self.links.iter_busy().any(Link::has_work);
+        has_work.then(|| Instant::now() + NAP).into_iter().chain(self.deadline).min()
+    }
+
+    fn request_waking(&mut self) {
+        let token = self.token(PROVIDER);
+        self.deadline = None;
+        let Some(port) = &mut self.port else { return };
+        port.post_buffers();
+        // The descriptor may stay readable until the next `may_sleep`, so it reports only once.
+        let once = EventFlags::IN | EventFlags::ONESHOT;
+        let is_armed = port.context.may_sleep()
+            && (port.context.wait_descriptor())
+                .is_some_and(|descriptor| self.poller.watch_for(descriptor, token, once).is_ok());
+        let needs_calls = |link: &Link| match link.stage {
+            Stage::Connecting => Some(NAP),
+            Stage::Open if link.in_flight > 0 => Some(LONG_NAP),
+            _ => None,
+        };
+        let nap =
+            if is_armed { self.links.iter().filter_map(needs_calls).min() } else { Some(NAP) };
+        self.deadline = nap.map(|nap| Instant::now() + nap);
+    }
+
+    fn is_lingering(&self) -> bool {
+        self.links.iter_busy().any(|link| link.stage == Stage::Lingering)
+    }
+}

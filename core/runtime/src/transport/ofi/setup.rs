@@ -1,0 +1,166 @@
+//! Making a link: opening the port if need be, exchanging names, and trying the path.
+
+use std::net::SocketAddr;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use spinwire_engine::wire::Header;
+use spinwire_engine::{Departure, PeerId, Source};
+
+use super::Ofi;
+use super::frame::{PAYLOAD_LIMIT, Pass, kind};
+use super::lifeline::Lifeline;
+use super::link::{Link, Stage, Tally};
+use super::outbox::Room;
+use super::port::Port;
+use super::provider::{Wish, job_variable};
+use crate::sys::{Socket, describe_failure, random};
+use crate::transport::{Meeting, Network, Offer, Setup};
+
+/// A longer gap between calls is our caller's computing, which is not the path's fault.
+const LONGEST_COUNTED_GAP: Duration = Duration::from_millis(20);
+
+#[derive(Serialize, Deserialize)]
+struct Terms {
+    provider: String,
+    address_format: u32,
+    name: Vec<u8>,
+    pass: Pass,
+}
+
+const SKIPPED: &str = "the peer skipped a step of connecting";
+
+impl Ofi {
+    fn open_port(&mut self, meeting: &Meeting<'_>) -> Result<(), String> {
+        // The listener's key is the one that both hold.
+        let listener = if meeting.is_dialer { meeting.theirs } else { meeting.ours };
+        let local = rustix::net::getsockname(meeting.socket).ok();
+        let local = local.and_then(|local| SocketAddr::try_from(local).ok());
+        let wish = Wish {
+            provider: meeting.ofi_provider().map(Into::into),
+            address: local.map(|local| local.ip().to_canonical()),
+            job: listener.host.ofi.job,
+        };
+        let (Some(Port { provider, .. }), Some(granted)) = (&self.port, &self.wish) else {
+            self.port = Some(Port::open(&wish, self.places)?);
+            self.wish = Some(wish);
+            return Ok(());
+        };
+        if !wish.is_met_by(provider) {
+            return Err(format!(
+                "this endpoint's one libfabric context is in use with the provider {provider}; \
+                 open another endpoint for this peer"
+            ));
+        }
+        match job_variable(provider) {
+            Some(variable) if wish.job != granted.job && std::env::var_os(variable).is_none() => {
+                Err(format!(
+                    "{provider} joins only one job at a time, and this endpoint has joined \
+                     another; open another endpoint for this peer, or set {variable} to the same \
+                     UUID everywhere"
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn connecting(&mut self, peer: PeerId) -> Result<(&mut Link, &mut Port), String> {
+        let link = self.links.rouse_peer(peer).ok_or(SKIPPED)?;
+        let port = self.port.as_mut().filter(|_| link.stage == Stage::Connecting);
+        Ok((link, port.ok_or("the libfabric context had to be replaced meanwhile")?))
+    }
+}
+
+impl Setup for Ofi {
+    fn offer(&mut self, meeting: &Meeting<'_>) -> Result<Offer, String> {
+        let secret = random().map_err(|cause| cause.to_string())?;
+        self.open_port(meeting)?;
+        let port = self.port.as_mut().ok_or(SKIPPED)?;
+        let pass = Pass { link: self.links.free_number(), secret };
+        self.links.insert(Link::new(port, meeting.peer, pass)?);
+        Ok(Offer::new(&Terms {
+            provider: port.provider.clone(),
+            address_format: port.context.info.address_format(),
+            name: port.context.name.clone(),
+            pass,
+        }))
+    }
+
+    fn join(&mut self, meeting: &Meeting<'_>, theirs: Offer) -> Result<(), String> {
+        let theirs: Terms = theirs.read()?;
+        let (link, port) = self.connecting(meeting.peer)?;
+        let provider = &port.provider;
+        if theirs.provider != *provider {
+            return Err(format!(
+                "libfabric chose the provider {provider} at one end and {:.40?} at the other; \
+                 name one in the setting `ofi_provider`",
+                theirs.provider
+            ));
+        }
+        let is_like_ours = theirs.address_format == port.context.info.address_format();
+        let address = is_like_ours.then(|| port.context.resolve(&theirs.name)).flatten();
+        link.address = address.ok_or_else(|| {
+            format!("{provider} refuses the peer's address; check that both are on one fabric")
+        })?;
+        (link.name, link.theirs) = (theirs.name.into_iter().collect(), theirs.pass);
+        // The link has no socket yet, so only the fabric can carry this.
+        link.push(kind::EMPTY, Header::default(), Source::EMPTY, Room::Ordinary);
+        Ok(())
+    }
+
+    fn trial(&mut self, peer: PeerId) -> Poll<Result<(), String>> {
+        self.run_provider();
+        let limit = self.trial_time;
+        let (link, port) = self.connecting(peer)?;
+        link.post(port);
+        if link.outbox.safe > 0 && link.has_next_arrival() {
+            return Poll::Ready(Ok(()));
+        }
+        let now = Instant::now();
+        let (spent, last) = link.trial.get_or_insert((Duration::ZERO, now));
+        *spent += (now - std::mem::replace(last, now)).min(LONGEST_COUNTED_GAP);
+        let cause = match link.tally.last_error {
+            Some(code) => format!("failed ({})", port.context.info.library.explain(code)),
+            None if *spent > limit => format!("did not cross within {limit:?}"),
+            None => return Poll::Pending,
+        };
+        Poll::Ready(Err(format!(
+            "a trial message by {} on {} {cause}; check the fabric with `fi_pingpong -e rdm -p \
+             '{0}'`",
+            port.provider,
+            port.context.info.domain()
+        )))
+    }
+
+    fn adopt(&mut self, peer: PeerId, socket: Socket) -> Result<usize, String> {
+        let number = self.connecting(peer)?.0.ours.link;
+        let watched = socket.watch(self.token(number));
+        watched.map_err(|cause| describe_failure("watch a socket", &cause))?;
+        let (link, _) = self.connecting(peer)?;
+        (link.stage, link.lifeline) = (Stage::Open, Some(Lifeline::new(socket)));
+        Ok(PAYLOAD_LIMIT)
+    }
+
+    fn abandon(&mut self, peer: PeerId) {
+        self.close(peer, Departure::Lost);
+        if self.links.iter().next().is_none() {
+            self.close_port();
+        }
+    }
+
+    fn describe(&self, peer: PeerId) -> String {
+        let (Some(link), Some(port)) = (self.links.of(peer), &self.port) else {
+            return String::new();
+        };
+        let (info, Tally { by_fabric, by_socket, bytes_handed_over, last_error }) =
+            (&port.context.info, &link.tally);
+        let trouble = last_error.map_or(String::new(), |code| {
+            format!("; the provider's last error was \"{}\"", info.library.explain(code))
+        });
+        format!(
+            "{info}; {by_fabric} frames came by the fabric and {by_socket} by the \
+             socket; {bytes_handed_over} bytes went without a copy{trouble}"
+        )
+    }
+}
