@@ -129,7 +129,7 @@ impl Link {
             }
             Some(&Piece { verdict: Some(landed), .. }) => {
                 (giver.piece, giver.failures) = (None, 0);
-                self.tally.bytes_handed_over += landed as u64;
+                self.tally.bytes_given += landed as u64;
                 return landed;
             }
             None => {}
@@ -321,7 +321,7 @@ impl Link {
         if let Some(Taking { header, serial, .. }) = self.taker.0.take() {
             let terms = Terms { serial, len: landed as u32, tag: 0 };
             self.say(kind::VERDICT, header, terms, Room::Reserved);
-            self.tally.bytes_handed_over += landed as u64;
+            self.tally.bytes_taken += landed as u64;
             // Frames may have been held back in the socket's buffer.
             self.lifeline.iter_mut().for_each(|lifeline| lifeline.may_be_readable = true);
         }

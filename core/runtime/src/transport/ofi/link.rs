@@ -41,7 +41,8 @@ pub(super) enum Stage {
 pub(super) struct Tally {
     pub by_fabric: u64,
     pub by_socket: u64,
-    pub bytes_handed_over: u64,
+    pub bytes_given: u64,
+    pub bytes_taken: u64,
     pub last_error: Option<c_int>,
 }
 

@@ -47,7 +47,7 @@ const NAP: Duration = Duration::from_millis(1);
 const LONG_NAP: Duration = Duration::from_millis(10);
 
 /// A piece that takes longer may be waiting for this core, or for a frame in the socket.
-const SLOW_PIECE: Duration = Duration::from_micros(50);
+const SLOW_PIECE: Duration = Duration::from_micros(400);
 
 /// Providers take their time over a first message.
 const SHORTEST_TRIAL: Duration = Duration::from_secs(5);
@@ -186,24 +186,22 @@ impl Ofi {
     #[inline(never)]
     fn see_pieces_through(&mut self, sink: &mut dyn Sink) {
         let started = Instant::now();
-        let mut looked = started;
         while self.links.iter_busy().any(Link::is_engaged) {
-            if looked.elapsed() > SLOW_PIECE {
-                std::thread::yield_now();
-                looked = Instant::now();
-                // We may have been off the core for long, which is no stall.
-                self.serve(sink, started.elapsed() < ANSWER_TIME);
-                let count = self.links.busy.len();
-                let is_stalled = |index: usize| {
-                    let link = self.links.get(self.links.busy[index]);
-                    link.is_some_and(|link| link.is_engaged() && link.is_stalled())
-                };
-                if (0..count).any(is_stalled) {
-                    self.renew(sink);
-                }
-            }
+            let spent = started.elapsed();
             // Two peers may each have a piece for the other, but this call must end.
-            self.serve(sink, started.elapsed() < ANSWER_TIME);
+            if self.serve(sink, spent < ANSWER_TIME) && spent < ANSWER_TIME || spent < SLOW_PIECE {
+                continue;
+            }
+            let count = self.links.busy.len();
+            let is_stalled = |index: usize| {
+                let link = self.links.get(self.links.busy[index]);
+                link.is_some_and(|link| link.is_engaged() && link.is_stalled())
+            };
+            if (0..count).any(is_stalled) {
+                self.renew(sink);
+            } else if self.links.iter_busy().any(Link::is_engaged) {
+                self.port.iter_mut().for_each(Port::doze);
+            }
         }
     }
 }

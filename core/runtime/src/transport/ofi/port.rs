@@ -1,14 +1,20 @@
 //! The context that all links share, with the buffers in which their frames arrive.
 
+use std::time::Duration;
+
 use spinwire_engine::Source;
 use spinwire_fabric_abi::FI_RECV;
 
 use super::context::{Completion, Context, Posted, Span};
 use super::frame::{FRAME_BYTES, PIECE_TAG};
 use super::provider::Wish;
-use crate::sys::{Mapping, describe_failure};
+use crate::sys::{Mapping, await_readable, describe_failure};
 
 const BUFFERS: usize = 128;
+
+const DOZE: Duration = Duration::from_micros(200);
+/// The kernel makes this about 50 microseconds.
+const BLIND_DOZE: Duration = Duration::from_micros(1);
 
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
@@ -63,6 +69,17 @@ impl Port {
                 break;
             }
             self.inbox.unposted.pop();
+        }
+    }
+
+    /// Frees the core for a moment. A yield could lose it for a whole time slice.
+    pub fn doze(&mut self) {
+        self.post_buffers();
+        let may_sleep = self.context.may_sleep();
+        match self.context.wait_descriptor() {
+            Some(descriptor) if may_sleep => await_readable([descriptor], Some(DOZE)),
+            Some(_) => {}
+            None => std::thread::sleep(BLIND_DOZE),
         }
     }
 

@@ -153,14 +153,14 @@ impl Setup for Ofi {
         let (Some(link), Some(port)) = (self.links.of(peer), &self.port) else {
             return String::new();
         };
-        let (info, Tally { by_fabric, by_socket, bytes_handed_over, last_error }) =
+        let (info, Tally { by_fabric, by_socket, bytes_given, bytes_taken, last_error }) =
             (&port.context.info, &link.tally);
         let trouble = last_error.map_or(String::new(), |code| {
             format!("; the provider's last error was \"{}\"", info.library.explain(code))
         });
         format!(
             "{info}; {by_fabric} frames came by the fabric and {by_socket} by the \
-             socket; {bytes_handed_over} bytes went without a copy{trouble}"
+             socket; {bytes_taken} bytes came and {bytes_given} went without a copy{trouble}"
         )
     }
 }

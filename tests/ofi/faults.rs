@@ -1,0 +1,135 @@
+//! What goes wrong beneath the transport, at the moments that `strict.c` chooses.
+
+use std::hint::black_box;
+
+use spinwire::raw::{Outgoing, Source};
+use spinwire::{ANY_TAG, Endpoint, ErrorKind};
+use spinwire_tests::*;
+
+use crate::guest::contexts;
+use crate::traffic::frames_take_the_fabric;
+use crate::{is_strict, tally};
+
+pub fn cases() -> Vec<Case> {
+    let case = |fault: &str, ranks, body| {
+        let name = format!("faults::{}", fault.replace('-', "_"));
+        Case::processes(name, ranks, body).set("test_fault", fault).only(is_strict)
+    };
+    vec![
+        case("unreachable", 2, |me| trial_fails(me, "failed (No route to host)")),
+        case("silent", 2, |me| trial_fails(me, "did not cross")).set("handshake_timeout", "5s"),
+        case("forgeries", 2, forgeries_are_dropped),
+        case("unregistrable", 2, unregistrable_buffers_are_copied),
+        case("giver-dies", 3, |me| death_in_a_piece(me, true)).with_deaths(),
+        case("taker-dies", 3, |me| death_in_a_piece(me, false)).with_deaths(),
+        case("taker-stops", 3, taker_stops),
+    ]
+}
+
+const HUGE: Message = Message::new(1, 4 << 20);
+
+fn join(me: &Member) -> Endpoint {
+    let ep = me.join();
+    me.link(&ep);
+    me.others().for_each(|peer| me.prove_link(&ep, peer));
+    ep
+}
+
+fn trial_fails(me: &Member, words: &str) {
+    let ep = me.join();
+    let error = assert_fails(ep.ssend(me.peer(), 1, &[0u8][..], patience()), ErrorKind::PeerLost);
+    assert!(error.to_string().contains(words), "{error}");
+    me.tell(&format!("refused-{}", me.rank), "");
+    me.hear_progressing(&ep, &format!("refused-{}", me.peer()));
+    ep.put(me.rank, Message::new(1, 8));
+    me.prove(&ep, me.rank);
+}
+
+fn forgeries_are_dropped(me: &Member) {
+    let ep = join(me);
+    frames_take_the_fabric(&ep, me.peer());
+    assert!(me.hear(&format!("forged-{}", me.peer())).len() > 1);
+    ep.barrier(patience()).unwrap();
+}
+
+fn unregistrable_buffers_are_copied(me: &Member) {
+    let ep = join(me);
+    for _ in 0..3 {
+        if me.sends() { ep.put(1, HUGE) } else { ep.get(0, HUGE) }
+    }
+    assert!(tally(&ep, me.peer(), "went without a copy") <= 3 * (2 << 20));
+    ep.barrier(patience()).unwrap();
+}
+
+/// Rank 2 dies. Rank 0 was exchanging a piece with it, and then goes on with rank 1.
+fn death_in_a_piece(me: &Member, giver_dies: bool) {
+    let ep = join(me);
+    if me.rank == 2 {
+        me.pass();
+    }
+    if me.rank == 1 {
+        me.hear_progressing(&ep, "lost");
+    } else {
+        let (peer, mut buffer) = (me.peer(), HUGE.buffer());
+        let mut transfer = || match giver_dies == (me.rank == 2) {
+            true => ep.send(peer, 1, HUGE.bytes(), patience()),
+            false => ep.recv(peer, 1, &mut buffer[..], patience()).map(drop),
+        };
+        let error = me.until("a piece", || transfer().err());
+        assert_eq!((me.rank, error.kind()), (0, ErrorKind::PeerLost), "{error}");
+        me.tell("lost", "");
+    }
+    frames_take_the_fabric(&ep, 1 - me.rank);
+    me.tell(&format!("done-{}", me.rank), "");
+    me.hear_progressing(&ep, &format!("done-{}", 1 - me.rank));
+}
+
+/// Rank 2 is frozen while the provider has rank 0's buffer. Rank 0 gets it back all the same, and
+/// neither that link nor the one to rank 1 loses a message.
+fn taker_stops(me: &Member) {
+    let (ep, after) = (join(me), Message::new(2, 100));
+    let stream = || (0..scaled(500)).map(|number| Message::new(3, 1000).numbered(number));
+    match me.rank {
+        0 => {
+            let mut buffer = HUGE.bytes().to_vec();
+            let is_stopped = || me.heard("stopped-2").is_some();
+            while !is_stopped() {
+                // SAFETY: the buffer is left alone until `give_up` has ended the send.
+                let payload = unsafe { Source::from_raw(buffer.as_ptr(), buffer.len()) };
+                let send = ep.raw().isend(Outgoing::new(2, 1, payload)).unwrap();
+                for _ in (0..2000).take_while(|_| !is_stopped()) {
+                    ep.progress().unwrap();
+                }
+                let result = ep.raw().give_up(send);
+                assert!(result.is_err() || !is_stopped());
+            }
+            black_box(&mut buffer).fill(0);
+            assert_eq!(contexts(me, 0).len(), 2, "only a new context frees the buffer");
+            me.tell("go on", "");
+            ep.put(2, after);
+            stream().for_each(|message| ep.get(1, message));
+            frames_take_the_fabric(&ep, 1);
+            frames_take_the_fabric(&ep, 2);
+        }
+        1 => {
+            for message in stream() {
+                ep.put(0, message);
+                compute(if me.heard("go on").is_some() { 0 } else { 10 });
+            }
+            frames_take_the_fabric(&ep, 0);
+        }
+        _ => {
+            let mut buffer = HUGE.buffer();
+            loop {
+                let status = ep.recv(0, ANY_TAG, &mut buffer[..], patience()).unwrap();
+                if status.tag == after.tag {
+                    assert_eq!(buffer[..status.len], *after.bytes());
+                    break;
+                }
+                HUGE.check(0, status, &buffer);
+            }
+            frames_take_the_fabric(&ep, 0);
+        }
+    }
+    ep.barrier(patience()).unwrap();
+}

@@ -1,0 +1,32 @@
+//! What only the `ofi` transport must do. `tests/steps/62-ofi` supplies the profiles.
+
+mod faults;
+mod guest;
+mod traffic;
+
+use std::process::ExitCode;
+
+use spinwire::{Endpoint, Rank};
+use spinwire_tests::Profile;
+
+fn main() -> ExitCode {
+    let cases = [traffic::cases(), guest::cases(), faults::cases()];
+    spinwire_tests::main(vec![Profile::new("shm", "shm"), Profile::tcp()], cases.concat())
+}
+
+fn is_ofi(profile: &Profile) -> bool {
+    profile.transport == "ofi"
+}
+
+/// Whether the provider is the one in `strict.c`.
+fn is_strict(profile: &Profile) -> bool {
+    profile.settings.iter().any(|(name, value)| name == "ofi_provider" && value == "psm3")
+}
+
+/// The number before these words in a link's explanation.
+#[track_caller]
+fn tally(ep: &Endpoint, peer: Rank, words: &str) -> u64 {
+    let text = ep.explain(peer).unwrap().to_string();
+    let number = text.split_once(words).and_then(|(before, _)| before.split_whitespace().last());
+    number.and_then(|number| number.parse().ok()).unwrap_or_else(|| panic!("no {words}: {text}"))
+}
