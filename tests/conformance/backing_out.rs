@@ -213,7 +213,8 @@ fn receive_racers(ep: &Endpoint) -> Vec<u64> {
     let (mut random, mut tags) = (fastrand::Rng::with_seed(2), Vec::new());
     let (mut buffer, mut resting) = (vec![UNTOUCHED; 300_000], vec![UNTOUCHED; 300_000]);
     loop {
-        let timeout = short_time(&mut random);
+        // On a slow link no short receive is long enough for a large message.
+        let timeout = if random.u8(..32) == 0 { patience() } else { short_time(&mut random) };
         let result = match random.bool() {
             true => ep.recv(0, ANY_TAG, &mut buffer[..], timeout),
             false => ep.scope(|scope| {

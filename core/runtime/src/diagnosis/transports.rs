@@ -7,6 +7,7 @@ use crate::hardware::Device;
 use crate::settings::Settings;
 use crate::sys::{Mapping, describe_failure};
 use crate::transport::TransportKind;
+use crate::transport::ofi::probe;
 
 /// About what one link maps.
 const TRIAL_BYTES: usize = 1 << 20;
@@ -89,9 +90,6 @@ fn verbs(facts: &HostFacts) -> (State, String) {
 
 fn ofi(facts: &HostFacts) -> (State, String) {
     let facts = &facts.ofi;
-    let probe = |provider: Option<&str>| -> Result<String, String> {
-        Err(format!("this build cannot drive {}", provider.unwrap_or("libfabric")))
-    };
     judge(match (&facts.provider, facts.natives.first()) {
         (Some(provider), _) => probe(Some(provider)),
         (_, Some(native)) => match &native.trouble {
