@@ -19,7 +19,7 @@ use crate::sys::{Socket, describe_failure, random};
 use crate::transport::{Meeting, Network, Offer, Setup};
 
 /// A longer gap between calls is our caller's computing, which is not the path's fault.
-const LONGEST_COUNTED_GAP: Duration = Duration::from_millis(20);
+const LONGEST_COUNTED_GAP: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
 struct Terms {
