@@ -1,5 +1,7 @@
 """Heat spreads over a grid that is split by rows: spinwire run -n 4 -- python halo.py"""
 
+from typing import TypeAlias
+
 import numpy as np
 import spinwire
 from numpy.typing import NDArray
@@ -7,7 +9,7 @@ from numpy.typing import NDArray
 ROWS, COLUMNS, STEPS = 96, 2048, 50
 HALO, RESULT = 1, 2
 
-Grid = NDArray[np.float64]
+Grid: TypeAlias = NDArray[np.float64]
 
 
 def relax(grid: Grid) -> None:
