@@ -196,7 +196,10 @@ impl View {
         match unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), &mut view, flags) } {
             0 => {
                 if std::ptr::eq(view.shape, &view.len) {
-                    (view.shape, view.strides) = (std::ptr::null_mut(), std::ptr::null_mut());
+                    view.shape = std::ptr::null_mut();
+                }
+                if std::ptr::eq(view.strides, &view.itemsize) {
+                    view.strides = std::ptr::null_mut();
                 }
                 Ok(Self(view))
             }
