@@ -112,6 +112,31 @@ class Stacks:
         )
 
     @functools.cached_property
+    def python(self) -> Path:
+        """One interpreter for every Python contender."""
+        specs = ("python=3.13", "pip", "maturin", "numpy", "pyzmq", "mpi4py")
+        return conda_env("compare-python", *specs, "openmpi=5.0.11", "ucx=1.22.0")
+
+    def python_stack(self, library: str, launcher: list[str], environment: dict[str, str]) -> Stack:
+        driver = [f"{self.python}/bin/python", f"{ROOT}/bench/driver/driver.py", library]
+        versions = conda_versions(self.python, "python", "pyzmq", "mpi4py", "openmpi", "ucx")
+        return Stack(launcher, driver, versions, environment)
+
+    @functools.cached_property
+    def spinwire_python(self) -> Stack:
+        site = OUTPUT / f"python-{self.profile}"
+        pip = (f"{self.python}/bin/python", "-m", "pip", "install", "-q", "--no-build-isolation")
+        options = ("--upgrade", f"--target={site}", f"-Cbuild-args=--profile={self.profile}")
+        output_of("env", f"PATH={self.python}/bin:{os.environ['PATH']}", *pip, *options, ROOT)
+        stack = self.python_stack("spinwire", self.spinwire.launcher, {"PYTHONPATH": str(site)})
+        return replace(stack, versions=stack.versions | self.spinwire.versions)
+
+    @functools.cached_property
+    def mpi4py(self) -> Stack:
+        launcher = [f"{self.python}/bin/mpirun", *self.open_mpi.launcher[1:]]
+        return self.python_stack("mpi4py", launcher, self.open_mpi.environment)
+
+    @functools.cached_property
     def mpich(self) -> Stack:
         prefix = conda_env("compare-mpich", "mpich=5.0.2", "libfabric=2.6.0")
         return Stack(

@@ -1,7 +1,7 @@
 """Who is compared with whom. A new library or transport is a new row here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .stacks import Stack, Stacks
 
@@ -178,4 +178,48 @@ MPI = Suite(
     ],
 )
 
-SUITES = {"shm": SHARED_MEMORY, "tcp": TCP, "mpi": MPI}
+_IN_C = {contender.key: contender for contender in SHARED_MEMORY.contenders}
+
+PYTHON = Suite(
+    transport="local",
+    over_loopback=False,
+    headline=["latency:8", "bandwidth:1m"],
+    contenders=[
+        replace(
+            _IN_C["spinwire"],
+            stack=lambda stacks: stacks.spinwire_python,
+            packages=("spinwire", "python"),
+        ),
+        replace(
+            _IN_C["openmpi"],
+            key="mpi4py-sm",
+            name="mpi4py sm",
+            stack=lambda stacks: stacks.mpi4py,
+            packages=("mpi4py", "openmpi"),
+        ),
+        replace(
+            _IN_C["ucx"],
+            key="mpi4py-ucx",
+            name="mpi4py UCX",
+            stack=lambda stacks: stacks.mpi4py,
+            packages=("mpi4py", "ucx", "openmpi"),
+        ),
+        Contender(
+            key="pipe",
+            name="multiprocessing.Pipe",
+            stack=lambda stacks: stacks.python_stack("pipe", [], {}),
+            packages=("python",),
+            proof=None,
+        ),
+        Contender(
+            key="pyzmq",
+            name="pyzmq ipc",
+            stack=lambda stacks: stacks.python_stack("pyzmq", [], {}),
+            packages=("pyzmq",),
+            proof=None,
+        ),
+        replace(_IN_C["spinwire"], key="c", name="spinwire in C"),
+    ],
+)
+
+SUITES = {"shm": SHARED_MEMORY, "tcp": TCP, "mpi": MPI, "python": PYTHON}
