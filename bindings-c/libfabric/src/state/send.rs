@@ -50,13 +50,14 @@ impl Port {
         if is_inject && send.payload.len() > INJECT_BYTES {
             return Err(FI_EMSGSIZE);
         }
+        // The slow paths get a fresh copy, so that this one can stay in registers.
         if self.endpoint.raw().send_if_ready(&send.to(rank)) {
             self.note_sent(reports, &send);
             Ok(())
         } else if is_inject {
             self.inject_slowly(reports, rank, Send { ..send })
         } else {
-            self.start_send(rank, Send { ..send }, None)
+            self.send_slowly(reports, rank, Send { ..send })
         }
     }
 
@@ -67,6 +68,18 @@ impl Port {
     }
 
     #[inline(never)]
+    fn send_slowly(&mut self, reports: &mut Reports, rank: Rank, send: Send) -> Result {
+        // A network may keep a started send for the next call. Nobody waits for one that has no
+        // entry, such as Open MPI's answer to a synchronous send, so that call may be far off.
+        let is_urgent =
+            send.flags & (FI_COMPLETION | CONFIRMED) == 0 && send.payload.len() <= INJECT_BYTES;
+        if is_urgent && matches!(self.endpoint.raw().try_send(send.to(rank)), Ok(true)) {
+            self.note_sent(reports, &send);
+            return Ok(());
+        }
+        self.start_send(rank, send, None)
+    }
+
     pub(super) fn start_send(&mut self, rank: Rank, send: Send, copy: Option<Copied>) -> Result {
         let id = self.endpoint.raw().isend(send.to(rank)).map_err(|error| self.refusal(error))?;
         let (context, flags, buffer) = (send.context, send.entry().flags, std::ptr::null_mut());
