@@ -45,14 +45,21 @@ def conda_versions(prefix: Path, *packages: str) -> dict[str, str]:
     return {package: installed[package] for package in packages}
 
 
-def compile_driver(name: str, include: Path, libraries: Path, *flags: str) -> list[str]:
+C = ("cc", "-std=c11")
+# The sources are C, where a struct's unnamed fields are zero without a warning.
+CPP = ("c++", "-std=c++20", "-x", "c++", "-Wno-missing-field-initializers")
+
+
+def compile_driver(
+    name: str, include: Path, libraries: Path, *flags: str, compiler: tuple[str, ...] = C
+) -> list[str]:
     """Every library gets the same compiler and flags, and is linked dynamically."""
     OUTPUT.mkdir(parents=True, exist_ok=True)
     program = OUTPUT / f"driver-{name}"
     sources = sorted(ROOT.glob("bench/driver/*.c"))
-    options = ["-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", f"-I{include}"]
+    options = ["-O2", "-Wall", "-Wextra", "-Werror", f"-I{include}"]
     linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
-    output_of("cc", *options, *sources, "-o", program, *linking, *flags)
+    output_of(*compiler, *options, *sources, "-o", program, *linking, *flags)
     return [str(program)]
 
 
@@ -88,6 +95,16 @@ class Stacks:
             driver=compile_driver("spinwire", ROOT / "bindings-c/include", built, "-lspinwire"),
             versions={"spinwire": version},
         )
+
+    @functools.cached_property
+    def spinwire_cpp(self) -> Stack:
+        build = OUTPUT / f"cmake-{self.profile}"
+        cargo = (f"-DSPINWIRE_CARGO_PROFILE={self.profile}", f"-DSPINWIRE_CARGO_TARGET_DIR={TARGET}")
+        output_of("cmake", "-S", ROOT, "-B", build, *cargo)
+        output_of("cmake", "--build", build, "--target", "spinwire_cpp")
+        include = ROOT / "bindings-cpp/include"
+        driver = compile_driver("spinwire-cpp", include, build, "-lspinwire-cpp", compiler=CPP)
+        return replace(self.spinwire, driver=driver)
 
     @functools.cached_property
     def open_mpi(self) -> Stack:

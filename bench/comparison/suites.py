@@ -222,4 +222,19 @@ PYTHON = Suite(
     ],
 )
 
-SUITES = {"shm": SHARED_MEMORY, "tcp": TCP, "mpi": MPI, "python": PYTHON}
+# C stands as the peer, so the ratio is the cost of the binding.
+CPP = replace(
+    SHARED_MEMORY,
+    contenders=[
+        Contender(
+            key="cpp",
+            name="spinwire C++",
+            stack=lambda stacks: stacks.spinwire_cpp,
+            packages=("spinwire",),
+            proof=Proof(r"^transport shm$"),
+        ),
+        replace(SHARED_MEMORY.contenders[0], name="spinwire C"),
+    ],
+)
+
+SUITES = {"shm": SHARED_MEMORY, "tcp": TCP, "mpi": MPI, "python": PYTHON, "cpp": CPP}

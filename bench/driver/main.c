@@ -4,7 +4,7 @@
  *
  * Rank 0 prints "point JSON" for each CASE:SIZE, then "transport NAME". A driver in another language
  * joins the comparison by doing the same. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <errno.h>
 #include <limits.h>
 #include <sched.h>
@@ -23,7 +23,7 @@ enum { PAGE = 4096, MIN_SAMPLES = 10, MAX_SAMPLES = 200000 };
 static const size_t PERCENTILES[] = {100, 1000, 2500, 5000, 7500, 9000, 9500, 9900, 9950, 9990};
 
 int own_rank, job_size;
-#ifndef WITH_MPI
+#if !defined(WITH_MPI) && !defined(__cplusplus)
 spw_endpoint *endpoint;
 #endif
 
@@ -33,7 +33,7 @@ static double batch_ns;
 /* Held until the end, so that the launcher never wakes to forward output during a case. */
 static FILE *report;
 
-_Noreturn void fail(const char *format, ...) {
+void fail(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     fputs("driver: ", stderr);
@@ -89,7 +89,7 @@ static void follow(const bench_case *test, const workload *work) {
 /* The median time of a message. The first batch that is long enough only warms up. One that is too
  * short starts the series again, since dropping it alone would favour the slow ones. */
 static double median_of_batches(const bench_case *test, const workload *work) {
-    double *times = allocate((batches + 1) * sizeof *times);
+    double *times = (double *)allocate((batches + 1) * sizeof *times);
     size_t repeats = 1;
     for (size_t done = 0; done <= batches;) {
         order(repeats);
@@ -114,7 +114,7 @@ static double median_of_batches(const bench_case *test, const workload *work) {
 static void print_percentiles(const bench_case *test, const workload *work, double typical_ns) {
     size_t count = (size_t)((double)batches * batch_ns / (2 * typical_ns));
     count = count < MIN_SAMPLES ? MIN_SAMPLES : count > MAX_SAMPLES ? MAX_SAMPLES : count;
-    double *samples = allocate(count * sizeof *samples);
+    double *samples = (double *)allocate(count * sizeof *samples);
     order(count);
     int64_t before = now_ns();
     for (size_t i = 0; i < count; i++) {
@@ -155,8 +155,8 @@ static void measure(const char *argument) {
     if (test->size_is_depth ? work.size < 1 || work.size > MAX_DEPTH : work.size > INT_MAX)
         fail("the size in '%s' is out of range", argument);
 
-    work.outgoing = allocate(work.size);
-    work.incoming = allocate(work.size);
+    work.outgoing = (unsigned char *)allocate(work.size);
+    work.incoming = (unsigned char *)allocate(work.size);
     /* Untimed, to prove that messages of this size arrive whole. */
     find_case("used")->run(&work, 2);
     if (own_rank == 0)

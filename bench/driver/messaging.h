@@ -1,4 +1,5 @@
-/* The few calls that the cases need, over MPI (-DWITH_MPI) or over spinwire. Any failure is fatal. */
+/* The few calls that the cases need, over MPI (-DWITH_MPI), spinwire.h or, when compiled as C++,
+ * spinwire.hpp. Any failure is fatal. */
 #ifndef MESSAGING_H
 #define MESSAGING_H
 
@@ -6,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void fail(const char *format, ...) __attribute__((noreturn, format(printf, 1, 2)));
 
 /* Which messages a posted receive takes. */
 typedef enum { EXACT, FROM_ANY_SOURCE } matching;
@@ -52,6 +53,47 @@ static inline void wait_for_all(request *requests, size_t count) {
     /* MPICH spells "ignore" as address 1, which GCC takes for an array that is too short. */
     MPI_Status *volatile ignore = MPI_STATUSES_IGNORE;
     MPI_Waitall((int)count, requests, ignore);
+}
+
+#elif defined(__cplusplus)
+#include <spinwire.hpp>
+
+typedef spinwire::Request request;
+
+inline std::optional<spinwire::Endpoint> endpoint;
+
+static inline void start_library(void) {
+    endpoint = spinwire::Endpoint::init();
+    own_rank = (int)endpoint->rank();
+    job_size = (int)endpoint->size();
+}
+
+static inline void stop_library(void) { endpoint.reset(); }
+
+static inline const char *transport_name(void) {
+    static const std::string name = endpoint->transport(PEER);
+    return name.c_str();
+}
+
+static inline void send_now(int tag, const void *data, size_t size) {
+    endpoint->send(PEER, tag, std::span((const std::byte *)data, size));
+}
+
+static inline void receive_now(int tag, void *data, size_t size) {
+    endpoint->recv(PEER, tag, std::span((std::byte *)data, size));
+}
+
+static inline void post_send(int tag, const void *data, size_t size, request *out) {
+    *out = endpoint->isend(PEER, tag, std::span((const std::byte *)data, size));
+}
+
+static inline void post_receive(matching how, int tag, void *data, size_t size, request *out) {
+    *out = endpoint->irecv(how == FROM_ANY_SOURCE ? spinwire::ANY_SOURCE : PEER, tag,
+                           std::span((std::byte *)data, size));
+}
+
+static inline void wait_for_all(request *requests, size_t count) {
+    endpoint->wait_all({requests, count});
 }
 
 #else

@@ -69,3 +69,14 @@ python_env() {
     ) 9>"$home/lock" >&2 || return
     echo "$home/env/bin/python"
 }
+
+# cmake_install PREFIX: installs the dev build there.
+cmake_install() {
+    local target
+    target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+    apt_install cmake make
+    cmake -S . -B "$target/cmake-dev" --log-level=WARNING -DCMAKE_INSTALL_LIBDIR=lib \
+        -DSPINWIRE_CARGO_PROFILE=dev -DSPINWIRE_CARGO_TARGET_DIR="$target" >/dev/null
+    cmake --build "$target/cmake-dev" -j 2 >/dev/null
+    cmake --install "$target/cmake-dev" --prefix "$1" >/dev/null
+}

@@ -198,6 +198,18 @@ impl Raw<'_> {
         self.wait_for_each(ids.iter().copied(), timeout)
     }
 
+    /// [`wait_all`](Self::wait_all) for numbers that do not lie side by side.
+    ///
+    /// # Safety
+    /// `ids` must not use this endpoint.
+    pub unsafe fn wait_all_among(
+        self,
+        ids: impl Iterator<Item = RequestId>,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
+        self.wait_for_each(ids, timeout)
+    }
+
     /// `ids` must run none of the user's code.
     #[inline(always)]
     pub(super) fn wait_for_each(
@@ -224,6 +236,18 @@ impl Raw<'_> {
     /// skipped.
     pub fn wait_any(self, ids: &[RequestId], timeout: Option<Duration>) -> Result<usize> {
         self.wait_for_one(ids.iter().copied(), timeout)
+    }
+
+    /// [`wait_any`](Self::wait_any) for numbers that do not lie side by side.
+    ///
+    /// # Safety
+    /// `ids` must not use this endpoint.
+    pub unsafe fn wait_any_among(
+        self,
+        ids: impl Iterator<Item = RequestId> + Clone,
+        timeout: Option<Duration>,
+    ) -> Result<usize> {
+        self.wait_for_one(ids, timeout)
     }
 
     /// `ids` must run none of the user's code.

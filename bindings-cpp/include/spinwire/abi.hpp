@@ -1,0 +1,161 @@
+// What the library exports, for spinwire.hpp alone. Programs use none of it but `Status`.
+//
+// No type of the standard library crosses here, so a program may use any. A call that fails gives
+// false, null, 0 or `Answer::Failed`, and leaves the reason in `last_failure`. A timeout is in
+// nanoseconds, and a negative one never passes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#pragma GCC visibility push(default)
+
+namespace spinwire {
+
+/// What a message said about itself.
+struct Status {
+    /// The sender's tag.
+    std::uint64_t tag;
+    /// The bytes that were sent, even if the receive had less room.
+    std::size_t len;
+    /// The sender; for a send, the destination.
+    std::uint32_t source;
+
+    friend bool operator==(const Status &, const Status &) = default;
+};
+
+namespace detail {
+
+struct Core;
+struct Choices;
+
+enum class Answer : std::uint8_t { Failed, No, Yes };
+
+enum class State : std::uint32_t { Empty, Done, Pending, Failed };
+
+/// The inside of a request.
+struct Operation {
+    State state;
+    /// While pending, a hold on its `Core`. After a failure, its `Error`.
+    void *attachment;
+    std::uint64_t id;
+    /// Set once it is done.
+    Status status;
+};
+
+struct Failure {
+    std::int32_t code;
+    bool has_status;
+    Status status;
+    std::size_t len;
+    char words[2048];
+};
+
+struct Text {
+    const char *data;
+    std::size_t len;
+};
+
+/// Takes the texts that a call gives, each with a number.
+struct Collector {
+    virtual void add(const Text &text, std::uint64_t number) noexcept = 0;
+
+protected:
+    ~Collector() = default;
+};
+
+/// The caller's all-gather. `all` has `len` bytes for each rank.
+struct Gatherer {
+    virtual bool gather(const std::uint8_t *own, std::uint8_t *all, std::size_t len) noexcept = 0;
+
+protected:
+    ~Gatherer() = default;
+};
+
+} // namespace detail
+
+namespace abi {
+
+using detail::Answer, detail::Choices, detail::Collector, detail::Core, detail::Failure,
+    detail::Gatherer, detail::Operation, detail::Text;
+using std::int32_t, std::int64_t, std::size_t, std::uint32_t, std::uint64_t, std::uint8_t;
+
+const Failure *last_failure() noexcept;
+void version(Collector &out) noexcept;
+
+Choices *config_copy(const Choices *original) noexcept;
+void config_free(Choices *config) noexcept;
+bool config_set(Choices &config, const Text &name, const Text &value) noexcept;
+void config_set_shared(Choices &config, bool shared) noexcept;
+bool config_footprint(const Choices &config, uint32_t size, size_t &out) noexcept;
+bool config_settings(const Choices &config, Collector &out) noexcept;
+
+Core *init(const Choices &config, bool standalone) noexcept;
+Core *from_all_gather(const Choices &config, uint32_t rank, uint32_t size, Gatherer &by) noexcept;
+bool close(const Core &core) noexcept;
+void release(Core *core) noexcept;
+uint32_t rank(const Core &core) noexcept;
+uint32_t size(const Core &core) noexcept;
+Answer progress(const Core &core) noexcept;
+bool barrier(const Core &core, int64_t timeout) noexcept;
+bool fd(const Core &core, int32_t &out) noexcept;
+Answer arm(const Core &core) noexcept;
+
+bool send(const Core &core, uint32_t dest, uint64_t tag, const uint8_t *data, size_t len,
+          int64_t timeout) noexcept;
+bool ssend(const Core &core, uint32_t dest, uint64_t tag, const uint8_t *data, size_t len,
+           int64_t timeout) noexcept;
+Answer try_send(const Core &core, uint32_t dest, uint64_t tag, const uint8_t *data,
+                size_t len) noexcept;
+bool recv(const Core &core, uint32_t source, uint64_t tag, uint64_t ignore, uint8_t *data,
+          size_t len, int64_t timeout, Status *out) noexcept;
+uint64_t isend(const Core &core, uint32_t dest, uint64_t tag, const uint8_t *data,
+               size_t len) noexcept;
+uint64_t issend(const Core &core, uint32_t dest, uint64_t tag, const uint8_t *data,
+                size_t len) noexcept;
+uint64_t irecv(const Core &core, uint32_t source, uint64_t tag, uint64_t ignore, uint8_t *data,
+               size_t len) noexcept;
+
+Answer test(Operation *operation) noexcept;
+bool wait(Operation *operation, int64_t timeout) noexcept;
+Answer cancel(const Core &core, uint64_t id) noexcept;
+void abandon(Core *core, uint64_t id) noexcept;
+size_t wait_in_turn(const Core &core, Operation *operations, size_t count) noexcept;
+bool await_all(const Core &core, const Operation *operations, size_t count,
+               int64_t timeout) noexcept;
+bool await_any(const Core &core, const Operation *operations, size_t count, int64_t timeout,
+               size_t &index) noexcept;
+bool drain(const Core &core, uint64_t *ids, size_t capacity, size_t &count) noexcept;
+
+bool probe(const Core &core, uint32_t source, uint64_t tag, uint64_t ignore, int64_t timeout,
+           Status &out) noexcept;
+Answer try_probe(const Core &core, uint32_t source, uint64_t tag, uint64_t ignore,
+                 Status &out) noexcept;
+bool claim(const Core &core, uint32_t source, uint64_t tag, uint64_t ignore, int64_t timeout,
+           uint64_t &id, Status &out) noexcept;
+Answer try_claim(const Core &core, uint32_t source, uint64_t tag, uint64_t ignore, uint64_t &id,
+                 Status &out) noexcept;
+bool recv_claimed(Core *core, uint64_t id, uint8_t *data, size_t len, Status &out) noexcept;
+bool irecv_claimed(const Core &core, uint64_t id, uint8_t *data, size_t len) noexcept;
+void discard(Core *core, uint64_t id) noexcept;
+
+bool address(const Core &core, Collector &out) noexcept;
+bool address_parse(const Text &text, Collector &out) noexcept;
+bool address_from_host(const Text &host_and_port, const Text &key, Collector &out) noexcept;
+bool address_from_bytes(const Text &bytes, Collector &out) noexcept;
+bool address_to_bytes(const Text &text, Collector &out) noexcept;
+bool connect(const Core &core, const Text &address, int64_t timeout, uint32_t &out) noexcept;
+bool disconnect(const Core &core, uint32_t rank) noexcept;
+bool peer_event(const Core &core, int64_t timeout, uint32_t &rank, uint32_t &kind) noexcept;
+Answer try_peer_event(const Core &core, uint32_t &rank, uint32_t &kind) noexcept;
+
+bool transport(const Core &core, uint32_t rank, Collector &out) noexcept;
+bool explain(const Core &core, uint32_t rank, Collector &out) noexcept;
+bool dump(const Core &core, Collector &out) noexcept;
+bool counters(const Core &core, Collector &out) noexcept;
+bool peer_counters(const Core &core, uint32_t rank, Collector &out) noexcept;
+
+} // namespace abi
+} // namespace spinwire
+
+#pragma GCC visibility pop

@@ -1,0 +1,320 @@
+// The endpoint.
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "config.hpp"
+#include "error.hpp"
+#include "message.hpp"
+#include "peers.hpp"
+#include "request.hpp"
+
+namespace spinwire {
+
+/// One process's end of all its links. Destroying it closes it.
+///
+/// Messages move only during its calls. One thread at a time may use it, its requests and its
+/// claims, unless it was made with `Config::set_shared`. A process may have many.
+class Endpoint {
+public:
+    /// Joins the job that started this process. With no launcher it is a job of one.
+    [[nodiscard]] static Endpoint init(const Config &config = {}) {
+        return Endpoint(abi::init(*config.choices_, false));
+    }
+
+    /// A job of one, even under a launcher. It gains peers by `connect`.
+    [[nodiscard]] static Endpoint standalone(const Config &config = {}) {
+        return Endpoint(abi::init(*config.choices_, true));
+    }
+
+    /// Fills `all` with every rank's `own`, in the order of the ranks, as `MPI_Allgather` does.
+    using AllGather = std::function<void(std::span<const std::byte> own, std::span<std::byte> all)>;
+
+    /// Makes a job of `size` processes that can already talk, as by MPI. Every rank must call it.
+    ///
+    /// `all_gather` is called a few times, equally often on each rank, and only before this returns.
+    /// Its bytes carry the job's key. What it throws is thrown from here.
+    [[nodiscard]] static Endpoint from_all_gather(const Config &config, Rank rank, std::uint32_t size,
+                                                  const AllGather &all_gather) {
+        struct By final : detail::Gatherer {
+            const AllGather &call;
+            std::size_t ranks;
+            std::exception_ptr thrown;
+
+            By(const AllGather &function, std::size_t count) : call(function), ranks(count) {}
+
+            bool gather(const std::uint8_t *own, std::uint8_t *all, std::size_t len) noexcept override {
+                try {
+                    call(std::as_bytes(std::span(own, len)),
+                         std::as_writable_bytes(std::span(all, len * ranks)));
+                    return true;
+                } catch (...) {
+                    thrown = std::current_exception();
+                    return false;
+                }
+            }
+        } by(all_gather, size);
+        detail::Core *const made = abi::from_all_gather(*config.choices_, rank, size, by);
+        if (!made && by.thrown) std::rethrow_exception(by.thrown);
+        return Endpoint(made);
+    }
+
+    /// Its requests and claims go with it.
+    Endpoint(Endpoint &&other) noexcept : core_(std::exchange(other.core_, nullptr)) {}
+
+    Endpoint &operator=(Endpoint &&other) noexcept {
+        Endpoint replaced(std::move(other));
+        std::swap(core_, replaced.core_);
+        return *this;
+    }
+
+    ~Endpoint() {
+        if (!core_) return;
+        abi::close(*core_);
+        abi::release(core_);
+    }
+
+    /// Ends every link and pending operation. Sends that have completed still arrive. Later calls,
+    /// and those that other threads are in, fail as `ErrorKind::Closed`. Closing again is harmless.
+    void close() { detail::check(!core_ || abi::close(*core_)); }
+
+    /// This endpoint's rank in its job.
+    Rank rank() const { return abi::rank(core()); }
+
+    /// The number of ranks in its job.
+    std::uint32_t size() const { return abi::size(core()); }
+
+    /// Waits until every rank of the job has called it. After a timeout, calling it again goes on
+    /// with the same barrier.
+    void barrier(Timeout timeout = FOREVER) {
+        detail::check(abi::barrier(core(), timeout.nanoseconds_));
+    }
+
+    /// Sends a message, and returns once `data` is free. After a timeout the peer gets all of the
+    /// message or none of it.
+    template <SendBuffer B>
+    void send(Rank dest, std::uint64_t tag, B &&data, Timeout timeout = FOREVER) {
+        detail::check(abi::send(core(), dest, tag, detail::bytes_of(data), detail::len_of(data),
+                                timeout.nanoseconds_));
+    }
+
+    /// Like `send`, but returns only once a receive has matched the message.
+    template <SendBuffer B>
+    void ssend(Rank dest, std::uint64_t tag, B &&data, Timeout timeout = FOREVER) {
+        detail::check(abi::ssend(core(), dest, tag, detail::bytes_of(data), detail::len_of(data),
+                                 timeout.nanoseconds_));
+    }
+
+    /// Sends a short message if that can be finished at once, and says whether it did.
+    template <SendBuffer B> [[nodiscard]] bool try_send(Rank dest, std::uint64_t tag, B &&data) {
+        return detail::is_yes(
+            abi::try_send(core(), dest, tag, detail::bytes_of(data), detail::len_of(data)));
+    }
+
+    /// Receives the oldest message that matches. A longer one fills `buffer` and is
+    /// `ErrorKind::Truncated`. After a timeout no message has been consumed.
+    template <RecvBuffer B> Status recv(Rank source, Tag tag, B &&buffer, Timeout timeout = FOREVER) {
+        Status status;
+        detail::check(abi::recv(core(), source, tag.value_, tag.ignore_, detail::room_of(buffer),
+                                detail::len_of(buffer), timeout.nanoseconds_, &status));
+        return status;
+    }
+
+    /// Starts a `send`. Leave `data` unchanged while the request is pending.
+    template <LastingSendBuffer B> Request isend(Rank dest, std::uint64_t tag, B &&data) {
+        detail::Core &owner = core();
+        return started(owner,
+                       abi::isend(owner, dest, tag, detail::bytes_of(data), detail::len_of(data)));
+    }
+
+    /// Starts an `ssend`. Leave `data` unchanged while the request is pending.
+    template <LastingSendBuffer B> Request issend(Rank dest, std::uint64_t tag, B &&data) {
+        detail::Core &owner = core();
+        return started(owner,
+                       abi::issend(owner, dest, tag, detail::bytes_of(data), detail::len_of(data)));
+    }
+
+    /// Starts a `recv`. Leave `buffer` alone while the request is pending.
+    template <RecvBuffer B> Request irecv(Rank source, Tag tag, B &&buffer) {
+        detail::Core &owner = core();
+        return started(owner, abi::irecv(owner, source, tag.value_, tag.ignore_,
+                                         detail::room_of(buffer), detail::len_of(buffer)));
+    }
+
+    /// Waits for every request, then throws the first failure, if any. Each keeps its own result.
+    /// A timeout leaves the requests as they were.
+    void wait_all(std::span<Request> requests, Timeout timeout = FOREVER) {
+        detail::Core &owner = core();
+        if (requests.empty()) return;
+        if (timeout.nanoseconds_ >= 0)
+            detail::check(abi::await_all(owner, &requests[0].operation_, requests.size(),
+                                         timeout.nanoseconds_));
+        const std::size_t passed = abi::wait_in_turn(owner, &requests[0].operation_, requests.size());
+        if (passed < requests.size()) [[unlikely]] wait_past_failure(requests.subspan(passed));
+    }
+
+    /// Waits for one of the pending requests, and gives its index; nothing if none is pending.
+    /// That request then has its result, which its `wait` gives or throws.
+    std::optional<std::size_t> wait_any(std::span<Request> requests, Timeout timeout = FOREVER) {
+        detail::Core &owner = core();
+        if (requests.empty()) return std::nullopt;
+        std::size_t index = 0;
+        detail::check(abi::await_any(owner, &requests[0].operation_, requests.size(),
+                                     timeout.nanoseconds_, index));
+        if (index == requests.size()) return std::nullopt;
+        if (!abi::wait(&requests[index].operation_, 0)) [[unlikely]] requests[index].keep_failure();
+        return index;
+    }
+
+    /// Makes a round of progress, then names requests that have ended and whose results have not
+    /// been asked for, oldest first and each once. Gives how many it wrote to `ended`.
+    [[nodiscard]] std::size_t drain(std::span<RequestId> ended) {
+        std::size_t count = 0;
+        detail::check(abi::drain(core(), ended.data(), ended.size(), count));
+        return count;
+    }
+
+    /// Waits for a message, and describes it without receiving it.
+    Status probe(Rank source, Tag tag, Timeout timeout = FOREVER) {
+        Status status{};
+        detail::check(
+            abi::probe(core(), source, tag.value_, tag.ignore_, timeout.nanoseconds_, status));
+        return status;
+    }
+
+    /// Describes the message that a receive would get now, if any.
+    std::optional<Status> try_probe(Rank source, Tag tag) {
+        Status status{};
+        if (!detail::is_yes(abi::try_probe(core(), source, tag.value_, tag.ignore_, status)))
+            return std::nullopt;
+        return status;
+    }
+
+    /// Waits for a message, and sets it aside, so that a buffer of the right size can be made.
+    Claim claim(Rank source, Tag tag, Timeout timeout = FOREVER) {
+        RequestId id = 0;
+        Status status{};
+        detail::check(
+            abi::claim(core(), source, tag.value_, tag.ignore_, timeout.nanoseconds_, id, status));
+        return Claim(core_, id, status);
+    }
+
+    /// `claim` without waiting.
+    [[nodiscard]] std::optional<Claim> try_claim(Rank source, Tag tag) {
+        RequestId id = 0;
+        Status status{};
+        if (!detail::is_yes(abi::try_claim(core(), source, tag.value_, tag.ignore_, id, status)))
+            return std::nullopt;
+        return Claim(core_, id, status);
+    }
+
+    /// Does a bounded amount of work, and says whether there was any.
+    bool progress() { return detail::is_yes(abi::progress(core())); }
+
+    /// A descriptor for `epoll` or `poll`. After `arm` has said true, it becomes readable when there
+    /// is progress to make. Do not read or close it.
+    int fd() {
+        std::int32_t descriptor = -1;
+        detail::check(abi::fd(core(), descriptor));
+        return descriptor;
+    }
+
+    /// Says whether it is safe to sleep on `fd`. Call it last before each sleep, having found no
+    /// result. If it says false, it has made progress: look for results again.
+    [[nodiscard]] bool arm() { return detail::is_yes(abi::arm(core())); }
+
+    /// What another process needs in order to `connect` to this endpoint.
+    Address address() {
+        return Address::from([&](auto &out) { return abi::address(core(), out); });
+    }
+
+    /// Connects to an endpoint, which must make some call meanwhile, and gives the rank by which it
+    /// is known here. After a timeout the attempt goes on, and calling again waits for it.
+    Rank connect(const Address &address, Timeout timeout = FOREVER) {
+        Rank peer = 0;
+        detail::check(
+            abi::connect(core(), detail::text_of(address.text_), timeout.nanoseconds_, peer));
+        return peer;
+    }
+
+    /// Ends the link to a peer for good. Sends that have completed still arrive.
+    void disconnect(Rank peer) { detail::check(abi::disconnect(core(), peer)); }
+
+    /// Waits for a peer to connect or go.
+    PeerEvent peer_event(Timeout timeout = FOREVER) {
+        std::uint32_t peer = 0, kind = 0;
+        detail::check(abi::peer_event(core(), timeout.nanoseconds_, peer, kind));
+        return {peer, static_cast<PeerEventKind>(kind)};
+    }
+
+    /// `peer_event` without waiting.
+    std::optional<PeerEvent> try_peer_event() {
+        std::uint32_t peer = 0, kind = 0;
+        if (!detail::is_yes(abi::try_peer_event(core(), peer, kind))) return std::nullopt;
+        return PeerEvent{peer, static_cast<PeerEventKind>(kind)};
+    }
+
+    /// The name of the transport that links to a peer, such as "shm"; "none" before its first use.
+    std::string transport(Rank peer) const {
+        return detail::collect_text([&](auto &out) { return abi::transport(core(), peer, out); });
+    }
+
+    /// Which transport carries a peer's messages, and why no other does.
+    std::string explain(Rank peer) const {
+        return detail::collect_text([&](auto &out) { return abi::explain(core(), peer, out); });
+    }
+
+    /// Lists the posted receives, unmatched messages, unfinished sends and starved peers.
+    std::string dump() const {
+        return detail::collect_text([&](auto &out) { return abi::dump(core(), out); });
+    }
+
+    /// Totals over all peers, past and present.
+    Counters counters() const {
+        const auto all = detail::collect([&](auto &out) { return abi::counters(core(), out); });
+        return Counters(all.begin(), all.end());
+    }
+
+    /// Totals for one peer.
+    Counters peer_counters(Rank peer) const {
+        const auto all =
+            detail::collect([&](auto &out) { return abi::peer_counters(core(), peer, out); });
+        return Counters(all.begin(), all.end());
+    }
+
+private:
+    explicit Endpoint(detail::Core *core) : core_(core) { detail::check(core != nullptr); }
+
+    detail::Core &core() const {
+        if (!core_) [[unlikely]]
+            detail::refuse(ErrorKind::Closed, "the endpoint has been moved; use its new owner");
+        return *core_;
+    }
+
+    static Request started(detail::Core &owner, RequestId id) {
+        detail::check(id != 0);
+        return Request(&owner, id);
+    }
+
+    /// Goes on from a request at which `wait_in_turn` has stopped, and throws its failure.
+    [[noreturn, gnu::cold]] void wait_past_failure(std::span<Request> requests) {
+        const Request &first = requests[0];
+        while (!requests.empty()) {
+            if (requests[0].pending()) requests[0].keep_failure();
+            requests = requests.subspan(1);
+            if (requests.empty()) break;
+            requests = requests.subspan(
+                abi::wait_in_turn(*core_, &requests[0].operation_, requests.size()));
+        }
+        first.throw_result();
+    }
+
+    detail::Core *core_;
+};
+
+} // namespace spinwire

@@ -1,0 +1,188 @@
+//! Every function that crosses, in the order of `spinwire/abi.hpp`.
+
+use crate::completion::*;
+use crate::config::*;
+use crate::endpoint::*;
+use crate::failure::last_failure;
+use crate::peers::*;
+use crate::probe::*;
+use crate::reports::*;
+use crate::transfer::*;
+
+#[cxx::bridge(namespace = "spinwire::abi")]
+pub(crate) mod ffi {
+    #[namespace = "spinwire::detail"]
+    #[repr(u8)]
+    enum Answer {
+        Failed,
+        No,
+        Yes,
+    }
+
+    #[namespace = "spinwire::detail"]
+    unsafe extern "C++" {
+        include!("spinwire/abi.hpp");
+
+        #[namespace = "spinwire"]
+        type Status = crate::types::Status;
+        type Operation = crate::types::Operation;
+        type Failure = crate::failure::Failure;
+        type Text = crate::types::Text;
+        type Answer;
+        type Collector;
+        type Gatherer;
+
+        fn add(self: Pin<&mut Collector>, text: &Text, number: u64);
+        unsafe fn gather(
+            self: Pin<&mut Gatherer>,
+            own: *const u8,
+            all: *mut u8,
+            len: usize,
+        ) -> bool;
+    }
+
+    #[namespace = "spinwire::detail"]
+    extern "Rust" {
+        type Core;
+        type Choices;
+    }
+
+    extern "Rust" {
+        fn last_failure() -> *const Failure;
+        fn version(out: Pin<&mut Collector>);
+
+        unsafe fn config_copy(original: *const Choices) -> *mut Choices;
+        unsafe fn config_free(config: *mut Choices);
+        fn config_set(config: &mut Choices, name: &Text, value: &Text) -> bool;
+        fn config_set_shared(config: &mut Choices, shared: bool);
+        fn config_footprint(config: &Choices, size: u32, out: &mut usize) -> bool;
+        fn config_settings(config: &Choices, out: Pin<&mut Collector>) -> bool;
+
+        fn init(config: &Choices, standalone: bool) -> *mut Core;
+        fn from_all_gather(
+            config: &Choices,
+            rank: u32,
+            size: u32,
+            by: Pin<&mut Gatherer>,
+        ) -> *mut Core;
+        fn close(core: &Core) -> bool;
+        unsafe fn release(core: *mut Core);
+        fn rank(core: &Core) -> u32;
+        fn size(core: &Core) -> u32;
+        fn progress(core: &Core) -> Answer;
+        fn barrier(core: &Core, timeout: i64) -> bool;
+        fn fd(core: &Core, out: &mut i32) -> bool;
+        fn arm(core: &Core) -> Answer;
+
+        unsafe fn send(
+            core: &Core,
+            dest: u32,
+            tag: u64,
+            data: *const u8,
+            len: usize,
+            timeout: i64,
+        ) -> bool;
+        unsafe fn ssend(
+            core: &Core,
+            dest: u32,
+            tag: u64,
+            data: *const u8,
+            len: usize,
+            timeout: i64,
+        ) -> bool;
+        unsafe fn try_send(core: &Core, dest: u32, tag: u64, data: *const u8, len: usize)
+        -> Answer;
+        unsafe fn recv(
+            core: &Core,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            data: *mut u8,
+            len: usize,
+            timeout: i64,
+            out: *mut Status,
+        ) -> bool;
+        unsafe fn isend(core: &Core, dest: u32, tag: u64, data: *const u8, len: usize) -> u64;
+        unsafe fn issend(core: &Core, dest: u32, tag: u64, data: *const u8, len: usize) -> u64;
+        unsafe fn irecv(
+            core: &Core,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            data: *mut u8,
+            len: usize,
+        ) -> u64;
+
+        unsafe fn test(operation: *mut Operation) -> Answer;
+        unsafe fn wait(operation: *mut Operation, timeout: i64) -> bool;
+        fn cancel(core: &Core, id: u64) -> Answer;
+        unsafe fn abandon(core: *mut Core, id: u64);
+        unsafe fn wait_in_turn(core: &Core, operations: *mut Operation, count: usize) -> usize;
+        unsafe fn await_all(
+            core: &Core,
+            operations: *const Operation,
+            count: usize,
+            timeout: i64,
+        ) -> bool;
+        unsafe fn await_any(
+            core: &Core,
+            operations: *const Operation,
+            count: usize,
+            timeout: i64,
+            index: &mut usize,
+        ) -> bool;
+        unsafe fn drain(core: &Core, ids: *mut u64, capacity: usize, count: &mut usize) -> bool;
+
+        fn probe(
+            core: &Core,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            timeout: i64,
+            out: &mut Status,
+        ) -> bool;
+        fn try_probe(core: &Core, source: u32, tag: u64, ignore: u64, out: &mut Status) -> Answer;
+        fn claim(
+            core: &Core,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            timeout: i64,
+            id: &mut u64,
+            out: &mut Status,
+        ) -> bool;
+        fn try_claim(
+            core: &Core,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            id: &mut u64,
+            out: &mut Status,
+        ) -> Answer;
+        unsafe fn recv_claimed(
+            core: *mut Core,
+            id: u64,
+            data: *mut u8,
+            len: usize,
+            out: &mut Status,
+        ) -> bool;
+        unsafe fn irecv_claimed(core: &Core, id: u64, data: *mut u8, len: usize) -> bool;
+        unsafe fn discard(core: *mut Core, id: u64);
+
+        fn address(core: &Core, out: Pin<&mut Collector>) -> bool;
+        fn address_parse(text: &Text, out: Pin<&mut Collector>) -> bool;
+        fn address_from_host(host_and_port: &Text, key: &Text, out: Pin<&mut Collector>) -> bool;
+        fn address_from_bytes(bytes: &Text, out: Pin<&mut Collector>) -> bool;
+        fn address_to_bytes(text: &Text, out: Pin<&mut Collector>) -> bool;
+        fn connect(core: &Core, address: &Text, timeout: i64, out: &mut u32) -> bool;
+        fn disconnect(core: &Core, rank: u32) -> bool;
+        fn peer_event(core: &Core, timeout: i64, rank: &mut u32, kind: &mut u32) -> bool;
+        fn try_peer_event(core: &Core, rank: &mut u32, kind: &mut u32) -> Answer;
+
+        fn transport(core: &Core, rank: u32, out: Pin<&mut Collector>) -> bool;
+        fn explain(core: &Core, rank: u32, out: Pin<&mut Collector>) -> bool;
+        fn dump(core: &Core, out: Pin<&mut Collector>) -> bool;
+        fn counters(core: &Core, out: Pin<&mut Collector>) -> bool;
+        fn peer_counters(core: &Core, rank: u32, out: Pin<&mut Collector>) -> bool;
+    }
+}

@@ -1,0 +1,146 @@
+//! An endpoint's life, and keeping it moving.
+
+use std::ops::Deref;
+use std::os::fd::AsRawFd;
+use std::pin::Pin;
+use std::ptr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+
+use spinwire::{Endpoint, SharedEndpoint};
+
+use crate::bridge::ffi::{Answer, Gatherer};
+use crate::config::Choices;
+use crate::failure::{Result, ask, attempt, contain, fetch};
+use crate::types::duration;
+
+/// An endpoint, kept until the C++ endpoint, its pending requests and its claims have all let go.
+/// Those that outlive the first then find it closed.
+pub struct Core {
+    ownership: Ownership,
+    /// Counted atomically only if the endpoint is shared.
+    holds: AtomicUsize,
+}
+
+enum Ownership {
+    Sole(Endpoint),
+    Shared(SharedEndpoint),
+}
+
+impl Core {
+    fn open(config: &Choices, make: impl FnOnce() -> Result<Endpoint>) -> *mut Self {
+        let opened = contain(|| {
+            let ownership = match config.shared {
+                true => Ownership::Shared(make()?.into_shared()),
+                false => Ownership::Sole(make()?),
+            };
+            Ok(Box::new(Self { ownership, holds: AtomicUsize::new(1) }))
+        });
+        opened.map_or(ptr::null_mut(), Box::into_raw)
+    }
+
+    #[inline(always)]
+    pub fn hold(&self) {
+        match self.ownership {
+            // SAFETY: a sole endpoint has one thread.
+            Ownership::Sole(_) => unsafe { *self.holds.as_ptr() += 1 },
+            // The caller has a hold already, so nothing needs ordering.
+            Ownership::Shared(_) => _ = self.holds.fetch_add(1, Relaxed),
+        }
+    }
+
+    /// Gives up holds, and says whether they were the last.
+    #[inline(always)]
+    pub fn let_go(&self, count: usize) -> bool {
+        match self.ownership {
+            // SAFETY: a sole endpoint has one thread.
+            Ownership::Sole(_) => unsafe {
+                *self.holds.as_ptr() -= count;
+                *self.holds.as_ptr() == 0
+            },
+            // Pairs with itself, so that every holder's use comes before the freeing.
+            Ownership::Shared(_) => self.holds.fetch_sub(count, AcqRel) == count,
+        }
+    }
+}
+
+impl Deref for Core {
+    type Target = Endpoint;
+
+    #[inline(always)]
+    fn deref(&self) -> &Endpoint {
+        match &self.ownership {
+            Ownership::Sole(endpoint) => endpoint,
+            Ownership::Shared(endpoint) => endpoint,
+        }
+    }
+}
+
+pub fn init(config: &Choices, standalone: bool) -> *mut Core {
+    let make = if standalone { Endpoint::standalone } else { Endpoint::with_config };
+    Core::open(config, || Ok(make(&config.settings)?))
+}
+
+pub fn from_all_gather(
+    config: &Choices,
+    rank: u32,
+    size: u32,
+    mut by: Pin<&mut Gatherer>,
+) -> *mut Core {
+    let all_gather = |own: &[u8], all: &mut [u8]| {
+        // SAFETY: `all` is `size` times as long as `own`.
+        let gathered = unsafe { by.as_mut().gather(own.as_ptr(), all.as_mut_ptr(), own.len()) };
+        gathered.then_some(()).ok_or("it threw an exception")
+    };
+    Core::open(config, || Ok(Endpoint::from_all_gather(&config.settings, rank, size, all_gather)?))
+}
+
+pub fn close(core: &Core) -> bool {
+    attempt(|| {
+        core.close();
+        Ok(())
+    })
+}
+
+/// Gives up one hold.
+#[inline(always)]
+pub unsafe fn release(core: *mut Core) {
+    #[cold]
+    #[inline(never)]
+    fn free(core: Box<Core>) {
+        attempt(|| {
+            drop(core);
+            Ok(())
+        });
+    }
+    // SAFETY: the caller's hold keeps it alive, and after the last nobody else has it.
+    unsafe {
+        if (*core).let_go(1) {
+            free(Box::from_raw(core));
+        }
+    }
+}
+
+pub fn rank(core: &Core) -> u32 {
+    core.rank()
+}
+
+pub fn size(core: &Core) -> u32 {
+    core.size()
+}
+
+pub fn progress(core: &Core) -> Answer {
+    ask(|| Ok(core.progress()?))
+}
+
+pub fn barrier(core: &Core, timeout: i64) -> bool {
+    attempt(|| Ok(core.barrier(duration(timeout))?))
+}
+
+pub fn fd(core: &Core, out: &mut i32) -> bool {
+    fetch(out, || Ok(core.fd()?.as_raw_fd()))
+}
+
+pub fn arm(core: &Core) -> Answer {
+    ask(|| Ok(core.arm()?))
+}

@@ -1,0 +1,145 @@
+// Requests, claims and endpoints that die in every order.
+#include "check.hpp"
+
+#include <dirent.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <thread>
+
+static int open_descriptors() {
+    DIR *const directory = opendir("/proc/self/fd");
+    int count = 0;
+    while (readdir(directory)) count++;
+    closedir(directory);
+    return count;
+}
+
+TEST(a_destroyed_receive_consumes_nothing) {
+    auto ep = Endpoint::standalone();
+    std::vector<char> first(4), second(4);
+    {
+        std::vector<char> doomed(4);
+        Request request = ep.irecv(0, 1, doomed);
+    }
+    Request request = ep.irecv(0, 1, first);
+    request = ep.irecv(0, 1, second);
+    ep.send(0, 1, "abc");
+    check(request.wait(PATIENCE).len == 4 && second[0] == 'a' && first[0] == 0);
+}
+
+TEST(a_destroyed_send_is_withdrawn) {
+    auto ep = Endpoint::standalone();
+    {
+        const auto doomed = pattern(LARGE, 1);
+        Request request = ep.issend(0, 1, doomed);
+        ep.probe(0, 1, PATIENCE);
+    }
+    std::vector<char> room(LARGE);
+    fails(ErrorKind::Timeout, [&] { return ep.recv(0, 1, room, 5ms); });
+}
+
+TEST(unwinding_frees_every_request) {
+    auto ep = Endpoint::standalone(Config().set("requests", "3"));
+    for (int round = 0; round < 10; round++) {
+        ep.send(0, 2, "claimed");
+        fails(ErrorKind::InvalidRank, [&] {
+            std::vector<char> doomed(8);
+            Request request = ep.irecv(0, 1, doomed);
+            Claim claim = ep.claim(0, 2, PATIENCE);
+            ep.send(9, 0, doomed);
+        });
+    }
+    check(!ep.try_probe(0, ANY_TAG));
+}
+
+TEST(requests_and_claims_outlive_their_endpoint) {
+    const int descriptors = open_descriptors();
+    for (const bool shared : {false, true}) {
+        char bytes[4][1];
+        std::array<Request, 4> requests;
+        std::vector<Claim> claims;
+        {
+            auto ep = Endpoint::standalone(Config().set_shared(shared));
+            for (unsigned tag = 0; tag < 4; tag++) requests[tag] = ep.irecv(0, tag, bytes[tag]);
+            for (const unsigned tag : {0, 9, 9, 9}) ep.send(0, tag, "");
+            ep.wait_all(std::span(requests).first(1));
+            while (claims.size() < 3) claims.push_back(ep.claim(0, 9));
+        }
+        check(requests[0].wait().len == 1);
+        fails(ErrorKind::Closed, [&] { return requests[1].wait(); });
+        fails(ErrorKind::Closed, [&] { return requests[2].test(); });
+        fails(ErrorKind::Closed, [&] { return requests[3].cancel(); });
+        fails(ErrorKind::Closed, [&] { return claims[0].recv(bytes[0]); });
+        fails(ErrorKind::Closed, [&] { return claims[1].irecv(bytes[0]); });
+    }
+    check(open_descriptors() == descriptors);
+}
+
+TEST(requests_follow_a_moved_endpoint) {
+    char byte[1];
+    auto ep = Endpoint::standalone(), heir = Endpoint::standalone();
+    std::array requests{ep.irecv(0, 0, byte)};
+    Request orphan = heir.irecv(0, 0, byte);
+    heir = std::move(ep);
+    fails(ErrorKind::Closed, [&] { return orphan.wait(); });
+    check(contains(fails(ErrorKind::Closed, [&] { ep.send(0, 0, ""); }).what(), "moved"));
+    ep.close();
+    heir.send(0, 0, "");
+    heir.wait_all(requests);
+
+    requests[0] = heir.irecv(0, 0, byte);
+    heir.close();
+    heir.close();
+    fails(ErrorKind::Closed, [&] { heir.wait_all(requests); });
+}
+
+TEST(threads_share_an_endpoint_and_outlive_it) {
+    const int descriptors = open_descriptors();
+    {
+        std::optional ep = Endpoint::standalone(Config().set_shared());
+        char bytes[3][1];
+        std::vector<std::jthread> threads;
+        for (unsigned tag = 0; tag < 3; tag++)
+            threads.emplace_back([&, tag] {
+                for (unsigned round = 0; round < 200; round++) {
+                    std::array sent{round}, received{~0u};
+                    std::array requests{ep->irecv(0, tag, received), ep->isend(0, tag, sent)};
+                    ep->wait_all(requests);
+                    check(received == sent);
+                }
+            });
+        threads.clear();
+        for (auto &byte : bytes)
+            threads.emplace_back([request = ep->irecv(0, 0, byte)]() mutable {
+                fails(ErrorKind::Closed, [&] { return request.wait(); });
+            });
+        ep.reset();
+    }
+    check(open_descriptors() == descriptors);
+}
+
+TEST(a_forked_child_leaves_the_parent_alone) {
+    char byte[1];
+    std::optional ep = Endpoint::standalone();
+    Request request = ep->irecv(0, 0, byte);
+    const pid_t child = fork();
+    if (child == 0) {
+        fails(ErrorKind::Forked, [&] { ep->send(0, 0, ""); });
+        ep.reset();
+        request = {};
+        _exit(0);
+    }
+    int status;
+    check(waitpid(child, &status, 0) == child && status == 0);
+    ep->send(0, 0, "");
+    check(request.wait(PATIENCE).len == 1);
+}
+
+TEST(statics_end_after_main) {
+    static char byte[1];
+    static Request request;
+    static auto ep = Endpoint::standalone();
+    request = ep.irecv(0, 0, byte);
+    check(request.pending());
+}
