@@ -6,6 +6,7 @@ set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/spinwire")
 install(TARGETS spinwire_c spinwire_c_static spinwire_cpp spinwire_cpp_static EXPORT spinwire)
 install(DIRECTORY bindings-c/include/ bindings-cpp/include/ TYPE INCLUDE)
 install(PROGRAMS "${built}/spinwire" "${built}/spinwire-bench" TYPE BIN)
+install(PROGRAMS "${built}/libspinwire_provider.so" RENAME libspinwire-fi.so DESTINATION "${CMAKE_INSTALL_LIBDIR}/libfabric")
 
 install(EXPORT spinwire NAMESPACE spinwire:: FILE spinwire-targets.cmake DESTINATION "${package_dir}")
 configure_package_config_file(cmake/spinwire-config.cmake.in spinwire-config.cmake

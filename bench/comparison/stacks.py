@@ -99,7 +99,10 @@ class Stacks:
     @functools.cached_property
     def spinwire_cpp(self) -> Stack:
         build = OUTPUT / f"cmake-{self.profile}"
-        cargo = (f"-DSPINWIRE_CARGO_PROFILE={self.profile}", f"-DSPINWIRE_CARGO_TARGET_DIR={TARGET}")
+        cargo = (
+            f"-DSPINWIRE_CARGO_PROFILE={self.profile}",
+            f"-DSPINWIRE_CARGO_TARGET_DIR={TARGET}",
+        )
         output_of("cmake", "-S", ROOT, "-B", build, *cargo)
         output_of("cmake", "--build", build, "--target", "spinwire_cpp")
         include = ROOT / "bindings-cpp/include"

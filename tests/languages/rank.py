@@ -1,0 +1,36 @@
+"""The Python rank. See rank.rs."""
+
+import spinwire
+
+SIZES = [0, 8, 300, 4000, 70_000, 1 << 20, (4 << 20) + 1]
+
+
+def pattern(source, dest, tag, length):
+    seed = source * 64 + dest * 16 + tag
+    return (bytes((at + seed) % 251 for at in range(251)) * (length // 251 + 1))[:length]
+
+
+with spinwire.init() as ep:
+    rank, size = ep.rank, ep.size
+    lines = []
+    for step in range(1, size):
+        dest, source = (rank + step) % size, (rank - step) % size
+        for index, length in enumerate(SIZES):
+            tag, received = 2 * index, bytearray(length)
+            receive = ep.irecv(received, source, tag)
+            ep.barrier()
+            ep.send(pattern(rank, dest, tag, length), dest, tag)
+            assert receive.wait().nbytes == length
+            assert received == pattern(source, rank, tag, length)
+
+            send = ep.issend(pattern(rank, dest, tag + 1, length), dest, tag + 1)
+            assert ep.claim(source, tag + 1).recv().data == pattern(source, rank, tag + 1, length)
+            send.wait()
+        counters = ep.peer_counters(source)
+        lines.append(
+            f"python from {source}: {counters['bytes_received']} bytes by "
+            f"{ep.explain(source).transport}, pulled {int(counters['pulled'] > 0)}\n"
+        )
+    # One write, so that no other rank's output lands inside a line.
+    print("".join(lines), end="")
+    ep.barrier()
