@@ -113,7 +113,8 @@ static double median_of_batches(const bench_case *test, const workload *work) {
 /* A pass of its own, because each sample also pays for one reading of the clock. */
 static void print_percentiles(const bench_case *test, const workload *work, double typical_ns) {
     size_t count = (size_t)((double)batches * batch_ns / (2 * typical_ns));
-    count = count < MIN_SAMPLES ? MIN_SAMPLES : count > MAX_SAMPLES ? MAX_SAMPLES : count;
+    if (count < MIN_SAMPLES) count = MIN_SAMPLES;
+    if (count > MAX_SAMPLES) count = MAX_SAMPLES;
     double *samples = (double *)allocate(count * sizeof *samples);
     order(count);
     int64_t before = now_ns();
