@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use rustix::net::{self, AddressFamily, SendFlags};
-use spinwire::{ANY_SOURCE, Endpoint, ErrorKind, PeerEventKind};
+use spinwire::{Endpoint, ErrorKind, PeerEventKind};
 use spinwire_tests::*;
 
 use crate::*;
@@ -55,6 +55,11 @@ pub fn unsent() -> usize {
     shell("ss -Htn state established").split_whitespace().nth(1).unwrap().parse().unwrap()
 }
 
+fn socket_counter(name: &str) -> usize {
+    let counters = shell("ss -Htni state established");
+    counters.split_whitespace().find_map(|word| word.strip_prefix(name)).unwrap().parse().unwrap()
+}
+
 fn send_is_withdrawn_in_mid_frame(me: &Member) {
     let (ep, next) = (join_with_buffers(me, 16384, 16384), Message::new(1, LARGE));
     if me.sends() {
@@ -78,20 +83,25 @@ fn send_is_withdrawn_in_mid_frame(me: &Member) {
 
 fn half_written_try_send_never_arrives(me: &Member) {
     let ep = join_with_buffers(me, 8192, 8192);
-    let message = |number| Message::new(1, 50_000).numbered(number);
-    me.meet();
-    if me.sends() {
-        let is_sent = |&number: &usize| ep.try_send(1, 1, message(number).bytes()).unwrap();
-        let sent = (0..).take_while(is_sent).count();
-        assert!(sent == 0 && unsent() > 0, "no frame was half written");
-        me.tell("refused", "");
-        ep.put(1, message(1));
-    } else {
-        me.hear("refused");
-        ep.get(0, message(1));
+    let written = || socket_counter("bytes_acked:") + unsent();
+    let mut was_half_written = false;
+    // The first tries may only ask for credit.
+    for round in 0..6 {
+        let (topic, message) = (format!("try {round}"), Message::new(1, 60_000).numbered(round));
+        me.meet();
+        if me.sends() {
+            let before = written();
+            let is_sent = ep.try_send(1, 1, message.bytes()).unwrap();
+            was_half_written |= !is_sent && written() > before + 1000;
+            me.tell(&topic, is_sent);
+        } else if me.hear(&topic) == "true" {
+            ep.get(0, message);
+        }
+        me.link(&ep);
+        assert!(ep.try_probe(me.peer(), 1).unwrap().is_none());
     }
-    ep.barrier(patience()).unwrap();
-    assert!(ep.try_probe(ANY_SOURCE, 1).unwrap().is_none());
+    assert!(was_half_written || me.receives(), "no frame was half written");
+    me.meet();
 }
 
 fn close_delivers_despite_unread_data(me: &Member) {
@@ -118,12 +128,7 @@ fn close_delivers_despite_unread_data(me: &Member) {
 fn burst_shares_packets(me: &Member) {
     let ep = join(me);
     let message = |number| Message::new(1, 8).numbered(number);
-    let packets = || -> usize {
-        let counters = shell("ss -Htni state established");
-        let count =
-            counters.split_whitespace().find_map(|word| word.strip_prefix("data_segs_out:"));
-        count.unwrap().parse().unwrap()
-    };
+    let packets = || socket_counter("data_segs_out:");
     ep.put(me.peer(), HELLO);
     ep.get(me.peer(), HELLO);
     if me.sends() {

@@ -27,7 +27,7 @@ const TRIES: u32 = 8;
 const PROMPT_CONNECTION: Duration = Duration::from_millis(250);
 
 /// Refusals in favour of another connection, after which that is taken never to end.
-const CROSSINGS: u32 = 500;
+const CROSSINGS: u32 = 32;
 
 pub(super) struct Dial {
     address: Address,
@@ -195,7 +195,7 @@ impl Connector {
             }
             Failure::Refused(Refusal::Crossed) if dial.crossings < CROSSINGS => {
                 dial.crossings += 1;
-                return dial.due = Instant::now() + PAUSE;
+                return dial.due = Instant::now() + PAUSE * dial.crossings;
             }
             Failure::Refused(Refusal::Crossed) => {
                 "the peer already has a link to this endpoint; use the rank of that one".into()
