@@ -154,7 +154,9 @@ class Stacks:
     @functools.cached_property
     def mpi4py(self) -> Stack:
         launcher = [f"{self.python}/bin/mpirun", *self.open_mpi.launcher[1:]]
-        return self.python_stack("mpi4py", launcher, self.open_mpi.environment)
+        # PMIx's shared-memory store sometimes crashes under Python. It serves only start-up.
+        environment = self.open_mpi.environment | {"PMIX_MCA_gds": "hash"}
+        return self.python_stack("mpi4py", launcher, environment)
 
     @functools.cached_property
     def mpich(self) -> Stack:
