@@ -44,7 +44,11 @@ def pair(request, threads):
         event = threads.submit(b.peer_event, 60)
         to_b = a.connect(b.address(), 60)
         assert a.explain(to_b).transport == settings["transports"]
-        yield Pair(a, b, to_b, event.result().rank)
+        to_a = event.result().rank
+        # Until `a` has taken its first credit, its isend leaves only during a later call.
+        a.send(b"", to_b)
+        b.recv()
+        yield Pair(a, b, to_b, to_a)
 
 
 @pytest.fixture
