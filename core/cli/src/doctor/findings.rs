@@ -7,9 +7,12 @@ use spinwire::diagnosis::State;
 
 use super::examination::{Examination, Link};
 use super::summary::{Summary, count, sorted};
+use crate::units;
 
 /// What an endpoint needs besides one for each peer, with the standard three.
 const OWN_DESCRIPTORS: u64 = 16;
+
+const AMPLE_LOCKED_MEMORY: u64 = 256 << 20;
 
 pub(super) struct Findings {
     /// Any of these makes the doctor fail.
@@ -83,9 +86,19 @@ fn judge_rank(summary: &Summary, one: &Examination, problems: &mut Groups, notes
             State::Usable | State::Absent => {}
         }
     }
-    let is_on = |one: &&spinwire::diagnosis::TransportReport| one.state == State::Usable;
-    if one.report.transports.iter().filter(is_on).all(|transport| transport.name == "self") {
+    let usable = || one.report.transports.iter().filter(|one| one.state == State::Usable);
+    if usable().all(|transport| transport.name == "self") {
         problems.add(one.rank, None, "no transport to another process is usable".into());
+    }
+    let locks_memory = usable().any(|transport| ["verbs", "ofi"].contains(&&*transport.name));
+    let locked_memory = one.report.limits.locked_memory.filter(|_| locks_memory);
+    if let Some(limit) = locked_memory.filter(|&limit| limit < AMPLE_LOCKED_MEMORY) {
+        let words = format!(
+            "RDMA may lock only {}, which limits its peers and slows large messages; raise the \
+             limit with `ulimit -l unlimited` where the ranks start",
+            units::bytes(limit)
+        );
+        notes.add(one.rank, None, words);
     }
     let need = u64::from(summary.size) + OWN_DESCRIPTORS;
     if let Some(limit) = one.report.limits.descriptors.filter(|&limit| limit < need) {

@@ -1,0 +1,89 @@
+//! `spinwire doctor`.
+
+use crate::sample::{DEFAULT_PREFIX, Sysfs};
+use crate::site::{assert_has, run};
+
+fn port_down() -> Sysfs {
+    Sysfs::new().infiniband("mlx5_0", "mlx5_core", DEFAULT_PREFIX, 1).state("mlx5_0", "1: DOWN")
+}
+
+/// How many paths of this transport have figures.
+fn timed(page: &str, transport: &str) -> usize {
+    let words: Vec<_> = page.split_whitespace().collect();
+    let is_figure = |word: &str| word.parse::<f64>().is_ok_and(f64::is_finite);
+    let is_timed = |cell: &&[&str]| {
+        matches!(**cell, [name, latency, "us", bandwidth, "GB/s"]
+            if name == transport && is_figure(latency) && is_figure(bandwidth))
+    };
+    words.windows(5).filter(is_timed).count()
+}
+
+#[test]
+fn alone_it_times_each_usable_transport() {
+    let page = run(&Sysfs::new(), "spinwire doctor").expect(0, &[]).stdout;
+    assert_eq!([timed(&page, "shm"), timed(&page, "tcp")], [1, 1], "{page}");
+    assert_has(&page, &["1 rank on 1 host", "no problems found"]);
+}
+
+#[test]
+fn alone_it_times_libfabric_when_that_is_asked_for() {
+    let script = "ulimit -l 64; SPINWIRE_OFI_PROVIDER='tcp;ofi_rxm' spinwire doctor";
+    let page = run(&Sysfs::new(), script).expect(0, &[]).stdout;
+    assert_eq!(timed(&page, "ofi"), 1, "{page}");
+    assert_has(&page, &["RDMA may lock only 64 KiB"]);
+}
+
+#[test]
+fn alone_it_fails_on_unusable_hardware_and_on_a_broken_path() {
+    let page = run(&port_down(), "ip link set lo down; spinwire doctor").expect(1, &[]).stdout;
+    assert_has(
+        &page,
+        &["verbs is unusable: port mlx5_0:1 is down", "tcp failed", "2 problems found"],
+    );
+}
+
+#[test]
+fn a_job_two_levels_deep_groups_its_findings_and_shows_real_limits() {
+    let script = "ulimit -n 500; ON_37='ulimit -n 50' ranks 40 \"$COMMAND\" doctor --timeout 100s";
+    let page = run(&port_down(), script).expect(1, &["spinwire run"]).stdout;
+    assert_eq!(timed(&page, "shm"), 1, "{page}");
+    assert_has(
+        &page,
+        &[
+            "40 ranks on 1 host",
+            "descriptors 50 (rank 37 on ",
+            "500 (ranks 0-36,38-39 on ",
+            "the limit of 50 descriptors is below",
+            "problem: every rank: verbs is unusable: port mlx5_0:1 is down",
+            "1 problem found",
+        ],
+    );
+}
+
+#[test]
+fn a_rank_that_no_transport_reaches_is_named() {
+    let script = "export SPINWIRE_TRANSPORTS=shm
+        ON_2='export SPINWIRE_TRANSPORTS=tcp' ranks 3 \"$COMMAND\" doctor --timeout 100s";
+    let ended = run(&Sysfs::new(), script).expect(1, &["spinwire run"]);
+    assert_eq!(timed(&ended.stdout, "shm"), 1, "{ended:#?}");
+    let words =
+        ["problem: rank 2: no report", "to rank 2: the peer cannot be reached", "`transports`"];
+    assert_has(&ended.stdout, &words);
+}
+
+#[test]
+fn a_rank_that_joins_and_then_says_nothing_does_not_hang_it() {
+    const IS_RANK: &str = "SPINWIRE_TEST_IS_RANK";
+    if std::env::var_os(IS_RANK).is_some() {
+        let _endpoint = spinwire::Endpoint::init().unwrap();
+        loop {
+            std::thread::park();
+        }
+    }
+    let (program, test) = (std::env::current_exe().unwrap(), std::thread::current());
+    let silent =
+        format!("{IS_RANK}=1 exec \"{}\" --exact {}", program.display(), test.name().unwrap());
+    let script = format!("ON_1='{silent}' ranks 2 \"$COMMAND\" doctor --timeout 300ms");
+    let page = run(&Sysfs::new(), &script).expect(1, &["spinwire run"]).stdout;
+    assert_has(&page, &["to rank 1: the peer did not answer in time"]);
+}

@@ -1,0 +1,11 @@
+//! Notices, `spinwire info` and `spinwire doctor`, with real processes in namespaces of their own.
+
+mod doctor;
+mod info;
+#[allow(dead_code, reason = "the launcher's tests use the rest")]
+#[path = "../run/job.rs"]
+mod job;
+mod notices;
+#[path = "../../../runtime/src/hardware/sample.rs"]
+mod sample;
+mod site;

@@ -1,0 +1,99 @@
+//! The right words, or silence. Each test starts its own executable again as the ranks.
+
+use std::time::Duration;
+
+use spinwire::Endpoint;
+
+use crate::job::{Ended, Job};
+use crate::sample::{DEFAULT_PREFIX, Sysfs};
+use crate::site::{self, assert_has};
+
+const IS_RANK: &str = "SPINWIRE_TEST_IS_RANK";
+const LONG: Option<Duration> = Some(Duration::from_secs(100));
+
+/// Rank 0 sends to every other rank, and prints how that went and whether libfabric or
+/// libibverbs was loaded.
+fn be_a_rank() -> spinwire::Result<()> {
+    let endpoint = Endpoint::init()?;
+    if endpoint.rank() > 0 {
+        // It may be unreachable, and rank 0 will say so.
+        _ = (0..2).try_for_each(|_| endpoint.recv(0, 1, &mut [0u8], LONG).map(drop));
+        return Ok(());
+    }
+    for peer in 1..endpoint.size() {
+        endpoint.ssend(peer, 1, &[1u8], LONG)?;
+        println!("{}", endpoint.explain(peer)?);
+        // Only now may it close.
+        endpoint.send(peer, 1, &[1u8], LONG)?;
+    }
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    println!("libraries: {}", maps.contains("libfabric") || maps.contains("libibverbs"));
+    Ok(())
+}
+
+/// Completes `script` with a program that runs the current test as a rank.
+fn run(devices: &Sysfs, script: &str) -> Ended {
+    if std::env::var_os(IS_RANK).is_some() {
+        be_a_rank().unwrap_or_else(|error| println!("error: {error}"));
+        std::process::exit(0);
+    }
+    let test = std::thread::current().name().unwrap().to_owned();
+    let mut command =
+        site::command(devices, &format!("{script} \"$RANK_PROGRAM\" --exact {test} --nocapture"));
+    command.env(IS_RANK, "1").env("RANK_PROGRAM", std::env::current_exe().unwrap());
+    Job::start(&mut command).finish()
+}
+
+fn port_down() -> Sysfs {
+    Sysfs::new().infiniband("mlx5_0", "mlx5_core", DEFAULT_PREFIX, 1).state("mlx5_0", "1: DOWN")
+}
+
+#[test]
+fn ranks_that_share_memory_ignore_bad_hardware_and_require() {
+    let ended = run(&port_down(), "SPINWIRE_REQUIRE=verbs ranks 2").expect(0, &[]);
+    assert_has(&ended.stdout, &["rank 1: shm", "libraries: false"]);
+}
+
+#[test]
+fn a_variable_that_forces_tcp_is_silent_and_named_by_explain() {
+    let ended = run(&port_down(), "ON_1='export SPINWIRE_TRANSPORTS=tcp' ranks 2").expect(0, &[]);
+    let cause = "at the peer's end, the setting `transports` is \"tcp\" (from SPINWIRE_TRANSPORTS)";
+    assert_has(
+        &ended.stdout,
+        &["rank 1: tcp", &format!("shm: {cause}"), &format!("verbs: {cause}")],
+    );
+}
+
+#[test]
+fn a_failure_of_shared_memory_is_the_cause_in_the_notice() {
+    let ended = run(&Sysfs::new(), "ulimit -f 16; ranks 2");
+    let ended = ended.expect(0, &["by tcp, not by shm: cannot reserve", "`ulimit -f`"]);
+    assert_has(&ended.stdout, &["rank 1: tcp"]);
+}
+
+#[test]
+fn with_no_common_transport_the_error_lists_every_attempt() {
+    let script = "ON_0='export SPINWIRE_TRANSPORTS=shm,verbs' ON_1='export SPINWIRE_TRANSPORTS=verbs,tcp' ranks 2";
+    assert_has(
+        &run(&Sysfs::new(), script).expect(0, &[]).stdout,
+        &[
+            "error: rank 1 cannot be reached",
+            "shm: at the peer's end, the setting `transports` is \"verbs,tcp\"",
+            "verbs: there is no InfiniBand or RoCE device",
+            "ofi: the setting `transports` is \"shm,verbs\"",
+            "tcp: the setting `transports` is \"shm,verbs\" (from SPINWIRE_TRANSPORTS)",
+        ],
+    );
+}
+
+#[test]
+fn a_misspelt_setting_gets_the_nearest_good_one() {
+    for (variable, advice) in [
+        ("SPINWIRE_REQUIRES=verbs", "did you mean SPINWIRE_REQUIRE?"),
+        ("SPINWIRE_REQUIRE=verb", "did you mean `verbs`?"),
+        ("SPINWIRE_VERBS_DEVICE=mlx5_0:one", "a port such as `mlx5_0:1`"),
+        ("SPINWIRE_OFI_PROVIDER=psm2,opx", "write one provider"),
+    ] {
+        assert_has(&run(&Sysfs::new(), variable).stdout, &["error: ", advice]);
+    }
+}
