@@ -1,5 +1,5 @@
 /* Prints how many epoll sets can be stacked on a provider's wait descriptor, or -1 if it has none.
- * An event loop on spinwire's descriptor needs two. */
+ * An event loop needs three: two of spinwire's, and its own. */
 #include <assert.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
