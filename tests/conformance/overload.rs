@@ -24,7 +24,7 @@ pub fn cases() -> Vec<Case> {
             last_is_wanted_first(me, ep, 20_000)
         })
         .set("requests", 20_100)
-        .only(|profile| profile.slowdown == 1),
+        .at_full_speed(),
     ]);
     cases
 }

@@ -13,8 +13,7 @@ pub fn cases() -> Vec<Case> {
         Case::job("sending::needs_no_further_call", 2, needs_no_further_call).unlinked(),
         Case::job("sending::to_a_peer_that_computes", 2, to_a_peer_that_computes)
             .unlinked()
-            .set("handshake_timeout", "100ms")
-            .only(|profile| profile.slowdown == 1),
+            .set("handshake_timeout", format!("{}ms", 100 * slowdown())),
         Case::job("sending::refusals", 2, refusals).set("requests", 4).also_alone(),
         Case::job("sending::all_to_all", 5, all_to_all).unlinked(),
         Case::job("sending::all_to_all_without_room", 4, all_to_all).unlinked().pools(0, 0),
@@ -104,7 +103,7 @@ fn to_a_peer_that_computes(me: &Member, ep: &Endpoint) {
     if me.sends() {
         ep.put(1, Message::new(1, 8));
     } else {
-        compute(300);
+        compute(300 * u64::from(slowdown()));
         ep.get(0, Message::new(1, 8));
     }
 }

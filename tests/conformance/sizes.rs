@@ -21,7 +21,8 @@ pub fn cases() -> Vec<Case> {
         Case::job("sizes::truncation_without_room", 2, truncation).pools(0, 0).also_alone(),
         // On shared memory, the two forced profiles cover both paths.
         Case::job("sizes::past_4_gib", 2, past_4_gib)
-            .only(|profile| profile.slowdown == 1 && profile.name != "shm"),
+            .only(|profile| profile.name != "shm")
+            .at_full_speed(),
     ]
 }
 

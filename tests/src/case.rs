@@ -22,6 +22,7 @@ pub struct Case {
     body: Body,
     is_linked: bool,
     runs_alone: bool,
+    pub(crate) needs_full_speed: bool,
     condition: fn(&Profile) -> bool,
 }
 
@@ -47,6 +48,7 @@ impl Case {
             body,
             is_linked: true,
             runs_alone: false,
+            needs_full_speed: false,
             condition: |_| true,
         }
     }
@@ -86,6 +88,11 @@ impl Case {
     /// Runs only under the profiles that meet a condition.
     pub fn only(self, condition: fn(&Profile) -> bool) -> Self {
         Self { condition, ..self }
+    }
+
+    /// Leaves it out, with a line that says so, where there is a slowdown.
+    pub fn at_full_speed(self) -> Self {
+        Self { needs_full_speed: true, ..self }
     }
 
     pub(crate) fn applies_to(&self, profile: &Profile) -> bool {

@@ -30,7 +30,7 @@ use libtest_mimic::{Arguments, Trial};
 
 pub use case::Case;
 pub use denial::deny_calls;
-pub use member::{Member, compute, patience, scaled};
+pub use member::{Member, compute, patience, scaled, slowdown};
 pub use message::{Checked, LARGE, Message, UNTOUCHED, assert_fails, assert_untouched};
 pub use profile::{Profile, Pulls};
 
@@ -45,6 +45,11 @@ pub fn main(profiles: Vec<Profile>, cases: Vec<Case>) -> ExitCode {
         for case in cases.iter().filter(|case| case.applies_to(profile)) {
             let (case, profile) = (case.clone(), profile.clone());
             let name = format!("{}::{}", profile.name, case.name);
+            if case.needs_full_speed && profile.slowdown > 1 {
+                let slowdown = profile.slowdown;
+                eprintln!("LEFT OUT: {name} is too big for a slowdown of {slowdown}");
+                continue;
+            }
             trials.push(Trial::test(name, move || Ok(case.run(&profile)?)));
         }
     }

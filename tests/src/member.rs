@@ -23,6 +23,11 @@ pub fn patience() -> Option<Duration> {
     Some(PATIENCE * *SLOWDOWN)
 }
 
+/// How many times slower than usual this machine is.
+pub fn slowdown() -> u32 {
+    *SLOWDOWN
+}
+
 /// A number of repetitions, reduced on slow machines.
 pub fn scaled(count: usize) -> usize {
     count.div_ceil(*SLOWDOWN as usize)
