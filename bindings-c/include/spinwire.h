@@ -174,6 +174,11 @@ typedef struct spw_config spw_config;
 typedef struct spw_endpoint spw_endpoint;
 
 /**
+ * Memory that stays registered.
+ */
+typedef struct spw_registration spw_registration;
+
+/**
  * Gathers `len` bytes from each rank: rank r's `own` goes to `all + r * len` on every rank.
  *
  * It returns 0 on success, and must not throw or jump out. The bytes carry the job's key.
@@ -569,6 +574,22 @@ int spw_irecv_claimed(spw_endpoint *ep,
  * Throws a claimed message away. Its send ends as delivered.
  */
 int spw_discard(spw_endpoint *ep, spw_message message);
+
+/**
+ * Keeps memory registered with the RDMA devices that the endpoint uses, now or later.
+ *
+ * Large messages within it then cost no registration each. Peers that have sent to it keep the
+ * means to write it. Without verbs, or past the limit on locked memory, it stays ordinary memory.
+ * It must not be freed or unmapped before `spw_deregister`.
+ */
+int spw_register(spw_endpoint *ep, const void *buf, size_t len, spw_registration **out);
+
+/**
+ * Ends a registration, before or after its endpoint's end. NULL is ignored.
+ *
+ * No operation on the memory may be pending.
+ */
+void spw_deregister(spw_registration *registration);
 
 /**
  * Writes the text by which other processes can connect. It is a secret: it carries the key.

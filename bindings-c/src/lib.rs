@@ -20,6 +20,8 @@ mod completion;
 
 mod probe;
 
+mod registration;
+
 mod peers;
 
 mod reports;

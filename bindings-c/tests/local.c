@@ -232,13 +232,29 @@ static void text_fits_or_says_so(spw_endpoint *ep) {
     free(dump);
 }
 
+static void registered_memory_is_ordinary_without_verbs(spw_endpoint *ep) {
+    static char buffer[1 << 17];
+    spw_registration *whole, *empty;
+    OK(spw_register(ep, buffer, sizeof buffer, &whole));
+    OK(spw_register(ep, NULL, 0, &empty));
+    GIVES(SPW_ERR_INVALID_ARGUMENT, spw_register(ep, NULL, 1, &empty));
+    GIVES(SPW_ERR_INVALID_ARGUMENT, spw_register(ep, buffer, 1, NULL));
+    OK(spw_send(ep, 0, 1, "pinned", 7, PATIENCE));
+    OK(spw_recv(ep, 0, 1, 0, buffer, sizeof buffer, PATIENCE, NULL));
+    CHECK(strcmp(buffer, "pinned") == 0);
+    spw_deregister(empty);
+    spw_deregister(NULL);
+    OK(spw_close(ep));
+    spw_deregister(whole);
+}
+
 int main(void) {
     frozen_interface();
     settings_take_effect();
     void (*const cases[])(spw_endpoint *) = {
         test_wait_and_cancel, wait_all_reports_each, wait_any_names_one,   drain_gives_each_once,
         probe_and_claim,      counters_agree,        text_fits_or_says_so,
-        wait_all_for_ever_outlasts_a_failure,
+        wait_all_for_ever_outlasts_a_failure, registered_memory_is_ordinary_without_verbs,
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         spw_endpoint *ep = standalone(NULL, NULL);

@@ -34,7 +34,8 @@ mod transport;
 pub use connect::{Address, PeerEvent, PeerEventKind};
 pub use driver::Explanation;
 pub use endpoint::{
-    Claim, Endpoint, RecvBuffer, Refused, Request, Scope, SendBuffer, SharedEndpoint, raw,
+    Claim, Endpoint, RecvBuffer, Refused, Registered, Request, Scope, SendBuffer, SharedEndpoint,
+    raw,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use job::Launch;
@@ -50,4 +51,5 @@ pub use transport::TransportKind;
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/guide.md")]
 #[doc = include_str!("../../../docs/tcp.md")]
+#[doc = include_str!("../../../docs/verbs.md")]
 mod manual {}

@@ -48,6 +48,8 @@ pub(crate) struct Story {
     /// Why the link is on a slower transport than it should be.
     pub downgrade: Option<String>,
     pub departure: Option<Departure>,
+    /// What the transport knows of why the link failed.
+    pub failure: Option<String>,
 }
 
 pub(crate) struct Roster {

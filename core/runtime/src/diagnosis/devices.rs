@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{Device, Gid, Port};
+use crate::transport::verbs;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeviceReport {
@@ -47,7 +48,11 @@ impl DeviceReport {
             state: port.state.clone(),
             link_layer: port.link_layer.clone(),
             megabits_per_second: port.rate,
-            mtu: port.roce_mtu(),
+            // Only libibverbs knows the MTU of an InfiniBand port.
+            mtu: port.roce_mtu().or_else(|| {
+                let is_usable = device.has_verbs() && device.trouble(port).is_none();
+                is_usable.then(|| verbs::probe(&device.name, port.number).ok())?
+            }),
             lid: (port.lid != 0).then_some(port.lid),
             gids: port.gids.iter().map(GidReport::new).collect(),
             trouble: device.trouble(port),

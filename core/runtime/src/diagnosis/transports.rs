@@ -84,8 +84,14 @@ fn verbs(facts: &HostFacts) -> (State, String) {
             None => (State::Absent, "there is no InfiniBand or RoCE device".into()),
         };
     }
-    let names: Vec<_> = ports.iter().map(|(device, port)| format!("{device}:{port}")).collect();
-    judge(Ok(names.join(", ")))
+    let (mut names, mut trouble) = (Vec::new(), String::new());
+    for (device, port) in ports {
+        match crate::transport::verbs::probe(device, port) {
+            Ok(_) => names.push(format!("{device}:{port}")),
+            Err(cause) => trouble = cause,
+        }
+    }
+    judge(if names.is_empty() { Err(trouble) } else { Ok(names.join(", ")) })
 }
 
 fn ofi(facts: &HostFacts) -> (State, String) {

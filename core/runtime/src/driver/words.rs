@@ -174,6 +174,12 @@ impl Display for Fate<'_> {
             (Some(_), Some(Departure::Closed)) => {
                 write!(f, "has closed or was disconnected; finish exchanging messages before that")
             }
+            (Some(transport), _) if story.failure.is_some() => write!(
+                f,
+                "was lost: its {transport} link failed, as {}; check the peer, both ports and the \
+                 fabric between them",
+                story.failure.as_deref().unwrap_or_default()
+            ),
             (Some(transport), _) => write!(
                 f,
                 "was lost: its {transport} link ended without a close, so it has died or been cut \

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use spinwire_engine::{Destination, Source};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// A slice that stays where it is while its owner moves: a `Vec`, `Box`, `Arc` or reference.
+/// A slice that stays where it is while its owner moves: a `Vec`, `Box`, `Arc`, reference or
+/// [`Registered`](super::Registered).
 pub trait SendBuffer: sealed::Readable {}
 
-/// A [`SendBuffer`] that can be written: a `Vec`, `Box` or `&mut`. A `Vec` receives into its
-/// length, not its capacity.
+/// A [`SendBuffer`] that can be written: a `Vec`, `Box`, `&mut` or `Registered`. A `Vec` receives
+/// into its length, not its capacity.
 pub trait RecvBuffer: sealed::Writable {}
 
 impl<B: sealed::Readable> SendBuffer for B {}

@@ -242,7 +242,7 @@ impl Access<'_> {
 
     /// Prepares for the user to sleep on the outer descriptor, and says whether they may.
     pub fn arm(&mut self) -> bool {
-        self.gate.outer.get().inspect(|outer| outer.alarm.clear());
+        self.gate.outer.get().inspect(|outer| _ = outer.alarm.clear());
         let may_sleep = self.prepare_to_sleep();
         if let Some(sleepers) = &mut *self.lock {
             (sleepers.has_news, sleepers.is_outer_armed) = (!may_sleep, may_sleep);

@@ -7,6 +7,7 @@ mod messages;
 mod peers;
 mod polling;
 pub mod raw;
+mod registered;
 mod request;
 mod scope;
 mod stepwise;
@@ -20,6 +21,7 @@ pub use buffer::{RecvBuffer, SendBuffer};
 pub use claim::Claim;
 use gate::Gate;
 use raw::Raw;
+pub use registered::Registered;
 pub use request::{Refused, Request};
 pub use scope::Scope;
 

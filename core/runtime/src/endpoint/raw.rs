@@ -12,6 +12,7 @@ pub use spinwire_engine::{
 };
 
 use super::gate::{Access, Gate};
+pub use super::registered::Registration;
 pub use super::stepwise::Awaited;
 use crate::connect::Address;
 use crate::driver::Driver;

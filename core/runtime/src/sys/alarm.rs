@@ -18,8 +18,9 @@ impl Alarm {
         _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
-    pub fn clear(&self) {
-        _ = rustix::io::read(&self.0, &mut [0; 8]);
+    /// Says whether it had been raised.
+    pub fn clear(&self) -> bool {
+        rustix::io::read(&self.0, &mut [0; 8]).is_ok()
     }
 }
 

@@ -8,6 +8,7 @@ mod router;
 mod setup;
 pub(crate) mod shm;
 mod tcp;
+pub(crate) mod verbs;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ pub use kind::TransportKind;
 pub(crate) use network::Network;
 pub(crate) use router::Router;
 pub(crate) use setup::{Meeting, Offer, Setup};
+pub(crate) use verbs::Pinned;
 
 use crate::settings::Settings;
 use crate::sys::Poller;
@@ -29,5 +31,6 @@ pub(crate) fn networks(
     vec![
         Box::new(tcp::Tcp::new(0, poller, settings, config.peer_slots())),
         Box::new(ofi::Ofi::new(1, poller, settings, config.peer_slots())),
+        Box::new(verbs::Verbs::new(2, poller, settings, config)),
     ]
 }

@@ -1,5 +1,6 @@
 //! Transports between hosts. They cost microseconds, so an indirect call does not matter.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use spinwire_engine::wire::{Header, Key};
@@ -7,7 +8,7 @@ use spinwire_engine::{
     Data, Departure, Destination, PeerId, Pull, Released, Sent, Sink, Source, Urgency,
 };
 
-use super::{Setup, TransportKind};
+use super::{Pinned, Setup, TransportKind};
 
 /// [`Transport`](spinwire_engine::Transport), whose rules hold here too, plus what sleeping and
 /// closing need.
@@ -49,6 +50,14 @@ pub(crate) trait Network: Setup + Send {
 
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {
         Released::Untaken
+    }
+
+    /// The user means to use this memory again and again.
+    fn register(&mut self, pinned: &Arc<Pinned>) {}
+
+    /// Why a link that is about to be closed has failed, if there is more to say than that it ended.
+    fn failure(&self, peer: PeerId) -> Option<String> {
+        None
     }
 
     /// Whether [`poll`](Self::poll) is worth a call on every round of progress. It is asked again

@@ -162,7 +162,10 @@ impl Transport for Router {
     fn close(&mut self, peer: PeerId, departure: Departure) {
         match std::mem::replace(&mut self.routes[peer.index()], Route::None) {
             Route::Shm => self.shm.close(peer, departure),
-            Route::Network(index) => self.network(index).close(peer, departure),
+            Route::Network(index) => {
+                self.roster.story(peer).failure = self.network(index).failure(peer);
+                self.network(index).close(peer, departure);
+            }
             Route::Loopback | Route::None => {}
         }
         self.roster.note_departure(peer, departure);

@@ -1,0 +1,241 @@
+//! Large payloads: the sender writes them from its buffer into the receiver's.
+//!
+//! A send that is withdrawn must be rid of its writes without the peer's help. So few are under way
+//! at once, and none is ever queued behind a send, which a peer with no free buffer can hold up.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use spinwire_engine::wire::{Header, Key};
+use spinwire_engine::{Data, Destination, Sent, Source, Urgency};
+
+use super::abi::{ACCESS_LOCAL_WRITE, ACCESS_REMOTE_WRITE, Sge};
+use super::link::Link;
+use super::objects::{Keys, Region};
+use super::pinned::{Pinned, Pins};
+use super::sender::Remote;
+
+/// Below this, copying through frames costs less than registering a buffer for one transfer.
+const WORTH_REGISTERING: usize = 64 << 10;
+const MAX_WRITE: usize = 1 << 20;
+/// A withdrawal waits for at most this many bytes to cross.
+const MAX_UNDER_WAY: usize = 4 << 20;
+const MAX_HELD_ENDS: usize = 32;
+
+/// On a healthy fabric the answer to a revocation comes well within this.
+const REVOCATION_WAIT: Duration = Duration::from_micros(100);
+
+/// What keeps a buffer registered.
+#[expect(dead_code, reason = "they are held until dropped")]
+enum Hold {
+    ForTransfer(Region),
+    ByUser(Arc<Pinned>),
+}
+
+/// An operation's buffer, while the device may use it.
+pub(super) struct Lease {
+    keys: Keys,
+    _hold: Hold,
+    /// A receive's number among the buffers exposed to its peer; 0 for a send.
+    pub window: u64,
+    /// A send's buffer is free once this many of the link's writes are retired.
+    writes: u64,
+}
+
+pub(super) struct Bulk {
+    /// Writes that the engine has been told are on their way.
+    pub writes: u64,
+    /// Their bytes since the last time that all were retired.
+    under_way: usize,
+    /// The last of them, if it waits for a send to land.
+    held_write: Option<(Sge, Remote)>,
+    /// Frames that end payloads. They wait for the end of the round, so that they do not hold up
+    /// the writes of the next payloads.
+    held_ends: Vec<Header>,
+    /// The last thing that the engine handed over was a write.
+    has_written: bool,
+    /// Buffers that we have exposed.
+    windows: u64,
+    /// The last of the peer's that we have been asked to write.
+    peers_window: u64,
+}
+
+impl Bulk {
+    pub fn new() -> Self {
+        Self {
+            writes: 0,
+            under_way: 0,
+            held_write: None,
+            held_ends: Vec::with_capacity(MAX_HELD_ENDS),
+            has_written: false,
+            windows: 0,
+            peers_window: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn holds_a_write(&self) -> bool {
+        self.held_write.is_some()
+    }
+
+    #[inline(always)]
+    pub fn is_waiting(&self) -> bool {
+        self.holds_a_write() || !self.held_ends.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn is_active(&self) -> bool {
+        self.has_written || self.is_waiting()
+    }
+}
+
+impl Link {
+    /// # Safety
+    /// The bytes must be an operation's buffer, and the lease must end before the operation does.
+    unsafe fn lease(&mut self, pins: &Pins, bytes: Source<'_>, access: u32) -> Option<Lease> {
+        let device = self.sender.pair.device();
+        let (keys, _hold) = match pins.find(device, bytes, access != 0) {
+            Some((keys, pinned)) => (keys, Hold::ByUser(pinned)),
+            None if (WORTH_REGISTERING..pins.limit).contains(&bytes.len()) => {
+                // SAFETY: the engine lends the buffer for just this until it is released.
+                let region = unsafe { Region::new(device, bytes.as_ptr(), bytes.len(), access) };
+                let region = region.ok()?;
+                self.tally.registrations += 1;
+                (region.keys, Hold::ForTransfer(region))
+            }
+            None => return None,
+        };
+        Some(Lease { keys, _hold, window: 0, writes: 0 })
+    }
+
+    pub fn expose(&mut self, pins: &Pins, buffer: Destination<'_>) -> Option<(Lease, Key)> {
+        if buffer.len() <= self.terms.payload_limit {
+            return None;
+        }
+        // SAFETY: it is a receive's buffer, which the engine releases before the receive ends.
+        let lease = unsafe {
+            let bytes = Source::from_raw(buffer.as_ptr(), buffer.len());
+            self.lease(pins, bytes, ACCESS_LOCAL_WRITE | ACCESS_REMOTE_WRITE)?
+        };
+        self.bulk.windows += 1;
+        let window = self.bulk.windows;
+        let key = [buffer.as_ptr() as u64, window << 32 | u64::from(lease.keys.remote)];
+        Some((Lease { window, ..lease }, key))
+    }
+
+    /// Whether the peer has not begun to write this exposed buffer, and never will. For any other
+    /// that it has not begun, it will now send frames.
+    pub fn revoke(&mut self, window: u64) -> bool {
+        if self.orders.revoked_below <= window {
+            self.orders.revoked_below = self.bulk.windows + 1;
+            let start = Instant::now();
+            while self.is_inquiring() && start.elapsed() < REVOCATION_WAIT {
+                self.inquire();
+            }
+        }
+        let (orders, progress) = self.answer;
+        window < orders.revoked_below && progress.window < window
+    }
+
+    /// Decides, once for each of the peer's buffers, whether to write it or to send frames.
+    fn begin_writing(&mut self, pins: &Pins, data: &Data<'_>) -> Option<Lease> {
+        let number = (data.window?[1] >> 32) as u32;
+        let ahead = number.wrapping_sub(self.bulk.peers_window as u32);
+        if ahead == 0 || data.offset > 0 {
+            return None;
+        }
+        self.bulk.peers_window = self.bulk.peers_window.wrapping_add(ahead.into());
+        // SAFETY: it is a send's buffer, which the engine releases before the send ends.
+        let lease = unsafe { self.lease(pins, data.bytes, 0) }?;
+        self.mailbox.claim_window(self.bulk.peers_window).then_some(lease)
+    }
+
+    pub fn send_data(&mut self, pins: &Pins, lease: &mut Option<Lease>, data: Data<'_>) -> usize {
+        if lease.is_none() {
+            *lease = self.begin_writing(pins, &data);
+        }
+        let (Some(lease), Some([address, key])) = (lease, data.window) else {
+            let piece = data.bytes.take(data.payload_limit);
+            let sent = self.send(data.header, piece, Urgency::Now);
+            return if sent == Sent::Full { 0 } else { piece.len() };
+        };
+        let len = data.bytes.len().min(MAX_WRITE).min(self.terms.max_write);
+        if !self.post_held_write() {
+            return 0;
+        }
+        if self.bulk.under_way + len > MAX_UNDER_WAY {
+            self.sender.reap();
+        }
+        if self.sender.bulk_retired == self.bulk.writes {
+            self.bulk.under_way = 0;
+        } else if self.bulk.under_way + len > MAX_UNDER_WAY {
+            return 0;
+        }
+        let span =
+            Sge { addr: data.bytes.as_ptr() as u64, length: len as u32, lkey: lease.keys.local };
+        let bulk = &mut self.bulk;
+        bulk.held_write = Some((span, Remote { address, key: key as u32 }.at(data.offset)));
+        (bulk.writes, bulk.under_way, bulk.has_written) =
+            (bulk.writes + 1, bulk.under_way + len, true);
+        lease.writes = bulk.writes;
+        self.post_held_write();
+        len
+    }
+
+    /// Says whether no write is held any longer.
+    fn post_held_write(&mut self) -> bool {
+        let Some((span, to)) = self.bulk.held_write else { return true };
+        let has_landed = self.last_send.is_none_or(|send| {
+            self.read_by_peer >= send.frames
+                || self.sender.settle(send.requests, self.terms.mailbox)
+        });
+        if has_landed && self.sender.has_room(1, 0) {
+            // SAFETY: `release` keeps the lease until this is retired or the link is halted.
+            unsafe { self.sender.post_bulk(span, to) };
+            (self.bulk.held_write, self.last_send) = (None, None);
+        }
+        self.bulk.held_write.is_none()
+    }
+
+    /// Says whether nothing is held any longer.
+    pub fn post_waiting(&mut self) -> bool {
+        if !self.post_held_write() {
+            return false;
+        }
+        while let Some(&end) = self.bulk.held_ends.first() {
+            if !self.post_frame(end, Source::EMPTY) {
+                return false;
+            }
+            self.bulk.held_ends.remove(0);
+        }
+        true
+    }
+
+    /// What becomes of a frame that follows a write; `None` if it can go as usual.
+    #[inline(never)]
+    pub fn send_among_writes(&mut self, header: Header, urgency: Urgency) -> Option<Sent> {
+        if !self.post_held_write() {
+            return Some(Sent::Full);
+        }
+        let follows_write = std::mem::take(&mut self.bulk.has_written);
+        let may_wait = follows_write && header.ends_data() && urgency == Urgency::MayQueue;
+        if may_wait && self.bulk.held_ends.len() < MAX_HELD_ENDS {
+            self.bulk.held_ends.push(header);
+            // No operation awaits this ticket: the send ends with the peer's receipt.
+            return Some(Sent::Queued(0));
+        }
+        (!self.post_waiting()).then_some(Sent::Full)
+    }
+
+    /// On return the device has finished with the buffer.
+    pub fn release(&mut self, lease: Lease) {
+        let mut writes = lease.writes;
+        if writes == self.bulk.writes && self.bulk.held_write.take().is_some() {
+            writes -= 1;
+            self.bulk.writes = writes;
+        }
+        if !self.wait_for_device(None, |link| link.sender.bulk_retired >= writes) {
+            self.sender.pair.halt();
+        }
+    }
+}

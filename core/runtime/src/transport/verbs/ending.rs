@@ -1,0 +1,133 @@
+//! How a link ends. The socket that it was made over stays open beside it: a peer that closes
+//! writes there how many frames it has sent, and the socket's end means the peer's. Its keepalives
+//! also notice a host that has gone silent.
+
+use std::time::{Duration, Instant};
+
+use spinwire_engine::Departure;
+
+use super::link::Link;
+use super::sender::Fault;
+use super::station::Station;
+use crate::sys::Socket;
+
+/// Far longer than the device retries before it reports a failure.
+pub(super) const DEVICE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// A device may acknowledge a frame a moment before it shows it to us.
+const LAST_FRAMES_WAIT: Duration = Duration::from_millis(200);
+
+pub(super) struct Lifeline {
+    pub socket: Socket,
+    farewell: [u8; 8],
+    heard: usize,
+    hung_up_at: Option<Instant>,
+    /// Once the link is broken: when the station will have shown all that came before.
+    horizon: Option<u64>,
+}
+
+impl Lifeline {
+    pub fn new(socket: Socket) -> Self {
+        Self { socket, farewell: [0; 8], heard: 0, hung_up_at: None, horizon: None }
+    }
+
+    pub fn listen(&mut self) {
+        while self.hung_up_at.is_none() {
+            let mut surplus = [0];
+            let room = if self.heard < 8 { &mut self.farewell[self.heard..] } else { &mut surplus };
+            match self.socket.receive(room, drop) {
+                Ok(0) => return,
+                Ok(len) if self.heard < 8 => self.heard += len,
+                _ => {
+                    self.socket.unwatch();
+                    self.hung_up_at = Some(Instant::now());
+                }
+            }
+        }
+    }
+
+    /// How many frames the peer had sent, if it has closed on purpose.
+    fn last_frame(&self) -> Option<u64> {
+        (self.heard == 8).then(|| u64::from_le_bytes(self.farewell))
+    }
+
+    /// Whether nothing that we send will be read.
+    fn is_deaf(&self) -> bool {
+        self.heard > 0 || self.hung_up_at.is_some()
+    }
+}
+
+impl Link {
+    #[inline(always)]
+    pub fn is_ending(&self) -> bool {
+        self.sender.fault.is_some()
+            || self.lifeline.as_ref().is_some_and(|lifeline| {
+                lifeline.hung_up_at.is_some()
+                    || lifeline.last_frame().is_some_and(|last| last <= self.read)
+            })
+    }
+
+    /// How the link has ended, once every frame that will ever come has been read.
+    #[cold]
+    pub fn departure(&mut self, station: &Station) -> Option<Departure> {
+        let lifeline = self.lifeline.as_mut()?;
+        if let Some(Fault::Offence(offence)) = self.sender.fault {
+            return Some(Departure::Misbehaved(offence));
+        }
+        lifeline.listen();
+        if lifeline.last_frame().is_some_and(|last| last <= self.read) {
+            return Some(Departure::Closed);
+        }
+        let just_hung_up = lifeline.hung_up_at.is_some_and(|at| at.elapsed() < LAST_FRAMES_WAIT);
+        if just_hung_up && lifeline.last_frame().is_some() {
+            return None;
+        }
+        let horizon = *lifeline.horizon.get_or_insert(station.horizon());
+        let is_drained = station.taken >= horizon && self.mailbox.peek(self.read).is_none();
+        is_drained.then_some(Departure::Lost)
+    }
+
+    /// Waits for work that needs only the two devices, and says whether it was done. If not, the
+    /// link is ending.
+    pub fn wait_for_device(
+        &mut self,
+        limit: Option<Duration>,
+        mut is_done: impl FnMut(&mut Self) -> bool,
+    ) -> bool {
+        let mut start = None;
+        loop {
+            if is_done(self) || (self.sender.reap() && is_done(self)) {
+                return true;
+            }
+            let Some(lifeline) = &mut self.lifeline else { return false };
+            lifeline.listen();
+            let device = self.sender.pair.device();
+            device.take_events();
+            if device.is_dead() {
+                self.sender.fail(Fault::DeviceFailed);
+            }
+            if start.get_or_insert_with(Instant::now).elapsed() > limit.unwrap_or(DEVICE_PATIENCE) {
+                self.sender.fail(Fault::Stuck);
+            }
+            if self.sender.fault.is_some() || lifeline.hung_up_at.is_some() {
+                return false;
+            }
+            std::thread::yield_now();
+        }
+    }
+
+    pub fn say_farewell(&self) {
+        if let Some(lifeline) = &self.lifeline {
+            _ = lifeline.socket.send_whole(&self.sent.to_le_bytes(), &[]);
+        }
+    }
+
+    /// Whether all that was sent has reached the peer's device, or there is no hope or need of it.
+    pub fn has_delivered(&mut self) -> bool {
+        self.sender.fault.is_some()
+            || self.lifeline.as_ref().is_none_or(Lifeline::is_deaf)
+            || self.read_by_peer == self.sent
+            || self.sender.settle(self.sender.posted, self.terms.mailbox)
+            || self.sender.fault.is_some()
+    }
+}

@@ -1,0 +1,266 @@
+//! InfiniBand and RoCE, through libibverbs. `docs/verbs.md` describes the protocols.
+
+mod abi;
+mod budget;
+mod bulk;
+mod device;
+mod ending;
+mod library;
+mod link;
+mod mailbox;
+mod objects;
+mod pinned;
+mod polling;
+mod sender;
+mod setup;
+mod station;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use abi::Wc;
+use bulk::Lease;
+use device::Device;
+pub(crate) use device::probe;
+use link::Link;
+pub(crate) use pinned::Pinned;
+use pinned::Pins;
+use spinwire_engine::wire::{Header, Key};
+use spinwire_engine::{
+    Data, Departure, Destination, PeerId, Released, Sent, Sink, Source, Urgency,
+};
+use station::Station;
+use zerocopy::FromZeros;
+
+use super::{Network, TransportKind};
+use crate::settings::Settings;
+use crate::sys::{Poller, Token};
+
+// The top bits of a token's detail. Without them it is the place of the peer whose socket is ready.
+const STATION: u32 = 1 << 31;
+const CLOSING: u32 = 1 << 30;
+
+/// Nothing is loaded, opened or sized until a peer needs it.
+pub(crate) struct Verbs {
+    // In the order in which they must be dropped: the device stops before memory is deregistered.
+    links: Vec<Option<Box<Link>>>,
+    /// Closed links that have frames yet to deliver.
+    #[expect(clippy::vec_box, reason = "they come boxed")]
+    closing: Vec<Box<Link>>,
+    /// By slot, with the peer whose link uses it.
+    leases: Vec<(PeerId, Option<Lease>)>,
+    pins: Pins,
+    /// One for each device that has links. A place is reused.
+    stations: Vec<Option<Station>>,
+    /// They stay open even while they have no links.
+    devices: Vec<Arc<Device>>,
+    trials: HashMap<PeerId, setup::Trial>,
+    /// The links that are looked at in every round.
+    attended: Vec<PeerId>,
+    /// The links whose requests may yet fail.
+    watched: Vec<PeerId>,
+    /// The links whose rings we have opened.
+    ringed: Vec<PeerId>,
+    arrivals: [Wc; 32],
+    config: spinwire_engine::Config,
+    close_timeout: Duration,
+    poller: Arc<Poller>,
+    network: u8,
+}
+
+impl Verbs {
+    /// `network` is its number in a [`Token`].
+    pub fn new(
+        network: u8,
+        poller: &Arc<Poller>,
+        settings: &Settings,
+        config: &spinwire_engine::Config,
+    ) -> Self {
+        Self {
+            links: Vec::new(),
+            closing: Vec::new(),
+            leases: Vec::new(),
+            pins: Pins::new(),
+            stations: Vec::new(),
+            devices: Vec::new(),
+            trials: HashMap::new(),
+            attended: Vec::new(),
+            watched: Vec::new(),
+            ringed: Vec::new(),
+            arrivals: FromZeros::new_zeroed(),
+            config: *config,
+            close_timeout: settings.close_timeout,
+            poller: poller.clone(),
+            network,
+        }
+    }
+
+    fn token(&self, detail: u32) -> Token {
+        Token::Network { network: self.network, detail }
+    }
+
+    /// Uses a link, and notes whatever that has left to do.
+    #[inline(always)]
+    fn with_link<T>(
+        &mut self,
+        peer: PeerId,
+        action: impl FnOnce(&mut Link, &Pins, &mut [(PeerId, Option<Lease>)]) -> T,
+    ) -> Option<T> {
+        let link = self.links.get_mut(peer.index())?.as_deref_mut()?;
+        let result = action(link, &self.pins, &mut self.leases);
+        polling::enlist(link, &mut self.attended, &mut self.watched);
+        Some(result)
+    }
+
+    fn remove_link(&mut self, peer: PeerId) -> Option<Box<Link>> {
+        let mut link = self.links.get_mut(peer.index())?.take()?;
+        for list in [&mut self.attended, &mut self.watched, &mut self.ringed] {
+            list.retain(|&other| other != peer);
+        }
+        let station = self.stations[link.station].as_mut()?;
+        station.forget(link.sender.pair.number);
+        link.early.drain(..).for_each(|arrival| station.recycle(arrival.buffer));
+        Some(link)
+    }
+
+    /// Stops the device's work for a link, and frees its memory.
+    fn destroy(&mut self, link: Link) {
+        link.sender.pair.halt();
+        let place = &mut self.stations[link.station];
+        if let Some(station) = place {
+            station.bury(link.sender.pair);
+        }
+        place.take_if(|station| station.users == 0);
+    }
+
+    fn finish_closing(&mut self) {
+        for at in (0..self.closing.len()).rev() {
+            if self.closing[at].has_delivered() {
+                let link = self.closing.swap_remove(at);
+                self.destroy(*link);
+            }
+        }
+    }
+}
+
+impl Network for Verbs {
+    fn kind(&self) -> TransportKind {
+        TransportKind::Verbs
+    }
+
+    fn send(
+        &mut self,
+        peer: PeerId,
+        header: Header,
+        payload: Source<'_>,
+        urgency: Urgency,
+    ) -> Sent {
+        self.with_link(peer, |link, _, _| link.send(header, payload, urgency)).unwrap_or(Sent::Full)
+    }
+
+    fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
+        let sent = self.with_link(peer, |link, pins, leases| {
+            let (user, lease) = &mut leases[data.slot as usize];
+            *user = peer;
+            link.send_data(pins, lease, data)
+        });
+        sent.unwrap_or(0)
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        self.poll_once(sink)
+    }
+
+    fn flush(&mut self, _: &mut dyn Sink) {
+        for peer in &self.attended {
+            if let Some(link) = &mut self.links[peer.index()] {
+                link.post_waiting();
+            }
+        }
+    }
+
+    fn close(&mut self, peer: PeerId, departure: Departure) {
+        let Some(mut link) = self.remove_link(peer) else { return };
+        let is_lent = |(user, lease): &(PeerId, Option<Lease>)| *user == peer && lease.is_some();
+        if departure == Departure::Closed {
+            link.say_farewell();
+            if self.leases.iter().any(is_lent) {
+                // Taking back a buffer that the peer may write means halting the link first.
+                link.wait_for_device(Some(self.close_timeout), Link::has_delivered);
+            } else if !link.has_delivered() {
+                link.lifeline
+                    .as_ref()
+                    .inspect(|lifeline| _ = lifeline.socket.watch(self.token(CLOSING)));
+                return self.closing.push(link);
+            }
+        }
+        self.destroy(*link);
+        self.leases.iter_mut().filter(|entry| is_lent(entry)).for_each(|entry| entry.1 = None);
+    }
+
+    fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'_>) -> Option<Key> {
+        let (lease, key) = self.with_link(peer, |link, pins, _| link.expose(pins, buffer))??;
+        self.leases[slot as usize] = (peer, Some(lease));
+        Some(key)
+    }
+
+    fn revoke(&mut self, peer: PeerId, slot: u32) -> bool {
+        let revoked = self.with_link(peer, |link, _, leases| {
+            leases[slot as usize].1.take_if(|lease| link.revoke(lease.window))
+        });
+        revoked.flatten().is_some()
+    }
+
+    fn release(&mut self, peer: PeerId, slot: u32) -> Released {
+        self.with_link(peer, |link, _, leases| {
+            leases[slot as usize].1.take().map(|lease| link.release(lease))
+        });
+        Released::Untaken
+    }
+
+    fn register(&mut self, pinned: &Arc<Pinned>) {
+        self.pins.add(pinned, &self.devices);
+    }
+
+    fn failure(&self, peer: PeerId) -> Option<String> {
+        let link = self.links.get(peer.index())?.as_ref()?;
+        Some(format!("{} on the path {}", link.sender.fault?, link.path))
+    }
+
+    fn wants_polling(&self) -> bool {
+        self.stations.iter().any(Option::is_some)
+    }
+
+    fn on_ready(&mut self, detail: u32) {
+        if detail & STATION != 0 {
+            self.hear_station((detail & !STATION) as usize);
+        } else if detail == CLOSING {
+            let lifelines = self.closing.iter_mut().filter_map(|link| link.lifeline.as_mut());
+            lifelines.for_each(|lifeline| lifeline.listen());
+        } else {
+            self.with_link(PeerId(detail), |link, _, _| {
+                link.lifeline.as_mut().map(|line| line.listen())
+            });
+        }
+    }
+
+    fn on_tick(&mut self, now: Instant) {
+        self.tidy(now);
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        // These states last for a round trip, and not all of them end with a completion.
+        let mut links = self.attended.iter().filter_map(|peer| self.links[peer.index()].as_ref());
+        let is_unsettled = links.any(|link| link.may_use_ring() || link.is_ending());
+        is_unsettled.then(|| Instant::now() + Duration::from_millis(1))
+    }
+
+    fn request_waking(&mut self) {
+        self.arm();
+    }
+
+    fn is_lingering(&self) -> bool {
+        !self.closing.is_empty()
+    }
+}

@@ -1,0 +1,108 @@
+//! Buffers that the user has registered for reuse. An entry dies before its memory can, so an
+//! address is never mistaken for an earlier owner's.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use spinwire_engine::Source;
+
+use super::abi::{ACCESS_LOCAL_WRITE, ACCESS_REMOTE_WRITE};
+use super::device::{Device, lock};
+use super::objects::{Keys, Region};
+use crate::sys::fork_generation;
+
+/// On further devices a buffer is registered for each transfer, like any other.
+const MAX_DEVICES: usize = 4;
+
+/// A registration with each device that has needed one, and whether it allows writing.
+type Regions = [Option<(Region, bool)>; MAX_DEVICES];
+
+pub(crate) struct Pinned {
+    span: Range<usize>,
+    generation: u64,
+    /// `None` once the user has taken the memory back.
+    regions: Mutex<Option<Regions>>,
+}
+
+impl Pinned {
+    /// # Safety
+    /// The bytes must stay mapped, and hold nothing but plain data, until [`end`](Self::end).
+    pub unsafe fn new(bytes: Source<'_>) -> Arc<Self> {
+        let start = bytes.as_ptr() as usize;
+        Arc::new(Self {
+            span: start..start.saturating_add(bytes.len()),
+            generation: fork_generation(),
+            regions: Mutex::new(Some(Regions::default())),
+        })
+    }
+
+    /// Whether this is a forked child, which must leave the parent's registrations alone.
+    pub fn is_inherited(&self) -> bool {
+        self.generation != fork_generation()
+    }
+
+    pub fn end(&self) {
+        *lock(&self.regions) = None;
+    }
+
+    /// Registers it with the device if that has not been done. It also says if it can be written.
+    fn keys(&self, device: &Arc<Device>) -> Option<(Keys, bool)> {
+        let mut regions = lock(&self.regions);
+        let regions = regions.as_mut()?;
+        regions.iter_mut().for_each(|entry| drop(entry.take_if(|entry| entry.0.device.is_dead())));
+        let mut made = regions.iter().flatten();
+        if let Some((region, is_writable)) = made.find(|made| Arc::ptr_eq(&made.0.device, device)) {
+            return Some((region.keys, *is_writable));
+        }
+        let free = regions.iter_mut().find(|entry| entry.is_none())?;
+        let register = |access| {
+            // SAFETY: `end` drops the region while the promise made to `new` still holds.
+            let region =
+                unsafe { Region::new(device, self.span.start as _, self.span.len(), access) };
+            region.map(|region| (region, access != 0))
+        };
+        let made = register(ACCESS_LOCAL_WRITE | ACCESS_REMOTE_WRITE).or_else(|_| register(0));
+        let (region, is_writable) = free.insert(made.ok()?);
+        Some((region.keys, *is_writable))
+    }
+}
+
+/// One endpoint's registered buffers.
+pub(super) struct Pins {
+    /// By first address.
+    all: Vec<Arc<Pinned>>,
+    /// Nothing this long can be registered.
+    pub limit: usize,
+}
+
+impl Pins {
+    pub fn new() -> Self {
+        Self { all: Vec::new(), limit: usize::MAX }
+    }
+
+    pub fn add(&mut self, pinned: &Arc<Pinned>, devices: &[Arc<Device>]) {
+        if self.all.len() == self.all.capacity() {
+            self.all.retain(|old| lock(&old.regions).is_some());
+        }
+        let at = self.all.partition_point(|old| old.span.start <= pinned.span.start);
+        self.all.insert(at, pinned.clone());
+        devices.iter().for_each(|device| _ = pinned.keys(device));
+    }
+
+    pub fn find(
+        &self,
+        device: &Arc<Device>,
+        bytes: Source<'_>,
+        is_written: bool,
+    ) -> Option<(Keys, Arc<Pinned>)> {
+        let start = bytes.as_ptr() as usize;
+        let before = &self.all[..self.all.partition_point(|pinned| pinned.span.start <= start)];
+        let covers = |pinned: &&Arc<Pinned>| {
+            start + bytes.len() <= pinned.span.end && pinned.span.len() < self.limit
+        };
+        before.iter().rev().filter(covers).find_map(|pinned| {
+            let (keys, is_writable) = pinned.keys(device)?;
+            (is_writable || !is_written).then(|| (keys, pinned.clone()))
+        })
+    }
+}

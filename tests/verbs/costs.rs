@@ -1,0 +1,106 @@
+//! What a message costs in each protocol is what the manual says.
+
+use spinwire::Endpoint;
+use spinwire_tests::*;
+
+use crate::tally;
+
+const MANUAL: &str = include_str!("../../docs/verbs.md");
+
+/// Credits and other upkeep add a little to each figure.
+const UPKEEP: f64 = 0.2;
+
+pub fn cases() -> Vec<Case> {
+    let by_sends = |me: &Member, ep: &Endpoint| {
+        for protocol in ["inline send", "copied send", "rendezvous by frames"] {
+            measure(me, ep, protocol, false);
+        }
+        measure(me, ep, "rendezvous by write", false);
+        measure(me, ep, "the same, registered buffers", true);
+    };
+    let by_ring = |me: &Member, ep: &Endpoint| measure(me, ep, "ring", false);
+    vec![
+        Case::job("costs::sends_and_writes", 2, by_sends),
+        // Sleeping closes the ring.
+        Case::job("costs::ring", 2, by_ring).set("test_verbs_ring", 1).set("wait", "spin"),
+        Case::job("costs::memory_is_pinned_only_while_needed", 2, pinned_only_while_needed),
+    ]
+}
+
+fn measure(me: &Member, ep: &Endpoint, protocol: &str, is_registered: bool) {
+    let row = MANUAL.lines().find_map(|line| line.strip_prefix(&format!("| {protocol} |")));
+    let cells =
+        row.unwrap().split('|').filter_map(|cell| cell.trim().replace(',', "").parse().ok());
+    let cells: Vec<f64> = cells.collect();
+    let (message, stated) = (Message::new(1, cells[0] as usize), &cells[1..]);
+    let count = if message.len <= 8192 { 128 } else { 32 };
+
+    let mut plain = message.bytes().to_vec();
+    let mut registered = is_registered.then(|| ep.register(plain.clone()));
+    let buffer = registered.as_deref_mut().unwrap_or(&mut plain);
+    let mut transfer = |count| {
+        for _ in 0..count {
+            if me.sends() {
+                ep.send(1, 1, &*buffer, patience()).unwrap();
+            } else {
+                buffer.fill(UNTOUCHED);
+                let status = ep.recv(0, 1, &mut *buffer, patience()).unwrap();
+                message.check(0, status, buffer);
+            }
+        }
+        // Completions are taken lazily.
+        for _ in 0..3 {
+            compute(20);
+            ep.progress().unwrap();
+        }
+        let tally = tally(ep, me.peer());
+        me.meet();
+        [
+            tally["work_requests"] as f64,
+            (tally["send_completions"] + tally["receive_completions"]) as f64,
+            tally["bytes_copied"] as f64 / message.len as f64,
+            tally["registrations"] as f64,
+        ]
+    };
+    // Credit grows, and a ring opens, with use.
+    transfer(count / 2);
+    let (before, after) = (transfer(count / 2), transfer(count));
+    let ours = std::array::from_fn::<_, 4, _>(|at| (after[at] - before[at]) / f64::from(count));
+    if me.receives() {
+        return ep.send(0, 2, &ours[..], patience()).unwrap();
+    }
+    let mut theirs = [0f64; 4];
+    ep.recv(1, 2, &mut theirs[..], patience()).unwrap();
+    let measured: Vec<_> = ours.iter().zip(theirs).map(|(ours, theirs)| ours + theirs).collect();
+    let agrees = measured.iter().zip(stated).all(|(one, other)| (one - other).abs() <= UPKEEP);
+    assert!(agrees && stated.len() == 4, "{protocol}: {measured:?}, but the manual has {stated:?}");
+}
+
+fn pinned_kib() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmPin:")).unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
+}
+
+/// A key dies with its transfer or its registration, and a later buffer at the same address is
+/// not taken for the earlier one.
+fn pinned_only_while_needed(me: &Member, ep: &Endpoint) {
+    let (peer, idle) = (me.peer(), pinned_kib());
+    for number in 0..2 {
+        let message = Message::new(1, LARGE).numbered(number);
+        let incoming = ep.register(message.buffer());
+        assert!(pinned_kib() >= idle + (LARGE >> 10));
+        let mut receive = ep.irecv(peer, 1, incoming).unwrap();
+        ep.put(peer, message);
+        let status = receive.wait(patience()).unwrap();
+        message.check(peer, status, &receive.into_buffer().into_vec());
+        assert_eq!(pinned_kib(), idle);
+
+        let send = ep.start(peer, message);
+        ep.get(peer, message);
+        ep.finish([send]);
+        assert_eq!(pinned_kib(), idle);
+        ep.barrier(patience()).unwrap();
+    }
+    assert_eq!(tally(ep, peer)["registrations"], 6);
+}
