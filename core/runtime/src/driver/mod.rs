@@ -94,13 +94,12 @@ impl Driver {
     /// One round of polling, which makes no system call unless a peer has asked for one.
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
-        let moved = self.engine.progress(&mut self.router);
-        moved | (self.router.shm.bell_has_rung() && self.serve_sockets())
+        self.poll_engine() | (self.router.shm.bell_has_rung() && self.serve_sockets())
     }
 
-    /// [`poll`](Self::poll) where speed does not call for a copy of it.
+    /// The one copy of the engine's progress, which is long.
     #[inline(never)]
-    fn poll_apart(&mut self) -> bool {
+    fn poll_engine(&mut self) -> bool {
         self.engine.progress(&mut self.router)
     }
 
@@ -151,7 +150,7 @@ impl Driver {
             parts.router.minded_at = 0;
         }
         // A new link's first credit must not wait for the caller's next call.
-        self.poll_apart() | moved
+        self.poll_engine() | moved
     }
 
     /// Says whether it is now safe to sleep until the poller is readable. If not, there is work.
@@ -162,7 +161,7 @@ impl Driver {
         self.router.shm.park_all();
         let networks = self.router.networks();
         networks.iter_mut().for_each(|network| network.request_waking());
-        if self.poll_apart() {
+        if self.poll_engine() {
             return false;
         }
         let networks = self.router.networks().iter().filter_map(|network| network.deadline());
@@ -192,14 +191,14 @@ impl Driver {
     pub fn disconnect(&mut self, peer: PeerId) {
         if self.engine.state_of(peer) != PeerState::Gone {
             // Receipts that are still owed let the peer's sends end as done.
-            self.poll_apart();
+            self.poll_engine();
             self.engine.disconnect(&mut self.router, peer, Departure::Closed);
         }
     }
 
     /// Ends every link. Afterwards nothing touches any buffer.
     pub fn shut_down(&mut self) {
-        self.poll_apart();
+        self.poll_engine();
         for peer in (0..self.engine.config().peer_slots()).map(PeerId) {
             if matches!(self.engine.state_of(peer), PeerState::Connecting | PeerState::Connected) {
                 self.engine.disconnect(&mut self.router, peer, Departure::Closed);

@@ -59,7 +59,7 @@ impl Driver {
             }
         };
         if engine.has_work() {
-            self.poll_apart();
+            self.poll_engine();
         }
         Some(envelope)
     }
