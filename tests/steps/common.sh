@@ -44,7 +44,7 @@ python_tools() {
     conda_env python-tools python=3.11 pip maturin numpy pytest pytest-timeout mypy=2.3.0
 }
 
-# python_env: builds the wheel in the dev profile into target/python/wheel, installs it beside
+# python_env: builds the wheel in the quick profile into target/python/wheel, installs it beside
 # NumPy and pytest, and prints the interpreter. The wheel's commands are in the same directory.
 python_env() {
     local tools home
@@ -62,7 +62,7 @@ python_env() {
         [[ -x $home/env/bin/python ]] ||
             "$tools/bin/python" -m venv --without-pip --system-site-packages "$home/env" || exit
         PATH=$tools/bin:$PATH "$tools/bin/python" -m pip wheel -q --no-build-isolation --no-deps \
-            -C build-args=--profile=dev -w "$home/wheel" . || exit
+            -C build-args=--profile=quick -w "$home/wheel" . || exit
         "$home/env/bin/python" -m pip install -q --root-user-action=ignore --no-index \
             --force-reinstall "$home"/wheel/*.whl || exit
         echo "$sources" >"$home/.sources"
