@@ -1,4 +1,4 @@
-//! What is particular to verbs. It needs the two devices of `tests/rdma-vm`; see `tests/steps/61-verbs`.
+//! What is particular to verbs. It needs the two devices of `tests/rdma-vm`; see `tests/steps/90-verbs`.
 
 mod costs;
 mod faults;
