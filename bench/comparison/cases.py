@@ -21,6 +21,7 @@ class Unit:
 
 
 NANOSECONDS = Unit("ns", lambda size, ns: ns)
+MILLISECONDS = Unit("ms", lambda size, ns: ns / 1e6)
 MESSAGES = Unit("M/s", lambda size, ns: 1000 / ns)
 BYTES = Unit("GB/s", lambda size, ns: size / ns)
 
@@ -31,6 +32,7 @@ class Case:
     sweep: tuple[int, ...]
     limits: tuple[int, int] = (0, 1024 * MIB)
     size_is_count: bool = False
+    needs_own_run: bool = False
 
 
 CASES = {
@@ -41,6 +43,7 @@ CASES = {
     "bidirectional": Case(BYTES, SWEEP[1:], limits=(1, 1024 * MIB)),
     "deep": Case(NANOSECONDS, DEPTHS, limits=(1, 4000), size_is_count=True),
     "deep-wild": Case(NANOSECONDS, DEPTHS, limits=(1, 4000), size_is_count=True),
+    "startup": Case(MILLISECONDS, (2,), limits=(2, 2), size_is_count=True, needs_own_run=True),
 }
 
 

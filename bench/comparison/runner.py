@@ -1,5 +1,6 @@
 """Runs a contender's driver once, cut off from the network and from the caller's settings."""
 
+import itertools
 import json
 import os
 import re
@@ -8,7 +9,7 @@ import subprocess
 from dataclasses import dataclass
 
 from . import ComparisonError
-from .cases import MIB, Measurement
+from .cases import CASES, MIB, Measurement
 from .results import Point
 from .stacks import Stack
 from .suites import Contender
@@ -55,6 +56,10 @@ class Runner:
             )
 
     def measure(self, measurements: list[Measurement], batches: int, batch_us: int) -> list[Point]:
+        runs = itertools.groupby(measurements, lambda each: CASES[each.case].needs_own_run)
+        return [point for _, run in runs for point in self._points(list(run), batches, batch_us)]
+
+    def _points(self, measurements: list[Measurement], batches: int, batch_us: int) -> list[Point]:
         output = self._run(measurements, batches, batch_us, {})
         points = [json.loads(text) for text in re.findall(r"^point (.*)$", output, re.MULTILINE)]
         if [(point["case"], point["size"]) for point in points] != measurements:

@@ -159,6 +159,11 @@ class Stacks:
         return self.python_stack("mpi4py", launcher, environment)
 
     @functools.cached_property
+    def spinwire_under_mpirun(self) -> Stack:
+        versions = self.open_mpi.versions | self.spinwire.versions
+        return replace(self.open_mpi, driver=self.spinwire.driver, versions=versions)
+
+    @functools.cached_property
     def mpich(self) -> Stack:
         prefix = conda_env("compare-mpich", "mpich=5.0.2", "libfabric=2.6.0")
         return Stack(

@@ -237,4 +237,26 @@ CPP = replace(
     ],
 )
 
-SUITES = {"shm": SHARED_MEMORY, "tcp": TCP, "mpi": MPI, "python": PYTHON, "cpp": CPP}
+STARTUP = Suite(
+    transport="shm",
+    over_loopback=False,
+    headline=["startup"],
+    contenders=[
+        replace(
+            SHARED_MEMORY.contenders[0],
+            stack=lambda stacks: stacks.spinwire_under_mpirun,
+            packages=("spinwire", "openmpi"),
+        ),
+        # Naming its path spares it the search for others, so this is Open MPI at its quickest.
+        SHARED_MEMORY.contenders[1],
+    ],
+)
+
+SUITES = {
+    "shm": SHARED_MEMORY,
+    "tcp": TCP,
+    "mpi": MPI,
+    "python": PYTHON,
+    "cpp": CPP,
+    "startup": STARTUP,
+}

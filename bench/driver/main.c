@@ -3,7 +3,7 @@
  *     driver CPU0,CPU1 BATCHES BATCH_MICROSECONDS CASE:SIZE...
  *
  * Rank 0 prints "point JSON" for each CASE:SIZE, then "transport NAME". A driver in another language
- * joins the comparison by doing the same. */
+ * joins the comparison by doing the same. The case "startup:2" must be the only one of its run. */
 #define _GNU_SOURCE 1
 #include <errno.h>
 #include <limits.h>
@@ -168,6 +168,22 @@ static void measure(const char *argument) {
     free(work.incoming);
 }
 
+static int64_t started_ns;
+
+static void print_startup(void) {
+    if (own_rank != 0) return;
+    printf("point {\"case\": \"startup\", \"size\": %d, \"ns\": %.0f}\n", job_size,
+           (double)(now_ns() - started_ns));
+}
+
+/* The clock stops in the last exit handler, so what a library puts off until then is counted. */
+static void measure_startup(void) {
+    atexit(print_startup);
+    started_ns = now_ns();
+    start_library();
+    stop_library();
+}
+
 int main(int argc, char **argv) {
     int cpus[2];
     if (argc < 5 || sscanf(argv[1], "%d,%d", &cpus[0], &cpus[1]) != 2 ||
@@ -175,6 +191,10 @@ int main(int argc, char **argv) {
         sscanf(argv[3], "%lf", &batch_ns) != 1)
         fail("usage: driver CPU0,CPU1 BATCHES BATCH_MICROSECONDS CASE:SIZE...");
     batch_ns *= 1000;
+    if (argc == 5 && strcmp(argv[4], "startup:2") == 0) {
+        measure_startup();
+        return 0;
+    }
 
     start_library();
     if (job_size != 2) fail("this needs 2 ranks, not %d", job_size);

@@ -101,8 +101,10 @@ fn a_stale_or_borrowed_variable_is_explained() {
 
 #[test]
 fn ranks_that_lost_the_variable_do_not_run_as_jobs_of_one() {
-    in_each_rank(|| assert_init_fails(&Config::new(), "SPINWIRE_LAUNCHER is not set"));
-    let ended = run_ranks(launcher("-n 2").args(["env", "-u", "SPINWIRE_LAUNCHER"]));
+    in_each_rank(|| exchange(&Endpoint::init().unwrap(), 0));
+    let home = tempfile::tempdir().unwrap();
+    let mut job = launcher("-n 2");
+    let ended = run_ranks(job.env("HOME", home.path()).args(["env", "-u", "SPINWIRE_LAUNCHER"]));
     assert_eq!(passes(&ended.expect(0, &[])), 2);
 }
 

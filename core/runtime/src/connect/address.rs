@@ -54,6 +54,12 @@ impl Address {
     /// The address of whichever endpoint listens at `host:port` and has `key` as its setting `key`.
     /// The host is a name, which is looked up now, or an IP address: `10.0.0.1:7000`, `[::1]:7000`.
     pub fn from_host(host_and_port: &str, key: &str) -> Result<Self> {
+        let key =
+            Key::from_text(key).map_err(|words| Error::new(ErrorKind::InvalidArgument, words));
+        Self::at_host(host_and_port, key?)
+    }
+
+    pub(crate) fn at_host(host_and_port: &str, key: Key) -> Result<Self> {
         let refuse = |words| Error::new(ErrorKind::InvalidArgument, words);
         // The two may have been swapped, so neither is quoted.
         let unknown = |cause: &dyn fmt::Display| {
@@ -62,7 +68,6 @@ impl Address {
                  such as `node7:7000` or `[fd00::7]:7000`"
             ))
         };
-        let key = Key::from_text(key).map_err(refuse)?;
         let found = host_and_port.trim().to_socket_addrs().map_err(|cause| unknown(&cause))?;
         let (ports, hosts): (Vec<_>, _) = found.map(|found| (found.port(), found.ip())).unzip();
         match ports.first() {

@@ -93,7 +93,7 @@ impl Endpoint {
         })
     }
 
-    fn around(driver: Driver) -> Result<Self> {
+    pub(crate) fn around(driver: Driver) -> Result<Self> {
         let spinwire_engine::Config { rank, size, .. } = *driver.engine.config();
         Ok(Self { gate: Gate::new(driver)?, rank, size })
     }

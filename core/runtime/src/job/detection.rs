@@ -38,7 +38,10 @@ pub(super) enum Way {
     Run {
         ticket: String,
     },
-    Pmix,
+    /// `otherwise` is for meeting as [`Way::Rendezvous`] does, if libpmix cannot be used.
+    Pmix {
+        otherwise: Option<(Seat, String)>,
+    },
     PmiDescriptor {
         descriptor: i32,
         seat: Seat,
@@ -153,7 +156,15 @@ impl Variables<'_> {
     fn pmix(&self) -> Found {
         match (self.has("PMIX_RANK"), self.has("PMIX_NAMESPACE")) {
             (false, false) => Ok(None),
-            (true, true) => found("PMIx", "PMIX_RANK and PMIX_NAMESPACE are set", Way::Pmix),
+            (true, true) => {
+                let sizes = ["OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
+                let size = if self.has("OMPI_COMM_WORLD_RANK") { sizes[0] } else { sizes[1] };
+                let seat = self.seat("PMIX_RANK", "PMIX_RANK", size).ok();
+                // Open MPI 4's namespace is a small number, which its launcher's address makes unique.
+                let job = self.job("PMIx", &["PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri"]);
+                let way = Way::Pmix { otherwise: seat.map(|seat| (seat, job)) };
+                found("PMIx", "PMIX_RANK and PMIX_NAMESPACE are set", way)
+            }
             (true, false) => Err(half_set("PMIX_RANK", "PMIX_NAMESPACE")),
             (false, true) => Err(half_set("PMIX_NAMESPACE", "PMIX_RANK")),
         }
@@ -229,10 +240,14 @@ impl Variables<'_> {
     fn numbered(&self, name: &'static str, rank: &str, size: &str, job: &[&str]) -> Found {
         let sign = [&[rank, size], job].concat().into_iter().find(|name| self.has(name));
         let seat = self.seat(sign.unwrap_or(rank), rank, size)?;
-        let job = job.iter().filter_map(|name| self.text(name));
-        let job = job.fold(name.to_owned(), |job, part| format!("{job} {part}"));
+        let job = self.job(name, job);
         let way = if seat.size == 1 { Way::Alone } else { Way::Rendezvous { seat, job } };
         found(name, format!("{rank} is {} and {size} is {}", seat.rank, seat.size), way)
+    }
+
+    fn job(&self, launcher: &str, variables: &[&str]) -> String {
+        let parts = variables.iter().filter_map(|name| self.text(name));
+        parts.fold(launcher.to_owned(), |job, part| format!("{job} {part}"))
     }
 
     /// The rank and the size that must come with the variable `sign`.

@@ -12,7 +12,7 @@ use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::detection::Seat;
-use super::{Launcher, cannot_join, name_ranks};
+use super::{Launcher, Start, cannot_join, name_ranks};
 use crate::error::{ErrorKind, Result};
 use crate::key::Key;
 use crate::message::Rank;
@@ -40,19 +40,18 @@ struct Introduction {
     key: Key,
 }
 
-/// Meets the other ranks around `start`, which makes the endpoint.
-pub(super) fn join<S, T>(
+/// Meets the other ranks around the making of the endpoint.
+pub(super) fn join<T>(
     seat: Seat,
     exchange: &mut dyn AllGather,
-    settings: Result<S>,
-    start: impl FnOnce(S, Option<Box<dyn Launcher>>) -> Result<T>,
+    start: Result<Start<T>>,
 ) -> Result<T> {
-    let introduced = settings.and_then(|settings| {
+    let introduced = start.and_then(|start| {
         let (rank, size) = (seat.rank.into(), seat.size.into());
         let own = Introduction { rank, size, place: place()?, key: random()? };
-        Ok((settings, own.as_bytes().to_vec()))
+        Ok((start, own.as_bytes().to_vec()))
     });
-    let (settings, blocks) = round(seat, exchange, introduced)?;
+    let (start, blocks) = round(seat, exchange, introduced)?;
     let read = |(rank, block): (Rank, Vec<u8>)| match Introduction::read_from_bytes(&block) {
         Ok(theirs) if theirs.rank == rank && theirs.size == seat.size => Ok(theirs),
         Ok(Introduction { rank: theirs, size, .. }) => Err(cannot_join(format!(
@@ -67,7 +66,7 @@ pub(super) fn join<S, T>(
 
     let cards = Arc::new(Cards::default());
     let launcher = Gathered { seat, is_on_one_host, key: all[0].key, cards: cards.clone() };
-    let started = start(settings, Some(Box::new(launcher)));
+    let started = start.with(Some(Box::new(launcher)));
     let started = started.map(|made| (made, cards.own.get().cloned().unwrap_or_default()));
     let (made, all) = round(seat, exchange, started)?;
     cards.all.get_or_init(|| all);

@@ -1,11 +1,22 @@
 //! Finding out how this process was started, and meeting the other ranks.
+//!
+//! `detection` reads the environment. `run` speaks to `spinwire run`. Every other way of meeting
+//! (`pmix`, `pmi`, `rendezvous`, `supplied`) is an all-gather, of which `gathered` makes a job.
 
 mod detection;
 mod gathered;
+mod pmi;
+mod pmix;
+mod process;
+mod rendezvous;
 pub(crate) mod run;
+mod session;
 mod supplied;
+#[cfg(test)]
+mod tests;
 
 use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
 
 pub use detection::Launch;
 use detection::Way;
@@ -68,23 +79,69 @@ pub(crate) enum Notice {
     LauncherGone,
 }
 
-/// Joins the job that started this process. `start` makes the endpoint; no launcher means a job of one.
-pub(crate) fn join<T>(
+/// Makes an endpoint. With no launcher it is a job of one.
+type Make<T> = fn(Settings, Option<Box<dyn Launcher>>) -> Result<T>;
+
+/// An endpoint that is waiting for its launcher.
+struct Start<T> {
     settings: Settings,
-    start: impl FnOnce(Settings, Option<Box<dyn Launcher>>) -> Result<T>,
-) -> Result<T> {
-    let launch = Launch::detect()?;
-    match &launch.way {
-        Way::Alone => start(settings, None),
-        Way::Run { ticket } => {
-            let client = run::Client::join(ticket, settings.start_timeout)?;
-            start(settings, Some(Box::new(client)))
-        }
-        _ => Err(cannot_join(format!(
-            "the launcher is {launch}, but {} is not set; start the program with `spinwire run`",
-            run::TICKET_VARIABLE
-        ))),
+    make: Make<T>,
+}
+
+impl<T> Start<T> {
+    fn with(self, launcher: Option<Box<dyn Launcher>>) -> Result<T> {
+        (self.make)(self.settings, launcher)
     }
+
+    fn deadline(&self) -> Instant {
+        Instant::now() + self.settings.start_timeout
+    }
+}
+
+/// Joins the job that started this process.
+pub(crate) fn join<T>(settings: Settings, make: Make<T>) -> Result<T> {
+    let start = Start { settings, make };
+    match Launch::detect()?.way {
+        Way::Alone => start.with(None),
+        Way::Run { ticket } => {
+            let client = run::Client::join(&ticket, start.settings.start_timeout)?;
+            start.with(Some(Box::new(client)))
+        }
+        Way::Pmix { otherwise } => match (pmix::Library::load(), otherwise) {
+            (Ok(library), _) => {
+                session::join(start, |_| Ok(Box::new(pmix::Client::connect(library)?)))
+            }
+            (Err(why), Some((seat, job))) => rendezvous::join(seat, &job, start).map_err(|error| {
+                Error::new(error.kind(), format!("{error} (PMIx could not be used: {why})"))
+            }),
+            (Err(why), None) => Err(cannot_join(format!(
+                "the launcher speaks PMIx, which cannot be used: {why}; put its libpmix.so.2 on \
+                 LD_LIBRARY_PATH, or set {RANK_VARIABLE} and {SIZE_VARIABLE} to meet without it"
+            ))),
+        },
+        Way::PmiDescriptor { descriptor, seat } => {
+            pmi::refuse_beside_mpi()?;
+            session::join(start, |_| Ok(Box::new(pmi::Client::inherit(descriptor, seat)?)))
+        }
+        Way::PmiPort { address, id } => {
+            pmi::refuse_beside_mpi()?;
+            session::join(start, |limit| Ok(Box::new(pmi::Client::dial(&address, id, limit)?)))
+        }
+        Way::Rendezvous { seat, job } => rendezvous::join(seat, &job, start),
+    }
+}
+
+fn time_left(deadline: Instant) -> Duration {
+    deadline.saturating_duration_since(Instant::now())
+}
+
+/// These ranks were missing at the deadline; none are named if the launcher cannot tell which.
+fn late(ranks: &[Rank], way: &str, advice: &str) -> Error {
+    let who = if ranks.is_empty() { "some ranks".into() } else { name_ranks(ranks) };
+    cannot_join(format!(
+        "{who} did not come to meet {way} within `start_timeout`; call init on every rank, or \
+         raise that setting, or set {SIZE_VARIABLE}=1 if this process runs alone{advice}"
+    ))
 }
 
 fn cannot_join(why: impl std::fmt::Display) -> Error {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use super::detection::Seat;
 use super::gathered::{self, AllGather, MAX_BLOCK_BYTES};
-use super::{Launcher, cannot_join};
+use super::{Make, Start, cannot_join};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Rank;
 use crate::settings::{Config, Settings};
@@ -22,7 +22,7 @@ pub(crate) fn join_by<T, E: Display>(
     rank: Rank,
     size: u32,
     function: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
-    start: impl FnOnce(Settings, Option<Box<dyn Launcher>>) -> Result<T>,
+    make: Make<T>,
 ) -> Result<T> {
     let invalid = |words| Err(Error::new(ErrorKind::InvalidArgument, words));
     if rank >= size {
@@ -31,7 +31,8 @@ pub(crate) fn join_by<T, E: Display>(
     if let Err(cause) = Settings::default().engine(rank, size).validate() {
         return invalid(cause.to_string());
     }
-    gathered::join(Seat { rank, size }, &mut Supplied { size, function }, config.resolve(), start)
+    let start = config.resolve().map(|settings| Start { settings, make });
+    gathered::join(Seat { rank, size }, &mut Supplied { size, function }, start)
 }
 
 impl<E: Display, F: FnMut(&[u8], &mut [u8]) -> Result<(), E>> AllGather for Supplied<F> {

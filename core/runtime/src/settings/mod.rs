@@ -2,6 +2,7 @@
 
 mod network;
 mod ports;
+mod rendezvous;
 mod source;
 mod table;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod transports;
 mod value;
 
 pub(crate) use network::Interfaces;
+pub(crate) use rendezvous::Rendezvous;
 use source::Assignment;
 pub use source::Origin;
 pub(crate) use table::Settings;

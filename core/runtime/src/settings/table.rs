@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::Origin;
 use super::network::{self, Interfaces};
 use super::ports::Ports;
+use super::rendezvous::Rendezvous;
 use super::transports::Transports;
 use super::value::{self, Parsed, Show, SingleCopy, Wait};
 use crate::key::Key;
@@ -106,6 +107,10 @@ settings! {
     /// How long a peer's host may be silent before the peer counts as lost. It is at least 2
     /// seconds.
     peer_timeout: Duration = "1m", network::peer_timeout;
+
+    /// Where ranks meet if their launcher only numbers them: a directory that all see, or rank 0's
+    /// `host:port`. With none, it is `.spinwire` in the home directory.
+    rendezvous: Rendezvous = "", Rendezvous::parse;
 
     /// How long `init` waits for the other ranks of the job.
     start_timeout: Duration = "2m", value::duration;

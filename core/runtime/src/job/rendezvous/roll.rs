@@ -1,0 +1,138 @@
+//! What the ranks tell rank 0 in one round, and what it tells them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::job::cannot_join;
+use crate::job::detection::Seat;
+use crate::job::gathered::garbled;
+use crate::message::Rank;
+use crate::sys::random;
+
+const FORMAT: u32 = 1;
+
+/// Random, and made for one round by one process, so nothing that is older can contain it.
+pub type Nonce = u64;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Answer {
+    pub rank: Rank,
+    size: u32,
+    pub nonce: Nonce,
+    /// Rank 0's nonce in the round before, or 0. It keeps the rounds of two attempts apart.
+    pub follows: Nonce,
+    block: String,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Roll {
+    /// Rank 0's nonce.
+    pub round: Nonce,
+    pub follows: Nonce,
+    /// The answers that it counts. A rank believes only a roll that has its own.
+    pub heard: Vec<Nonce>,
+    pub state: State,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    Missing(Vec<Rank>),
+    /// Rank 0 has stopped waiting for these.
+    Late(Vec<Rank>),
+    Refused(String),
+    Complete(Vec<String>),
+}
+
+impl Answer {
+    pub fn new(Seat { rank, size }: Seat, follows: Nonce, block: &[u8]) -> Result<Self> {
+        Ok(Self { rank, size, nonce: random()?, follows, block: BASE64.encode(block) })
+    }
+}
+
+impl Roll {
+    /// Rank 0, whose answer is `own`, counts the others'.
+    pub fn call<'a>(own: &'a Answer, others: impl Iterator<Item = &'a Answer>) -> Self {
+        let (mut blocks, mut heard, mut fault) = (BTreeMap::new(), Vec::new(), None);
+        for answer in [own].into_iter().chain(others).filter(|it| it.follows == own.follows) {
+            let Answer { rank, size, .. } = *answer;
+            heard.push(answer.nonce);
+            if size != own.size || rank >= size {
+                fault = Some(format!(
+                    "rank {rank} takes the size for {size}, and rank 0 for {}; give all the same \
+                     size, and give jobs that start together different places to meet",
+                    own.size
+                ));
+            } else if blocks.insert(rank, &answer.block).is_some() {
+                fault = Some(twins(rank));
+            }
+        }
+        let state = match fault {
+            Some(words) => State::Refused(words),
+            None if blocks.len() == own.size as usize => {
+                State::Complete(blocks.into_values().cloned().collect())
+            }
+            None => State::Missing((0..own.size).filter(|it| !blocks.contains_key(it)).collect()),
+        };
+        Self { round: own.nonce, follows: own.follows, heard, state }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, State::Missing(_))
+    }
+
+    /// Ranks that came, and have given up waiting, are not to blame while others never came.
+    pub fn excusing(mut self, came: &BTreeSet<Rank>) -> Self {
+        if let State::Missing(ranks) = &mut self.state
+            && !ranks.iter().all(|rank| came.contains(rank))
+        {
+            ranks.retain(|rank| !came.contains(rank));
+        }
+        self
+    }
+
+    pub fn stop_waiting(&mut self) {
+        if let State::Missing(ranks) = &mut self.state {
+            self.state = State::Late(std::mem::take(ranks));
+        }
+    }
+
+    /// Every rank's block. `late` words the error for ranks that are missing.
+    pub fn blocks(
+        &self,
+        size: u32,
+        late: impl Fn(&[Rank]) -> crate::Error,
+    ) -> Result<Vec<Vec<u8>>> {
+        match &self.state {
+            State::Missing(ranks) | State::Late(ranks) => Err(late(ranks)),
+            State::Refused(words) => Err(cannot_join(words)),
+            State::Complete(blocks) if blocks.len() == size as usize => {
+                let decode = |(rank, block)| BASE64.decode(block).map_err(|_| garbled(rank));
+                (0..).zip(blocks).map(decode).collect()
+            }
+            State::Complete(_) => Err(garbled(0)),
+        }
+    }
+}
+
+pub fn twins(rank: Rank) -> String {
+    format!(
+        "two processes take themselves for rank {rank}; give each its own rank, end what is left \
+         of an earlier job, and give jobs that start together different places to meet (the \
+         setting `rendezvous`)"
+    )
+}
+
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(&(FORMAT, message)).expect("it has only numbers and text")
+}
+
+/// `None` for what is damaged, or of another format.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    let (format, message): (u32, T) = serde_json::from_slice(bytes).ok()?;
+    (format == FORMAT).then_some(message)
+}
