@@ -2,6 +2,9 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
+# With this, lines that Python ranks print at the same moment get mixed.
+unset PYTHONUNBUFFERED
+
 # Tools that tests and the comparison install, shared between checkouts.
 TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/spinwire
 mkdir -p "$TOOLS"
