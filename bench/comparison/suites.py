@@ -37,6 +37,22 @@ class Suite:
     """The first is ours, and the rest are its peers."""
 
 
+def libfabric(provider: str) -> Contender:
+    """One of libfabric's providers, under MPICH."""
+    return Contender(
+        key="libfabric",
+        name=f"libfabric {provider}",
+        stack=lambda stacks: stacks.mpich,
+        packages=("libfabric", "mpich"),
+        proof=Proof(rf"^libfabric provider: {provider}\b", {"MPIR_CVAR_DEBUG_SUMMARY": "1"}),
+        environment={
+            "MPIR_CVAR_CH4_NETMOD": "ofi",
+            "MPIR_CVAR_NOLOCAL": "1",
+            "FI_PROVIDER": provider,
+        },
+    )
+
+
 SHARED_MEMORY = Suite(
     transport="shm",
     over_loopback=False,
@@ -86,18 +102,7 @@ SHARED_MEMORY = Suite(
             # It does not say which path it takes, so the loopback check has to do.
             proof=None,
         ),
-        Contender(
-            key="libfabric",
-            name="libfabric shm",
-            stack=lambda stacks: stacks.mpich,
-            packages=("libfabric", "mpich"),
-            proof=Proof(r"^libfabric provider: shm\b", {"MPIR_CVAR_DEBUG_SUMMARY": "1"}),
-            environment={
-                "MPIR_CVAR_CH4_NETMOD": "ofi",
-                "MPIR_CVAR_NOLOCAL": "1",
-                "FI_PROVIDER": "shm",
-            },
-        ),
+        libfabric("shm"),
     ],
 )
 
@@ -139,18 +144,7 @@ TCP = Suite(
                 "UCX_TLS": "tcp,self",
             },
         ),
-        Contender(
-            key="libfabric",
-            name="libfabric tcp",
-            stack=lambda stacks: stacks.mpich,
-            packages=("libfabric", "mpich"),
-            proof=Proof(r"^libfabric provider: tcp\b", {"MPIR_CVAR_DEBUG_SUMMARY": "1"}),
-            environment={
-                "MPIR_CVAR_CH4_NETMOD": "ofi",
-                "MPIR_CVAR_NOLOCAL": "1",
-                "FI_PROVIDER": "tcp",
-            },
-        ),
+        libfabric("tcp"),
     ],
 )
 
