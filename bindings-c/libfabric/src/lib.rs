@@ -43,5 +43,6 @@ extern "C" fn cleanup() {}
 /// The one symbol that libfabric looks for.
 #[unsafe(no_mangle)]
 pub extern "C" fn fi_prov_ini() -> *mut fi_provider {
+    library::attach();
     &raw mut PROVIDER
 }

@@ -3,6 +3,7 @@
 use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -43,11 +44,14 @@ pub struct Object<Head> {
     pub domain: Arc<Domain>,
     /// Its place in the state's table for its kind.
     pub index: usize,
+    /// Outside the state, since another thread raises it under any threading model.
+    pub is_signalled: AtomicBool,
 }
 
 impl<Head> Object<Head> {
     pub fn create(head: Head, domain: &Arc<Domain>, index: usize) -> *mut Head {
-        Box::into_raw(Box::new(Self { head, domain: domain.clone(), index })).cast()
+        let is_signalled = AtomicBool::new(false);
+        Box::into_raw(Box::new(Self { head, domain: domain.clone(), index, is_signalled })).cast()
     }
 
     /// # Safety
@@ -66,7 +70,8 @@ impl<Head> Object<Head> {
         act(unsafe { &mut *self.domain.state.get() }, self.index)
     }
 
-    /// For the other calls, which threads may make at once under any threading model.
+    /// For the other calls, which threads may make at once under any threading model. Under
+    /// `FI_THREAD_DOMAIN` the caller still keeps them apart from transfers.
     pub fn control<T>(&self, act: impl FnOnce(&mut State, usize) -> T) -> T {
         let _lock = self.domain.is_serialized.then(|| self.domain.lock());
         self.with(act)

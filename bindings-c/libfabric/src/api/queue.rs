@@ -1,6 +1,7 @@
 //! `fi_cq_*`.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use spinwire_fabric_abi::*;
 
@@ -140,10 +141,11 @@ unsafe extern "C" fn wait(
 ) -> isize {
     // SAFETY: the queue is open, and `out` has the room.
     count(|| unsafe {
-        let taken = Object::at(queue).wait(milliseconds, |state, queue| {
+        let object = Object::at(queue);
+        let taken = object.wait(milliseconds, |state, queue| {
             let taken = take(state, queue, out, room);
-            let is_signalled = &mut state.reports.queues[queue].is_signalled;
-            (taken != Err(FI_EAGAIN) || std::mem::take(is_signalled)).then_some(taken)
+            // Pairs with `signal`, so that the woken thread sees what came before it.
+            (taken != Err(FI_EAGAIN) || object.is_signalled.swap(false, Acquire)).then_some(taken)
         });
         taken.unwrap_or(Err(FI_EAGAIN))
     })
@@ -163,11 +165,8 @@ unsafe extern "C" fn wait_from(
 
 unsafe extern "C" fn signal(queue: *mut fid_cq) -> c_int {
     // SAFETY: the queue is open.
-    let queue = unsafe { Object::at(queue) };
-    status(|| {
-        queue.with(|state, queue| state.reports.queues[queue].is_signalled = true);
-        Ok(())
-    })
+    unsafe { Object::at(queue) }.is_signalled.store(true, Release);
+    0
 }
 
 unsafe extern "C" fn read_error(queue: *mut fid_cq, out: *mut fi_cq_err_entry, _: u64) -> isize {

@@ -23,7 +23,6 @@ pub struct Queue {
     pub entries: VecDeque<Entry>,
     /// The size of an entry in the caller's format.
     pub stride: usize,
-    pub is_signalled: bool,
 }
 
 #[derive(Default)]
