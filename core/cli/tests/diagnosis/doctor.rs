@@ -61,6 +61,29 @@ fn a_job_two_levels_deep_groups_its_findings_and_shows_real_limits() {
 }
 
 #[test]
+fn across_hosts_it_prints_a_matrix_and_names_the_odd_one() {
+    let script = "ulimit -l 64; ON_2='ulimit -l 32' hosts 3 \"$COMMAND\" doctor --timeout 100s";
+    let page = run(&Sysfs::new(), script).expect(0, &[]).stdout;
+    assert_eq!(timed(&page, "tcp"), 6, "{page}");
+    assert_has(
+        &page,
+        &[
+            "3 ranks on 3 hosts",
+            "node0 node1 node2\n",
+            "odd one out: node2: the limit on locked memory is 32 KiB, but 64 KiB on 2 hosts",
+            "no problems found\nstatuses: 0 0 0",
+        ],
+    );
+}
+
+#[test]
+fn a_slower_path_is_a_problem() {
+    let script = "ONE_KERNEL=1 hosts 3 \"$COMMAND\" doctor --timeout 100s";
+    let page = run(&Sysfs::new(), script).expect(0, &[]).stdout;
+    assert_has(&page, &["messages go by tcp, not by shm", "1 problem found\nstatuses: 1 1 1"]);
+}
+
+#[test]
 fn a_rank_that_no_transport_reaches_is_named() {
     let script = "export SPINWIRE_TRANSPORTS=shm
         ON_2='export SPINWIRE_TRANSPORTS=tcp' ranks 3 \"$COMMAND\" doctor --timeout 100s";

@@ -41,6 +41,15 @@ fn it_lists_devices_and_says_why_they_are_unusable() {
 }
 
 #[test]
+fn it_asks_the_libraries_about_active_devices() {
+    let devices = Sysfs::new().infiniband("qib0", "ib_qib", DEFAULT_PREFIX, 1);
+    // The variable hides psm, which some builds of libfabric have.
+    let page = run(&devices, "FI_PROVIDER=tcp spinwire info").expect(0, &[]).stdout;
+    let needs = "ofi unusable qib0 (True Scale) needs libfabric's provider psm: libfabric";
+    assert_has(&page, &["verbs unusable libibverbs", needs, "install libfabric 1.18 or older"]);
+}
+
+#[test]
 fn it_is_stable_and_one_change_alters_one_line() {
     let script = "diff <(spinwire info --json) <(spinwire info --json)
         diff <(spinwire info) <(SPINWIRE_START_TIMEOUT='1h 2m 3s 4ms' spinwire info) | grep -c '^>' || :";

@@ -49,6 +49,21 @@ fn port_down() -> Sysfs {
 }
 
 #[test]
+fn hosts_without_hardware_print_nothing_and_load_nothing() {
+    let ended = run(&Sysfs::new(), "hosts 2").expect(0, &[]);
+    assert_has(
+        &ended.stdout,
+        &[
+            "rank 1: tcp",
+            "not by shm: the two are on different hosts",
+            "not by verbs: there is no InfiniBand or RoCE device",
+            "not by ofi: no device needs it",
+            "libraries: false",
+        ],
+    );
+}
+
+#[test]
 fn ranks_that_share_memory_ignore_bad_hardware_and_require() {
     let ended = run(&port_down(), "SPINWIRE_REQUIRE=verbs ranks 2").expect(0, &[]);
     assert_has(&ended.stdout, &["rank 1: shm", "libraries: false"]);
@@ -65,10 +80,51 @@ fn a_variable_that_forces_tcp_is_silent_and_named_by_explain() {
 }
 
 #[test]
+fn a_port_that_is_down_gives_one_notice_per_process() {
+    let notice = "spinwire: node1 reaches rank 0 on node0 by tcp, not by verbs: port mlx5_0:1 is \
+                  down; check its cable and its switch port\n";
+    let ended = run(&port_down(), "hosts 3").expect(0, &[notice]);
+    assert_eq!(ended.stderr.lines().count(), 3, "{ended:#?}");
+    assert_has(&ended.stdout, &["rank 1: tcp", "rank 2: tcp", "libraries: false"]);
+}
+
+#[test]
+fn true_scale_without_psm_is_told_what_to_install() {
+    let devices = Sysfs::new().infiniband("qib0", "ib_qib", DEFAULT_PREFIX, 1);
+    let words =
+        ["by tcp, not by ofi: qib0 (True Scale) needs libfabric's provider psm", "1.18 or older"];
+    // The variable hides psm, which some builds of libfabric have.
+    let ended =
+        run(&devices, "FI_PROVIDER=tcp SPINWIRE_TRANSPORTS=^verbs hosts 2").expect(0, &words);
+    assert_eq!(ended.stderr.lines().count(), 2, "{ended:#?}");
+}
+
+#[test]
+fn namespaces_of_one_host_are_told_how_to_share_memory() {
+    let ended = run(&Sysfs::new(), "ONE_KERNEL=1 hosts 2");
+    ended.expect(0, &["by tcp, not by shm: the two are on one host", "set `shm_dir`"]);
+    let ended = run(&Sysfs::new(), "ONE_KERNEL=1 SPINWIRE_SHM_DIR=$SYSFS hosts 2").expect(0, &[]);
+    assert_has(&ended.stdout, &["rank 1: shm"]);
+}
+
+#[test]
 fn a_failure_of_shared_memory_is_the_cause_in_the_notice() {
     let ended = run(&Sysfs::new(), "ulimit -f 16; ranks 2");
     let ended = ended.expect(0, &["by tcp, not by shm: cannot reserve", "`ulimit -f`"]);
     assert_has(&ended.stdout, &["rank 1: tcp"]);
+}
+
+#[test]
+fn require_turns_a_fallback_into_an_error() {
+    let ended = run(&port_down(), "SPINWIRE_REQUIRE=Verbs hosts 2").expect(0, &[]);
+    assert_has(
+        &ended.stdout,
+        &[
+            "error: rank 1 cannot be reached",
+            "verbs: port mlx5_0:1 is down",
+            "tcp: the setting `require` is \"verbs\" (from SPINWIRE_REQUIRE)",
+        ],
+    );
 }
 
 #[test]

@@ -26,10 +26,11 @@ impl Report {
     /// Loads a library only where there is a device or a setting that needs it.
     pub fn gather(config: &Config) -> Result<Self> {
         let (settings, devices) = (config.resolve()?, hardware::survey());
+        let mut reports: Vec<_> = devices.iter().map(DeviceReport::new).collect();
         Ok(Self {
             host: hardware::host_name(),
-            transports: transports::report(&settings, &devices),
-            devices: devices.iter().map(DeviceReport::new).collect(),
+            transports: transports::report(&settings, &devices, &mut reports),
+            devices: reports,
             limits: Limits::gather(),
         })
     }

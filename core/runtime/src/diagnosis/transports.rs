@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::DeviceReport;
 use crate::connect::{HostFacts, offered_hosts};
 use crate::hardware::Device;
 use crate::settings::Settings;
 use crate::sys::{Mapping, describe_failure};
-use crate::transport::TransportKind;
-use crate::transport::ofi::probe;
+use crate::transport::{TransportKind, ofi, verbs};
 
 /// About what one link maps.
 const TRIAL_BYTES: usize = 1 << 20;
@@ -48,14 +48,18 @@ impl State {
     }
 }
 
-pub(super) fn report(settings: &Settings, devices: &[Device]) -> Vec<TransportReport> {
+pub(super) fn report(
+    settings: &Settings,
+    devices: &[Device],
+    reports: &mut [DeviceReport],
+) -> Vec<TransportReport> {
     let facts = HostFacts::new(String::new(), None, devices, settings);
     let report = |transport: TransportKind| {
         let (state, detail) = match (settings.ban(transport), transport) {
             (Some(ban), _) => (State::Off, ban),
             (_, TransportKind::Loopback) => (State::Usable, "from an endpoint to itself".into()),
             (_, TransportKind::Shm) => judge(shm()),
-            (_, TransportKind::Verbs) => verbs(&facts),
+            (_, TransportKind::Verbs) => verbs(&facts, reports),
             (_, TransportKind::Ofi) => ofi(&facts),
             (_, TransportKind::Tcp) => judge(tcp(settings)),
         };
@@ -74,39 +78,45 @@ fn shm() -> Result<String, String> {
         .map_err(|cause| describe_failure("reserve 1 MiB of shared memory", &cause))
 }
 
-fn verbs(facts: &HostFacts) -> (State, String) {
-    let mut ports: Vec<_> = facts.verbs.ends.iter().map(|end| (&end.device, end.port)).collect();
-    ports.sort();
-    ports.dedup();
-    if ports.is_empty() {
-        return match &facts.verbs.trouble {
-            Some(trouble) => (State::Unusable, trouble.clone()),
-            None => (State::Absent, "there is no InfiniBand or RoCE device".into()),
-        };
-    }
-    let (mut names, mut trouble) = (Vec::new(), String::new());
-    for (device, port) in ports {
-        match crate::transport::verbs::probe(device, port) {
-            Ok(_) => names.push(format!("{device}:{port}")),
-            Err(cause) => trouble = cause,
+/// Opens each port that a link might use, and adds what that shows to its report.
+fn verbs(facts: &HostFacts, reports: &mut [DeviceReport]) -> (State, String) {
+    let (mut usable, mut trouble) = (Vec::new(), facts.verbs.trouble.clone());
+    for DeviceReport { name, ports, .. } in reports {
+        for port in ports {
+            if !facts.verbs.ends.iter().any(|end| (&end.device, end.port) == (name, port.number)) {
+                continue;
+            }
+            match verbs::probe(name, port.number) {
+                Ok(mtu) => {
+                    port.mtu = Some(mtu);
+                    usable.push(format!("{name}:{}", port.number));
+                }
+                Err(cause) => port.trouble = Some(trouble.insert(cause).clone()),
+            }
         }
     }
-    judge(if names.is_empty() { Err(trouble) } else { Ok(names.join(", ")) })
+    match trouble {
+        _ if !usable.is_empty() => (State::Usable, usable.join(", ")),
+        Some(trouble) => (State::Unusable, trouble),
+        None => (State::Absent, "there is no InfiniBand or RoCE device".into()),
+    }
 }
 
 fn ofi(facts: &HostFacts) -> (State, String) {
     let facts = &facts.ofi;
     judge(match (&facts.provider, facts.natives.first()) {
-        (Some(provider), _) => probe(Some(provider)),
+        (Some(provider), _) => ofi::probe(Some(provider)),
         (_, Some(native)) => match &native.trouble {
             Some(trouble) => Err(trouble.clone()),
             None => {
-                let probes = native.fabric.providers().iter().map(|&name| probe(Some(name)));
-                let best = probes.reduce(Result::or).expect("a fabric has a provider");
+                let probes = native.fabric.providers().iter().map(|&name| ofi::probe(Some(name)));
+                let best = probes
+                    .reduce(|best, next| best.or_else(|cause| next.or(Err(cause))))
+                    .expect("a fabric has a provider");
                 best.map_err(|cause| format!("{}: {cause}", native.fabric.need(&native.device)))
             }
         },
-        _ if facts.is_asked_for => probe(None),
+        _ if facts.is_asked_for => ofi::probe(None),
         _ => return (State::Absent, "no device needs it, and no setting asks for it".into()),
     })
 }
