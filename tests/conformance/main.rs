@@ -7,6 +7,7 @@ mod barrier;
 mod completion;
 mod departure;
 mod guests;
+mod loans;
 mod matching;
 mod overload;
 mod probing;
@@ -27,6 +28,7 @@ fn main() -> ExitCode {
         matching::cases(),
         sending::cases(),
         probing::cases(),
+        loans::cases(),
         completion::cases(),
         backing_out::cases(),
         overload::cases(),

@@ -36,6 +36,10 @@ counters! {
     rendezvous_sent,
     /// Received messages that were copied straight out of the sender's memory.
     pulled,
+    /// Sent loans that stayed where they were.
+    lent,
+    /// Received messages that were read in their sender's loan.
+    borrowed,
     /// Messages that arrived before a receive for them.
     arrived_unmatched,
     /// Times that sends had to wait because the peer had no room for unmatched messages.

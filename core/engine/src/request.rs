@@ -132,6 +132,8 @@ pub(crate) struct Request {
     pub source: Source<'static>,
     pub peer: PeerId,
     pub synchronous: bool,
+    /// A waiting send that is to be lent if it can be.
+    pub is_loan: bool,
     /// The receive began as a claim, so it may take no other message.
     pub is_claim: bool,
 

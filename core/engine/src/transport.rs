@@ -1,5 +1,6 @@
 //! What the engine asks of a link, and what a link tells the engine.
 
+use crate::lease::Lease;
 use crate::memory::{Destination, Source};
 use crate::peer::{Departure, PeerId};
 use crate::wire::{Header, Key};
@@ -50,6 +51,12 @@ pub trait Transport {
         }
     }
 
+    /// Sends a frame that tells the peer's transport where to read `payload`, for [`Sink::loan`].
+    /// The transport then keeps the payload as it is, until the peer is done with it.
+    fn lend(&mut self, peer: PeerId, header: Header, payload: Source<'_>) -> Lent {
+        Lent::Unable
+    }
+
     /// Lets the peer write a receive's buffer.
     fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'_>) -> Option<Key> {
         None
@@ -89,6 +96,9 @@ pub trait Sink {
     /// A frame has arrived. Nothing in it is trusted.
     fn frame(&mut self, peer: PeerId, header: Header, payload: Source<'_>);
 
+    /// A frame from [`Transport::lend`] has arrived, and this is its payload.
+    fn loan(&mut self, peer: PeerId, header: Header, payload: Lease);
+
     /// Where the next bytes of a data frame belong; `None` if nobody wants them any more, and
     /// they are to be skipped. Ask again after every return to the engine.
     fn data_destination(&mut self, peer: PeerId, header: Header) -> Option<Destination<'_>>;
@@ -121,6 +131,17 @@ pub enum Sent {
     Queued(u64),
     /// It was not taken. Try again after polling.
     Full,
+}
+
+/// What became of a payload that was to be lent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lent {
+    /// It will arrive without any further call.
+    Done,
+    /// Try again after polling.
+    Later,
+    /// It has to be sent like any other.
+    Unable,
 }
 
 /// The unsent rest of a large payload.

@@ -66,6 +66,8 @@ pub(crate) mod kind {
     pub const ENOUGH: u8 = 15;
     /// Tries to send keep failing for lack of credit; the length that was tried.
     pub const WANTS_CREDIT: u8 = 16;
+    /// A whole message whose payload is lent; its tag. The transport says where that lies.
+    pub const LOAN: u8 = 17;
 }
 
 pub(crate) mod flag {
@@ -124,6 +126,12 @@ impl Header {
     #[inline(always)]
     pub const fn is_data(&self) -> bool {
         self.kind == kind::DATA
+    }
+
+    /// Whether [`Transport::lend`](crate::Transport::lend) made the frame.
+    #[inline(always)]
+    pub const fn is_loan(&self) -> bool {
+        self.kind == kind::LOAN
     }
 
     /// Whether an operation ends with this frame, so that its sender may make no further call.

@@ -26,6 +26,7 @@ mod error;
 mod hardware;
 mod job;
 mod key;
+mod loans;
 mod message;
 mod settings;
 mod sys;
@@ -41,6 +42,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use job::Launch;
 #[doc(hidden)]
 pub use job::run::server as launcher;
+pub use loans::{Loan, LoanedMessage};
 pub use message::{ANY_SOURCE, ANY_TAG, FOREVER, Rank, Status, Tag};
 pub use settings::{Config, Origin, Setting};
 pub use spinwire_engine::{Counters, RequestId};

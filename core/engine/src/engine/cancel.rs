@@ -1,7 +1,7 @@
 //! Backing out of an operation, without losing a message or changing the order of any.
 
 use super::inbound::Checked;
-use super::receive::tag_bit;
+use super::receive::{overtaken_tags, tag_bit};
 use super::{Engine, Refusal};
 use crate::credit::Credit;
 use crate::envelope::ANY_SOURCE;
@@ -183,7 +183,7 @@ impl Engine<'_> {
     pub(super) fn unmatch(&mut self, slot: u32) {
         let request = &self.requests[slot];
         let (pattern, envelope) = (request.pattern, request.envelope);
-        let accepted_tags = if pattern.has_exact_tag() { tag_bit(envelope.tag) } else { !0 };
+        let accepted_tags = overtaken_tags(&pattern, envelope.tag);
         let is_stuck = request.is_claim
             || self.later_tags(slot) & accepted_tags != 0
             || (pattern.source() == ANY_SOURCE && request.transfer.matches != self.matches);

@@ -4,6 +4,7 @@
 use super::Engine;
 use crate::credit::Credit;
 use crate::envelope::Envelope;
+use crate::lease::Lease;
 use crate::matching::{Announced, Body};
 use crate::memory::{Destination, Source};
 use crate::peer::{Departure, Peer, PeerId, PeerState};
@@ -27,6 +28,15 @@ impl Sink for Inbound<'_, '_> {
             _ => self.0.on_control(peer, header, payload),
         };
         if let Err(offence) = checked {
+            self.ended(peer, Departure::Misbehaved(offence));
+        }
+    }
+
+    #[inline(never)]
+    fn loan(&mut self, peer: PeerId, header: Header, payload: Lease) {
+        if self.0.is_heard(peer)
+            && let Err(offence) = self.0.on_loan(peer, header, payload)
+        {
             self.ended(peer, Departure::Misbehaved(offence));
         }
     }
@@ -114,9 +124,15 @@ impl Engine<'_> {
         let envelope = envelope(&self.peers[id], header, payload.len() as u64);
         let (arrival, body) = (self.tick(), self.unexpected.copy_in(payload));
         let at = self.store(id, envelope, arrival, body);
-        let Some(slot) = claim else { return self.unexpected.enqueue(at) };
+        self.admit_stored(id, at, claim);
+    }
+
+    /// Gives a whole message, just stored, to the posted receive that accepts it, or queues it.
+    #[inline(always)]
+    pub(super) fn admit_stored(&mut self, id: PeerId, at: u32, receive: Option<u32>) {
+        let Some(slot) = receive else { return self.unexpected.enqueue(at) };
         self.posted.remove(self.requests.table, slot);
-        self.note_match(id, slot, envelope.tag);
+        self.note_match(id, slot, self.unexpected[at].envelope.tag);
         self.take_stored(slot, at);
     }
 

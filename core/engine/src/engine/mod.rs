@@ -5,6 +5,7 @@ mod barrier;
 mod cancel;
 mod flow;
 mod inbound;
+mod loans;
 mod membership;
 mod outbound;
 mod probe;

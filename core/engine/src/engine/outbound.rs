@@ -9,7 +9,7 @@ use crate::credit::Credit;
 use crate::memory::Source;
 use crate::peer::{Listing, PeerId, PeerState};
 use crate::request::{Outcome, Stage};
-use crate::transport::{Sent, Transport, Urgency};
+use crate::transport::{Lent, Sent, Transport, Urgency};
 use crate::wire::{Announcement, Header, Key, flag, kind};
 
 /// Bounds a round of progress: each kind of work gets this many steps per peer.
@@ -127,12 +127,39 @@ impl Engine<'_> {
         if peer.credit.messages == 0 {
             return self.tell_starved(transport, id);
         }
-        let request = &self.requests[slot];
+        if self.requests[slot].is_loan
+            && let Some(step) = self.lend_waiting(transport, id, slot)
+        {
+            return step;
+        }
+        let (request, peer) = (&self.requests[slot], &self.peers[id]);
         let fits = request.source.len() <= peer.payload_limit && !request.synchronous;
         if fits && peer.credit.covers(Credit::eager(request.source.len())) {
             self.send_waiting_eagerly(transport, id, slot)
         } else {
             self.announce(transport, id, slot, fits)
+        }
+    }
+
+    /// `None` if it is an ordinary send from now on.
+    fn lend_waiting(
+        &mut self,
+        transport: &mut impl Transport,
+        id: PeerId,
+        slot: u32,
+    ) -> Option<Step> {
+        let (envelope, payload) = (self.requests[slot].envelope, self.requests[slot].source);
+        match self.lend(transport, id, &envelope, payload) {
+            Lent::Done => {
+                self.peers[id].waiting.remove(self.requests.table, slot);
+                self.requests.end(slot, Outcome::Done);
+                Some(Step::Advanced)
+            }
+            Lent::Later => Some(Step::Blocked),
+            Lent::Unable => {
+                self.requests[slot].is_loan = false;
+                None
+            }
         }
     }
 

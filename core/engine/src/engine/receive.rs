@@ -87,8 +87,8 @@ impl Engine<'_> {
         let message = &self.unexpected[at];
         let (envelope, arrival) = (message.envelope, message.arrival);
         let peer = self.peers.find(envelope.source);
-        match (message.body, peer) {
-            (Body::Announced(announced), Some(peer)) => {
+        match (&message.body, peer) {
+            (&Body::Announced(announced), Some(peer)) => {
                 self.free_stored(at, Destination::EMPTY);
                 self.start_transfer(slot, peer, envelope, arrival, announced);
             }
@@ -140,12 +140,21 @@ impl Engine<'_> {
     /// Records a match for the sake of earlier transfers, which it may have overtaken.
     #[inline(always)]
     pub(super) fn note_match(&mut self, peer: PeerId, slot: u32, tag: u64) {
+        self.note_match_of(peer, |engine| overtaken_tags(&engine.requests[slot].pattern, tag));
+    }
+
+    #[inline(always)]
+    pub(super) fn note_match_of(&mut self, peer: PeerId, tags: impl FnOnce(&Self) -> u64) {
         self.matches += 1;
         if let Some(latest) = self.peers[peer].transfers.last() {
-            let exact = self.requests[slot].pattern.has_exact_tag();
-            self.requests[latest].transfer.later_tags |= if exact { tag_bit(tag) } else { !0 };
+            self.requests[latest].transfer.later_tags |= tags(self);
         }
     }
+}
+
+/// The tags of the earlier messages that a receive which took `tag` would also have accepted.
+pub(super) fn overtaken_tags(pattern: &Pattern, tag: u64) -> u64 {
+    if pattern.has_exact_tag() { tag_bit(tag) } else { !0 }
 }
 
 pub(super) fn tag_bit(tag: u64) -> u64 {

@@ -88,10 +88,7 @@ impl Engine<'_> {
         message: Outgoing<'static>,
         reported: bool,
     ) -> Result<RequestId, Refusal> {
-        let peer = self.peers.find(message.dest);
-        if peer.is_none() && !self.peers.was_replaced(message.dest) {
-            return Err(Refusal::UnknownRank);
-        }
+        let peer = self.addressee(message.dest)?;
         if self.requests.is_full() {
             return Err(Refusal::NoFreeRequest);
         }
@@ -105,9 +102,19 @@ impl Engine<'_> {
             self.requests.end(id.slot(), Outcome::Done);
         } else {
             (request.source, request.synchronous) = (message.payload, message.synchronous);
+            request.is_loan = false;
             self.hold_send(transport, peer, id, sent);
         }
         Ok(id)
+    }
+
+    /// `None` for a guest whose place has gone to another.
+    #[inline(always)]
+    pub(super) fn addressee(&self, dest: Rank) -> Result<Option<PeerId>, Refusal> {
+        match self.peers.find(dest) {
+            None if !self.peers.was_replaced(dest) => Err(Refusal::UnknownRank),
+            peer => Ok(peer),
+        }
     }
 
     /// The eager protocol, if nothing stands in its way; otherwise `Full`.
@@ -161,7 +168,7 @@ impl Engine<'_> {
 
     /// Keeps a send that could not end at once.
     #[inline(never)]
-    fn hold_send(
+    pub(super) fn hold_send(
         &mut self,
         transport: &mut impl Transport,
         peer: Option<PeerId>,

@@ -1,5 +1,6 @@
 //! Messages that arrived before a receive for them.
 
+use core::mem::ManuallyDrop;
 use core::ops::Index;
 
 use super::cells::{Cells, INLINE_BYTES};
@@ -7,6 +8,7 @@ use super::index::HashIndex;
 use crate::arena::Arena;
 use crate::credit::Credit;
 use crate::envelope::{Envelope, Pattern, Shape};
+use crate::lease::Lease;
 use crate::list::{Links, List, lane};
 use crate::memory::{Destination, Source};
 use crate::wire::Key;
@@ -21,11 +23,13 @@ pub(crate) struct Announced {
     pub key: Option<Key>,
 }
 
-#[derive(Clone, Copy)]
 pub(crate) enum Body {
     Inline([u8; INLINE_BYTES]),
     Cells { first: u32 },
     Announced(Announced),
+    Lent(ManuallyDrop<Lease>),
+    /// A lease has been taken out, or the entry is unused.
+    Gone,
 }
 
 pub(crate) struct Message {
@@ -46,7 +50,7 @@ impl Message {
     pub fn cost(&self) -> Credit {
         match self.body {
             Body::Cells { .. } => Credit::eager(self.envelope.len as usize),
-            Body::Inline(_) | Body::Announced(_) => Credit::ANNOUNCEMENT,
+            _ => Credit::ANNOUNCEMENT,
         }
     }
 }
@@ -80,7 +84,7 @@ impl<'a> Unexpected<'a> {
             links: Links { next: at + 1, ..Links::default() },
             envelope: Envelope::default(),
             arrival: 0,
-            body: Body::Cells { first: 0 },
+            body: Body::Gone,
         });
         let cells = Cells::new(arena, cells);
         let indexes = core::array::from_fn(|_| ShapeIndex {
@@ -168,14 +172,32 @@ impl<'a> Unexpected<'a> {
     /// Frees a message that is outside the queue, copying out as much of its payload as fits.
     #[inline(always)]
     pub fn take(&mut self, at: u32, mut buffer: Destination<'_>) {
-        let message = &mut self.table[at as usize];
+        let message = &self.table[at as usize];
         let len = message.envelope.len as usize;
         match &message.body {
             Body::Inline(bytes) => _ = buffer.fill(Source::from(&bytes[..]).take(len)),
             Body::Cells { first } => self.cells.take(*first, len, buffer),
-            Body::Announced(_) => {}
+            Body::Lent(_) => self.copy_lent(at, buffer),
+            Body::Announced(_) | Body::Gone => {}
         }
-        message.links.next = core::mem::replace(&mut self.free, at);
+        self.table[at as usize].links.next = core::mem::replace(&mut self.free, at);
+    }
+
+    #[inline(never)]
+    fn copy_lent(&mut self, at: u32, mut buffer: Destination<'_>) {
+        self.take_lease(at).inspect(|lease| _ = buffer.fill(lease.bytes()));
+    }
+
+    /// The payload of a message that is lent. The message must then be [taken](Self::take).
+    pub fn take_lease(&mut self, at: u32) -> Option<Lease> {
+        let body = &mut self.table[at as usize].body;
+        match core::mem::replace(body, Body::Gone) {
+            Body::Lent(lease) => Some(ManuallyDrop::into_inner(lease)),
+            other => {
+                *body = other;
+                None
+            }
+        }
     }
 
     #[inline(never)]
@@ -207,6 +229,12 @@ impl<'a> Unexpected<'a> {
         self.indexes[at].index.clear::<Arrivals>(self.table);
         self.indexes[at].shape = shape;
         at
+    }
+}
+
+impl Drop for Unexpected<'_> {
+    fn drop(&mut self) {
+        (0..self.table.len() as u32).for_each(|at| drop(self.take_lease(at)));
     }
 }
 

@@ -9,6 +9,7 @@ use spinwire_engine::{
 use super::Driver;
 use crate::connect::Roster;
 use crate::error::{Error, ErrorKind, Result};
+use crate::loans::{MAX_LOANS, Pool};
 use crate::message::{Rank, Status};
 use crate::transport::TransportKind;
 
@@ -109,6 +110,28 @@ impl Driver {
         let backlog = Backlog { engine: &self.engine, limit: LISTED_IN_ERRORS, separator: "; " };
         let rank = self.engine.config().rank;
         let words = format_args!("rank {rank} timed out waiting for {awaited}{backlog}");
+        self.wording.error(ErrorKind::Timeout, words)
+    }
+
+    #[cold]
+    pub fn loan_too_long(&mut self, len: usize) -> Error {
+        let limit = self.connector.settings.loan_bytes;
+        let words = format_args!(
+            "a loan of {len} bytes cannot fit the pool of {limit}; raise the setting `loan_bytes`, \
+             or use a buffer of your own"
+        );
+        self.wording.error(ErrorKind::Limit, words)
+    }
+
+    #[cold]
+    pub fn lack_of_loans(&mut self, len: usize) -> Error {
+        let (count, bytes) = self.router.loans.as_ref().map_or((0, 0), Pool::usage);
+        let (rank, limit) = (self.engine.config().rank, self.connector.settings.loan_bytes);
+        let words = format_args!(
+            "rank {rank} timed out waiting for room to loan {len} bytes: {count} of {MAX_LOANS} \
+             loans are out, with {bytes} of {limit} bytes; have them received and given back, or \
+             raise the setting `loan_bytes`"
+        );
         self.wording.error(ErrorKind::Timeout, words)
     }
 

@@ -3,6 +3,7 @@
 mod buffer;
 mod claim;
 mod gate;
+mod loans;
 mod messages;
 mod peers;
 mod polling;

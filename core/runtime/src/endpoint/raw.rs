@@ -12,6 +12,7 @@ pub use spinwire_engine::{
 };
 
 use super::gate::{Access, Gate};
+pub use super::loans::Arriving;
 pub use super::registered::Registration;
 pub use super::stepwise::Awaited;
 use crate::connect::Address;
@@ -93,9 +94,7 @@ impl Raw<'_> {
         // SAFETY: `finish` returns only once the operation has ended.
         let buffer = unsafe { Destination::from_raw(buffer.as_ptr(), buffer.len()) };
         let id = access.start_receive(pattern, buffer, false)?;
-        access.finish(id, timeout, move |driver| {
-            driver.timeout(format_args!("a message with {pattern}"))
-        })
+        access.finish_receive(id, pattern, timeout)
     }
 
     /// Starts a send.
@@ -415,10 +414,32 @@ impl Access<'_> {
         let Driver { engine, router, .. } = &mut **self;
         let id =
             engine.send(router, lasting, false).map_err(|refusal| self.refusal(refusal, dest))?;
+        self.finish_send(id, dest, tag, timeout)
+    }
+
+    pub(super) fn finish_send(
+        &mut self,
+        id: RequestId,
+        dest: Rank,
+        tag: u64,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
         let late = |driver: &mut Driver| {
             driver.timeout(format_args!("rank {dest} to take a message with tag {tag}"))
         };
         self.finish(id, timeout, late).map(drop)
+    }
+
+    #[inline(always)]
+    pub(super) fn finish_receive(
+        &mut self,
+        id: RequestId,
+        pattern: Pattern,
+        timeout: Option<Duration>,
+    ) -> Result<Status> {
+        self.finish(id, timeout, move |driver| {
+            driver.timeout(format_args!("a message with {pattern}"))
+        })
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ use super::Endpoint;
 use super::buffer::sealed::{Readable, Writable};
 use super::raw::Raw;
 use crate::error::Result;
-use crate::transport::Pinned;
+use crate::transport::{Pinned, Router};
 
 /// Keeps memory registered until it is dropped, which may be after its endpoint has closed.
 pub struct Registration(ManuallyDrop<Arc<Pinned>>);
@@ -57,11 +57,19 @@ impl Raw<'_> {
     /// The memory must stay mapped, and hold only plain data, until the result is dropped. That
     /// must not happen while an operation uses it.
     pub unsafe fn register(self, memory: Source<'_>) -> Result<Registration> {
-        let driver = &mut *self.0.enter()?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Registration::new(&mut self.0.enter()?.router, memory) })
+    }
+}
+
+impl Registration {
+    /// # Safety
+    /// As for [`Raw::register`].
+    pub(super) unsafe fn new(router: &mut Router, memory: Source<'_>) -> Self {
         // SAFETY: the caller's promise; dropping the result ends it.
         let pinned = unsafe { Pinned::new(memory) };
-        driver.router.networks().iter_mut().for_each(|network| network.register(&pinned));
-        Ok(Registration(ManuallyDrop::new(pinned)))
+        router.networks().iter_mut().for_each(|network| network.register(&pinned));
+        Self(ManuallyDrop::new(pinned))
     }
 }
 

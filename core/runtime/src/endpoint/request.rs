@@ -25,13 +25,19 @@ pub struct Request<'a, B> {
     pub(super) scope: Option<&'a Cell<usize>>,
 }
 
-/// An operation could not be started. `?` turns it into its [`Error`].
+/// An operation could not be started, or a loan could not be sent. `?` turns it into its [`Error`].
 #[non_exhaustive]
 pub struct Refused<B> {
     /// Why.
     pub error: Error,
     /// The buffer, untouched.
     pub buffer: B,
+}
+
+impl<'a> Request<'a, ()> {
+    pub(super) fn without_buffer(raw: Raw<'a>, id: RequestId) -> Self {
+        Self { raw, id, buffer: MaybeUninit::new(()), result: None, scope: None }
+    }
 }
 
 impl<'a, B> Request<'a, B> {

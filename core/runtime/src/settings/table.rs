@@ -78,6 +78,9 @@ settings! {
     /// Room for the payloads of those messages.
     unmatched_bytes: u32 = "4 MiB", value::size;
 
+    /// The size of the pool of loaned buffers. Its memory is taken as loans first use it.
+    loan_bytes: u32 = "64 MiB", value::size;
+
     /// How a call waits: `adaptive` polls, then yields, then sleeps; `spin` only polls.
     wait: Wait = "adaptive", value::choice;
 

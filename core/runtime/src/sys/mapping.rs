@@ -1,7 +1,7 @@
 //! Memory from the kernel: private, or shared through a descriptor that has no name.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
 
@@ -9,9 +9,15 @@ use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
+use super::Descriptor;
+
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-/// Zeroed, page-aligned memory that a forked child does not inherit.
+/// A sparse file gets its pages in steps of this size.
+const STEP: usize = 256 << 10;
+
+/// Zeroed, page-aligned memory. A forked child inherits only that of a [`SparseFile`], since safe
+/// code may hold references into that.
 pub(crate) struct Mapping {
     start: NonNull<u8>,
     len: usize,
@@ -19,6 +25,8 @@ pub(crate) struct Mapping {
 
 // SAFETY: it owns the pages, and itself hands out only atomics.
 unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     pub fn private(len: usize) -> io::Result<Self> {
@@ -30,28 +38,32 @@ impl Mapping {
 
     /// A file to share. Its pages are reserved and its size is sealed, so using it cannot fault.
     pub fn reserve_shared(len: usize) -> io::Result<OwnedFd> {
-        // Past this limit the kernel would answer with a fatal signal.
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
-            return Err(io::Error::from_raw_os_error(libc::EFBIG));
-        }
-        let file = fs::memfd_create("spinwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        rustix::io::retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), 0, len as u64))?;
+        let file = create(len)?;
+        reserve(&file, 0..len)?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         Ok(file)
     }
 
     /// Maps a file, which may be a peer's, if it is like those of [`Self::reserve_shared`].
     pub fn shared(file: impl AsFd, len: usize) -> io::Result<Self> {
-        if !fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK)
-            || fs::fstat(&file)?.st_size as u64 != len as u64
-            || fs::fstatfs(&file)?.f_type != libc::TMPFS_MAGIC
-        {
-            return Err(io::Error::other("it is not sealed memory of the agreed size"));
+        if sealed_len(&file)? != len {
+            return Err(io::Error::other("it is not of the agreed size"));
         }
         let flags = MapFlags::SHARED | MapFlags::POPULATE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { mm::mmap(ptr::null_mut(), len, READ_WRITE, flags, file, 0) };
         Self::adopt(start?.cast(), len)
+    }
+
+    /// Maps a peer's [`SparseFile`].
+    pub fn read_only(file: impl AsFd) -> io::Result<Self> {
+        Self::inherited(&file, sealed_len(&file)?, ProtFlags::READ)
+    }
+
+    fn inherited(file: impl AsFd, len: usize, access: ProtFlags) -> io::Result<Self> {
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0) }?;
+        Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
     }
 
     fn adopt(start: *mut u8, len: usize) -> io::Result<Self> {
@@ -86,4 +98,64 @@ impl Drop for Mapping {
         // SAFETY: these are our pages, and whatever was made from `start` is dropped with us.
         _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) };
     }
+}
+
+/// A file to share that takes memory only as its start is reserved, and that only we can write.
+pub(crate) struct SparseFile {
+    file: Descriptor,
+    len: usize,
+    reserved: usize,
+}
+
+impl SparseFile {
+    pub fn map(len: usize) -> io::Result<(Self, Mapping)> {
+        let file = Descriptor::open(|| create(len))?;
+        let memory = Mapping::inherited(&file, len, READ_WRITE)?;
+        // Linux before 5.1 lacks this seal, and peers then merely do not write.
+        _ = fs::fcntl_add_seals(&file, SealFlags::FUTURE_WRITE);
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Self { file, len, reserved: 0 }, memory))
+    }
+
+    /// Afterwards, using the first `len` bytes cannot fault.
+    #[inline]
+    pub fn reserve(&mut self, len: usize) -> io::Result<()> {
+        if len > self.reserved {
+            let end = len.next_multiple_of(STEP).min(self.len);
+            reserve(&self.file, self.reserved..end)?;
+            self.reserved = end;
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for SparseFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+fn create(len: usize) -> io::Result<OwnedFd> {
+    // Past this limit the kernel would answer with a fatal signal.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
+        return Err(io::Error::from_raw_os_error(libc::EFBIG));
+    }
+    let file = fs::memfd_create("spinwire", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    fs::ftruncate(&file, len as u64)?;
+    Ok(file)
+}
+
+fn reserve(file: impl AsFd, bytes: std::ops::Range<usize>) -> io::Result<()> {
+    let (start, len) = (bytes.start as u64, bytes.len() as u64);
+    Ok(rustix::io::retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), start, len))?)
+}
+
+/// The length of a file, which may be a peer's, if it is memory that can never shrink.
+fn sealed_len(file: impl AsFd) -> io::Result<usize> {
+    if !fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK)
+        || fs::fstatfs(&file)?.f_type != libc::TMPFS_MAGIC
+    {
+        return Err(io::Error::other("it is not sealed memory"));
+    }
+    fs::fstat(&file)?.st_size.try_into().map_err(io::Error::other)
 }

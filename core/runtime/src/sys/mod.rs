@@ -13,7 +13,7 @@ use std::io;
 
 pub(crate) use alarm::Alarm;
 pub(crate) use fork::{Descriptor, fork_generation};
-pub(crate) use mapping::Mapping;
+pub(crate) use mapping::{Mapping, SparseFile};
 pub(crate) use poller::{Poller, Timer, Token, await_readable};
 pub(crate) use remote::{Cookie, RemoteProcess};
 use rustix::process::{Resource, getrlimit};

@@ -15,7 +15,7 @@ use rustix::net::{
 use super::{Descriptor, Poller, Token};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-const RIGHTS_SPACE: usize = rustix::cmsg_space!(ScmRights(2));
+const RIGHTS_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
 pub(crate) struct Socket {
     fd: Descriptor,
@@ -56,7 +56,7 @@ impl Socket {
         self.poller.forget(self);
     }
 
-    /// Sends a few bytes, which must all fit the socket's buffer, and up to two descriptors.
+    /// Sends a few bytes, which must all fit the socket's buffer, and up to three descriptors.
     pub fn send_whole(&self, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); RIGHTS_SPACE];
         let mut rights = SendAncillaryBuffer::new(&mut space);

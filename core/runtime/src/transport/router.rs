@@ -2,13 +2,14 @@
 
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{
-    Data, Departure, Destination, PeerId, Pull, Released, Sent, Sink, Source, Transport, Urgency,
+    Data, Departure, Destination, Lent, PeerId, Pull, Released, Sent, Sink, Source, Transport, Urgency,
 };
 
 use super::loopback::Loopback;
 use super::shm::Shm;
 use super::{Network, Setup, TransportKind};
 use crate::connect::Roster;
+use crate::loans::Pool;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {
@@ -30,6 +31,8 @@ pub(crate) struct Router {
     /// Peers that the engine has asked for, and that have yet to be dialled.
     pub wanted: Vec<PeerId>,
     pub roster: Roster,
+    /// Made for the first loan.
+    pub loans: Option<Pool>,
 }
 
 impl Router {
@@ -48,6 +51,7 @@ impl Router {
             networks,
             wanted: Vec::new(),
             roster: Roster::new(config),
+            loans: None,
         }
     }
 
@@ -180,6 +184,13 @@ impl Transport for Router {
         match self.send(peer, data.header, piece, Urgency::Now) {
             Sent::Full => 0,
             _ => piece.len(),
+        }
+    }
+
+    fn lend(&mut self, peer: PeerId, header: Header, payload: Source<'_>) -> Lent {
+        match (self.shm.link(peer), &mut self.loans) {
+            (Some(link), Some(pool)) => link.lend(pool, header, payload),
+            _ => Lent::Unable,
         }
     }
 

@@ -1,25 +1,34 @@
 //! One peer over shared memory.
 
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::Poll;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use spinwire_engine::ring::Channel;
 use spinwire_engine::wire::{Header, Key};
-use spinwire_engine::{Departure, Destination, PeerId, Pull, Released, Sent, Sink, Source};
+use spinwire_engine::{Departure, Destination, Lent, PeerId, Pull, Released, Sent, Sink, Source};
+
+use zerocopy::IntoBytes;
 
 use super::bell::Bell;
 use super::chooser::{Chooser, Way};
 use super::segment::Segment;
 use super::single_copy::Copier;
+use crate::loans::{Borrower, Lender, Pool};
 use crate::settings::SingleCopy;
-use crate::sys::{Socket, await_readable};
+use crate::sys::{Socket, await_readable, describe_failure};
 
 const FRAMES_PER_POLL: u32 = 32;
 
 /// How long a peer that has broken the protocol gets to finish writing to one of our buffers.
 const PATIENCE_WITH_LIARS: Duration = Duration::from_secs(1);
+
+/// The answers to an offer of a pool of loans.
+const POOL_MAPPED: u64 = 1;
+const POOL_REFUSED: u64 = 2;
 
 const DAMAGED: Departure = Departure::Misbehaved("it damaged the shared ring");
 
@@ -39,6 +48,9 @@ pub(in crate::transport) struct Link {
     segment: Segment,
     chooser: Chooser,
     copier: Copier,
+    /// Each is made for the first loan in its direction, or says why it could not be.
+    lender: Option<io::Result<Arc<Lender>>>,
+    borrower: Option<io::Result<Arc<Borrower>>>,
 }
 
 impl Link {
@@ -64,6 +76,8 @@ impl Link {
             segment,
             chooser: Chooser::new(),
             copier,
+            lender: None,
+            borrower: None,
         }
     }
 
@@ -100,6 +114,9 @@ impl Link {
             let received = self.channel.receive(
                 #[inline(always)]
                 |header, payload| {
+                    if header.is_loan() {
+                        return take_loan(&self.borrower, (peer, header, payload), sink);
+                    }
                     sink.frame(peer, header, payload);
                     if header.is_data() {
                         self.chooser.on_ring_data(payload.len());
@@ -149,9 +166,51 @@ impl Link {
 
     /// Takes wake-up bytes off the socket, and says whether it has just been found to have ended.
     pub(super) fn read_socket(&mut self) -> bool {
-        let has_ended = !self.has_hung_up && self.socket.receive(&mut [0; 64], drop).is_err();
+        let mut files = Vec::new();
+        let has_ended = !self.has_hung_up
+            && self.socket.receive(&mut [0; 64], |file| files.push(file)).is_err();
         self.has_hung_up |= has_ended;
+        if !files.is_empty() && self.borrower.is_none() {
+            self.accept_pool(files);
+        }
         has_ended
+    }
+
+    #[cold]
+    fn accept_pool(&mut self, files: Vec<io::Result<OwnedFd>>) {
+        let files = files.into_iter().collect::<io::Result<_>>();
+        let is_mapped = self.borrower.insert(files.and_then(Borrower::attach)).is_ok();
+        let answer = if is_mapped { POOL_MAPPED } else { POOL_REFUSED };
+        // Pairs with the load in `lend`.
+        self.segment.ours().pool_answer().store(answer, Release);
+        self.tell_peer();
+    }
+
+    #[cold]
+    fn offer_pool(&self, pool: &mut Pool) -> io::Result<Arc<Lender>> {
+        let lender = pool.new_lender(|files| self.socket.send_whole(&[0], &files))?;
+        self.bell.ring();
+        Ok(lender)
+    }
+
+    /// The first loan waits for the peer to map the pool, so that a failure there loses nothing.
+    pub fn lend(&mut self, pool: &mut Pool, header: Header, payload: Source<'_>) -> Lent {
+        if self.lender.is_none() {
+            self.lender = Some(self.offer_pool(pool));
+        }
+        let Some(Ok(lender)) = &self.lender else { return Lent::Unable };
+        // Pairs with the store in `accept_pool`.
+        let lent = match self.segment.theirs().pool_answer().load(Acquire) {
+            0 => Lent::Later,
+            POOL_MAPPED => pool.lend(lender, payload, |place| {
+                self.channel.send(header, Source::from(place.as_bytes()))
+            }),
+            _ => Lent::Unable,
+        };
+        if lent == Lent::Done {
+            self.tell_peer();
+        }
+        lent
     }
 
     /// Says whether the ring has just been found to hold garbage, which ends the link.
@@ -226,7 +285,16 @@ impl Link {
             ),
         };
         let (kib, limit) = (size.bytes() >> 10, size.payload_limit());
-        format!("{kib} KiB shared; messages over {limit} bytes come {large}")
+        let mut text = format!("{kib} KiB shared; messages over {limit} bytes come {large}");
+        if let Some(Err(cause)) = &self.borrower {
+            text += &format!("; its loans are copied, as we {}", describe_failure("map them", cause));
+        }
+        if let Some(Err(cause)) = &self.lender {
+            text += &format!("; our loans are copied, as we {}", describe_failure("lend", cause));
+        } else if self.segment.theirs().pool_answer().load(Acquire) == POOL_REFUSED {
+            text += "; our loans are copied, as it cannot map them, and its own `explain` says why";
+        }
+        text
     }
 
     /// Gives the number of offers that were still open.
@@ -245,5 +313,18 @@ impl Link {
         // Pairs with the load in `departure`.
         self.segment.ours().closed().store((departure == Departure::Closed).into(), Release);
         self.copier.open_offers()
+    }
+}
+
+#[inline(never)]
+fn take_loan(
+    borrower: &Option<io::Result<Arc<Borrower>>>,
+    (peer, header, payload): (PeerId, Header, Source<'_>),
+    sink: &mut impl Sink,
+) {
+    let borrower = borrower.iter().flatten().next();
+    match borrower.and_then(|borrower| borrower.lease(payload.read()?)) {
+        Some(lease) => sink.loan(peer, header, lease),
+        None => sink.ended(peer, Departure::Misbehaved("it lent memory outside its pool")),
     }
 }

@@ -132,6 +132,11 @@ impl<'a> Words<'a> {
         self.at(32)
     }
 
+    /// Whether this side could map the other's pool of loans; 0 until it has tried.
+    pub fn pool_answer(&self) -> &'a AtomicU64 {
+        self.at(48)
+    }
+
     /// The state of the offer that a token names.
     pub fn offer(&self, token: u64) -> &'a AtomicU64 {
         self.at(WORDS_PER_SIDE - OFFERS + token as usize % OFFERS)

@@ -1,0 +1,111 @@
+//! The two ends of lending to one peer.
+//!
+//! The borrower maps the pool for reading, and a table of receipts for writing. It also holds one
+//! end of a pipe for as long as it may be reading, which can be long after the link has ended. So
+//! the lender takes back unreturned loans only once that end has closed.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use spinwire_engine::{Lease, Source};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::MAX_LOANS;
+use crate::sys::{Descriptor, Mapping, fork_generation};
+
+const RECEIPT_BYTES: usize = MAX_LOANS * size_of::<u64>();
+
+/// What a frame says of a loan. Writing `receipt` to its word of the table gives the loan back.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Place {
+    pub start: u64,
+    pub len: u64,
+    pub receipt: u64,
+}
+
+pub(crate) struct Lender {
+    receipts: Mapping,
+    pipe: Descriptor,
+    /// Reached only with access to the driver, which orders it.
+    has_ended: AtomicBool,
+}
+
+impl Lender {
+    pub(super) fn new(
+        pool: BorrowedFd<'_>,
+        share: impl FnOnce([BorrowedFd<'_>; 3]) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let table = Mapping::reserve_shared(RECEIPT_BYTES)?;
+        let receipts = Mapping::shared(&table, RECEIPT_BYTES)?;
+        // All within `open`, so that no forked child gets the peer's end.
+        let pipe = Descriptor::open(|| {
+            let (ours, theirs) = io::pipe()?;
+            share([pool, table.as_fd(), theirs.as_fd()]).map(|()| ours)
+        })?;
+        Ok(Self { receipts, pipe, has_ended: AtomicBool::new(false) })
+    }
+
+    pub(super) fn has_back(&self, receipt: u64) -> bool {
+        // Pairs with the store in `give_back`.
+        self.receipts.word(receipt as usize % MAX_LOANS).load(Acquire) == receipt
+            || self.has_ended.load(Relaxed)
+    }
+
+    /// Says whether the peer has died, or has closed and let go of every loan.
+    pub(super) fn check_for_end(&self) -> bool {
+        let fds = &mut [PollFd::new(&self.pipe, PollFlags::empty())];
+        let has_ended = rustix::event::poll(fds, Some(&Timespec::default())) == Ok(1);
+        self.has_ended.store(has_ended, Relaxed);
+        has_ended
+    }
+}
+
+pub(crate) struct Borrower {
+    pool: Mapping,
+    receipts: Mapping,
+    generation: u64,
+    _pipe: Descriptor,
+}
+
+impl Borrower {
+    pub fn attach(files: Vec<OwnedFd>) -> io::Result<Arc<Self>> {
+        let [pool, table, pipe] = files.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+        Ok(Arc::new(Self {
+            _pipe: Descriptor::open(|| io::Result::Ok(pipe))?,
+            pool: Mapping::read_only(pool)?,
+            receipts: Mapping::shared(table, RECEIPT_BYTES)?,
+            generation: fork_generation(),
+        }))
+    }
+
+    /// `None` if the place is not within the pool, or not aligned.
+    pub fn lease(self: &Arc<Self>, Place { start, len, receipt }: Place) -> Option<Lease> {
+        if start.checked_add(len)? > self.pool.len() as u64 || !start.is_multiple_of(64) {
+            return None;
+        }
+        let owner = Arc::into_raw(self.clone()).cast();
+        // SAFETY: the bytes are in the mapping, which `owner` keeps until `give_back` takes it.
+        Some(unsafe {
+            let first = self.pool.start().add(start as usize).as_ptr();
+            Lease::new(Source::from_raw(first, len as usize), give_back, owner, receipt)
+        })
+    }
+}
+
+/// # Safety
+/// `owner` must be a count on a [`Borrower`] that is not used again.
+unsafe fn give_back(owner: *const (), receipt: u64) {
+    // SAFETY: as promised.
+    let borrower = unsafe { Arc::from_raw(owner.cast::<Borrower>()) };
+    if borrower.generation != fork_generation() {
+        // The loan is the parent's, and a child has no table of receipts.
+        return std::mem::forget(borrower);
+    }
+    // Pairs with the load in `has_back`.
+    borrower.receipts.word(receipt as usize % MAX_LOANS).store(receipt, Release);
+}
