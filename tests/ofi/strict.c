@@ -210,7 +210,9 @@ static int open_fabric(struct fi_fabric_attr *, struct fid_fabric **out, void *c
 
 static int get_info(uint32_t version, const char *, const char *, uint64_t flags,
                     const struct fi_info *hints, struct fi_info **out) {
+    /* Like psm, it refuses hints that name a reach. */
     if (flags || !hints || !(hints->mode & FI_CONTEXT2) ||
+        hints->caps & (FI_LOCAL_COMM | FI_REMOTE_COMM) ||
         (hints->domain_attr->mr_mode & MR_MODE) != MR_MODE)
         return -FI_ENODATA;
     if (!inner) {

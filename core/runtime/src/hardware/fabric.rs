@@ -33,6 +33,12 @@ impl Fabric {
         }
     }
 
+    /// Whether it is some fabric's own provider.
+    pub fn is_native(provider: &str) -> bool {
+        let all = [Self::Slingshot, Self::OmniPath, Self::Efa, Self::TrueScale];
+        all.iter().any(|fabric| fabric.providers().contains(&provider))
+    }
+
     /// What goes before the reason why a provider does not work.
     pub fn need(self, device: &str) -> String {
         format!("{device} ({self}) needs libfabric's provider {}", self.providers().join(" or "))

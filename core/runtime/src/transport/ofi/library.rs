@@ -92,7 +92,8 @@ impl Library {
         // SAFETY: the library has allocated every part of the hints, and frees the name with them.
         unsafe {
             let hints = &mut *hints.as_ptr();
-            (hints.caps, hints.mode) = (FI_TAGGED | FI_LOCAL_COMM | FI_REMOTE_COMM, MODES);
+            // `psm` refuses hints that name `FI_REMOTE_COMM`, though it has that.
+            (hints.caps, hints.mode) = (FI_TAGGED, MODES);
             (*hints.ep_attr).r#type = FI_EP_RDM;
             (*hints.tx_attr).msg_order = FI_ORDER_SAS;
             (*hints.rx_attr).msg_order = FI_ORDER_SAS;
@@ -111,7 +112,7 @@ impl Library {
             NonNull::new(unsafe { entry.as_ref() }.next)
         });
         let entries = entries.filter_map(|entry| self.copy(entry.as_ptr()));
-        entries.filter(|info| !is_own(&info.provider())).collect()
+        entries.filter(|info| !is_own(&info.provider()) && info.reaches_other_hosts()).collect()
     }
 
     fn copy(&'static self, info: *const fi_info) -> Option<Info> {
@@ -157,6 +158,12 @@ impl Info {
     pub fn domain(&self) -> String {
         // SAFETY: names are strings.
         unsafe { text(self.domain_attributes().name) }
+    }
+
+    /// A provider that names neither reach has both.
+    fn reaches_other_hosts(&self) -> bool {
+        let caps = self.fields().caps | self.domain_attributes().caps;
+        caps & (FI_LOCAL_COMM | FI_REMOTE_COMM) != FI_LOCAL_COMM
     }
 
     pub fn registration_mode(&self) -> c_int {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use super::frame::FRAME_BYTES;
 use super::guard::Guard;
 use super::library::{Info, Library, is_own};
+use crate::hardware::Fabric;
 
 /// Peers on a PSM fabric reach each other only if they have the same one.
 pub(crate) type JobId = [u8; 16];
@@ -64,6 +65,11 @@ impl Wish {
         self.provider.as_ref().is_none_or(|name| name == provider || name == core(provider))
     }
 
+    /// A layer over a fabric's own provider is far slower than that, so it must be asked for.
+    fn is_imitated_by(&self, provider: &str) -> bool {
+        self.provider.as_deref().is_some_and(|name| Fabric::is_native(name) && name != provider)
+    }
+
     /// A guard under which providers may start.
     pub fn guard(&self) -> Guard {
         let mut guard = Guard::new();
@@ -102,7 +108,9 @@ impl Wish {
     }
 
     fn best_of(&self, mut offers: Vec<Info>) -> Option<Info> {
-        offers.retain(|info| info.longest_message() >= FRAME_BYTES);
+        offers.retain(|info| {
+            info.longest_message() >= FRAME_BYTES && !self.is_imitated_by(&info.provider())
+        });
         let provider = offers.first()?.provider();
         offers.retain(|info| info.provider() == provider);
         offers.into_iter().min_by_key(|info| {
@@ -145,6 +153,15 @@ impl Wish {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_layer_does_not_stand_in_for_a_native_provider() {
+        let wish = |name: &str| Wish { provider: Some(name.into()), address: None, job: [0; 16] };
+        assert!(wish("psm").is_imitated_by("psm;ofi_rxd"));
+        assert!(!wish("psm").is_imitated_by("psm"));
+        assert!(!wish("psm;ofi_rxd").is_imitated_by("psm;ofi_rxd"));
+        assert!(!wish("verbs").is_imitated_by("verbs;ofi_rxm"));
+    }
 
     #[test]
     fn a_job_is_spelled_as_a_uuid() {
