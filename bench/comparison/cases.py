@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from . import ComparisonError
@@ -33,6 +33,24 @@ class Case:
     limits: tuple[int, int] = (0, 1024 * MIB)
     size_is_count: bool = False
     needs_own_run: bool = False
+    ranks: Callable[[int], int] = lambda size: 2
+    """From the size. A case that changes it needs its own run."""
+    is_crowded: bool = False
+    """Whether more ranks are active than there are cores."""
+
+
+def counted(unit: Unit, *sweep: int, least: int = 0) -> Case:
+    return Case(unit, sweep, limits=(least, 100_000), size_is_count=True)
+
+
+def of_ranks(case: Case, besides: int, is_crowded: bool) -> Case:
+    return replace(
+        case,
+        limits=(case.limits[0], 256),
+        needs_own_run=True,
+        ranks=lambda size: size + besides,
+        is_crowded=is_crowded,
+    )
 
 
 CASES = {
@@ -43,6 +61,12 @@ CASES = {
     "bidirectional": Case(BYTES, SWEEP[1:], limits=(1, 1024 * MIB)),
     "deep": Case(NANOSECONDS, DEPTHS, limits=(1, 4000), size_is_count=True),
     "deep-wild": Case(NANOSECONDS, DEPTHS, limits=(1, 4000), size_is_count=True),
+    "idle": of_ranks(counted(NANOSECONDS, 0, 126), besides=2, is_crowded=False),
+    "posted": counted(NANOSECONDS, 0, 10_000),
+    "unmatched": counted(NANOSECONDS, 0, 10_000),
+    "drain": counted(NANOSECONDS, 1000, 10_000, 100_000, least=1),
+    "fan-in": of_ranks(counted(MESSAGES, 1, 3, 7, least=1), besides=1, is_crowded=True),
+    "ring": of_ranks(counted(NANOSECONDS, 2, 8, least=2), besides=0, is_crowded=True),
     "startup": Case(MILLISECONDS, (2,), limits=(2, 2), size_is_count=True, needs_own_run=True),
 }
 

@@ -42,7 +42,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="CASE[:SIZE,...]",
         help=f"such as latency:8,4k; without sizes, all of them. Cases: {', '.join(CASES)}",
     )
-    what.add_argument("--sweep", action="store_true", help="every case, from 0 B to 64 MiB")
+    what.add_argument("--sweep", action="store_true", help="every size, from 0 B to 64 MiB")
     libraries = "; ".join(
         f"{name}: {', '.join(contender.key for contender in suite.contenders)}"
         for name, suite in SUITES.items()
@@ -91,7 +91,7 @@ def run_rounds(
 def compare(arguments: argparse.Namespace) -> None:
     suite = SUITES[arguments.suite]
     contenders = choose(suite, arguments.library)
-    specs = list(CASES) if arguments.sweep else arguments.case or suite.headline
+    specs = list(suite.sweep) if arguments.sweep else arguments.case or suite.headline
     measurements = parse_measurements(specs)
     cpus = machine.choose_cpus(arguments.cpus)
     path = arguments.json or OUTPUT / f"{arguments.suite}.json"
@@ -101,7 +101,7 @@ def compare(arguments: argparse.Namespace) -> None:
     runners = [Runner(each, each.stack(stacks), cpus, dict(arguments.set)) for each in contenders]
     print("Checking each library's transport", file=sys.stderr)
     for runner in runners:
-        runner.check_transport(suite.over_loopback)
+        runner.check_transport(suite)
 
     method = Method(rounds=arguments.rounds, batches=arguments.batches, batch_us=arguments.batch_us)
     series = [

@@ -12,7 +12,7 @@ from . import ComparisonError
 from .cases import CASES, MIB, Measurement
 from .results import Point
 from .stacks import Stack
-from .suites import Contender
+from .suites import Contender, Suite
 
 # The run has only loopback, and leaves no process or shared memory behind, however it ends.
 ISOLATE = (
@@ -27,8 +27,7 @@ PATH=$PATH:/usr/sbin:/sbin ip link set lo up && mount -t tmpfs tmpfs /dev/shm &&
 # So that no stray variable tunes a library.
 INHERITED = ("PATH", "HOME", "TMPDIR")
 
-# One window of these is far more than a launcher's own traffic.
-PROBE = Measurement("bandwidth", MIB)
+# A suite's probe sends this, which is far more than a launcher's own traffic.
 PROBE_BYTES = 64 * MIB
 
 
@@ -39,24 +38,24 @@ class Runner:
     cpus: list[int]
     settings: dict[str, str]
 
-    def check_transport(self, over_loopback: bool) -> None:
+    def check_transport(self, suite: Suite) -> None:
         """Has a run of its own, since diagnostics may slow a library."""
         name, proof = self.contender.name, self.contender.proof
-        output = self._run([PROBE], 1, 0, proof.environment if proof else {})
+        output = self._run([suite.probe], 1, 0, proof.environment if proof else {})
         if proof and not re.search(proof.pattern, output, re.MULTILINE):
             raise ComparisonError(
                 f"{name} did not take the intended path: nothing matches "
                 f"'{proof.pattern}' in its output:\n{output}"
             )
         carried = int(re.findall(r"^\s*lo:\s*(\d+)", output, re.MULTILINE)[-1])
-        if (carried >= PROBE_BYTES) != over_loopback:
+        if (carried >= PROBE_BYTES) != suite.over_loopback:
             raise ComparisonError(
                 f"{name} did not take the intended path: loopback carried {carried} bytes "
                 f"of at least {PROBE_BYTES} sent"
             )
 
     def measure(self, measurements: list[Measurement], batches: int, batch_us: int) -> list[Point]:
-        runs = itertools.groupby(measurements, lambda each: CASES[each.case].needs_own_run)
+        runs = itertools.groupby(measurements, lambda each: CASES[each.case].needs_own_run and each)
         return [point for _, run in runs for point in self._points(list(run), batches, batch_us)]
 
     def _points(self, measurements: list[Measurement], batches: int, batch_us: int) -> list[Point]:
@@ -69,19 +68,20 @@ class Runner:
     def _run(
         self, measurements: list[Measurement], batches: int, batch_us: int, extra: dict[str, str]
     ) -> str:
+        case, size = CASES[measurements[0].case], measurements[0].size
         command = [
-            *self.stack.launcher,
+            *self.stack.launcher(case.ranks(size), case.is_crowded),
             *self.stack.driver,
             ",".join(map(str, self.cpus)),
             str(batches),
             str(batch_us),
-            *(f"{case}:{size}" for case, size in measurements),
+            *(f"{each.case}:{each.size}" for each in measurements),
         ]
         chosen = self.stack.environment | self.contender.environment | self.settings | extra
         inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
         # Far more than a working library needs: ten times the batches, or 100 MB/s.
-        limit = 60 + sum(
-            (batches + 1) * (batch_us * 1e-5 + 128 * size / 1e8) for _, size in measurements
+        limit = 300 + sum(
+            (batches + 1) * (batch_us * 1e-5 + 128 * each.size / 1e8) for each in measurements
         )
         shown = shlex.join([*(f"{name}={value}" for name, value in chosen.items()), *command])
         try:

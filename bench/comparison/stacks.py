@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,10 +16,27 @@ TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 OUTPUT = TARGET / "compare"
 
 
+Launcher = Callable[[int, bool], list[str]]
+"""Starts so many unbound ranks of the command that follows, which may be crowded on the cores."""
+
+
+def no_launcher(ranks: int, is_crowded: bool) -> list[str]:
+    """For a driver that starts its own processes."""
+    return []
+
+
+def mpirun(prefix: Path) -> Launcher:
+    def launcher(ranks: int, is_crowded: bool) -> list[str]:
+        # With fewer slots than ranks Open MPI yields, which it should only when they are crowded.
+        slots = ["-H", f"localhost:{2 if is_crowded else ranks}", "--oversubscribe"]
+        return [f"{prefix}/bin/mpirun", "-n", str(ranks), *slots, "--bind-to", "none"]
+
+    return launcher
+
+
 @dataclass(frozen=True)
 class Stack:
-    launcher: list[str]
-    """Starts two unbound ranks of the command that follows. The driver pins them."""
+    launcher: Launcher
     driver: list[str]
     versions: dict[str, str]
     environment: dict[str, str] = field(default_factory=dict)
@@ -76,7 +94,9 @@ class Stacks:
 
     def build(self, *packages: str) -> tuple[Path, str]:
         """Gives the directory of the results, and spinwire's version."""
-        chosen = (f"--package={package}" for package in ("spinwire-cli", *packages))
+        # Fewer packages get other features of the same dependencies, so tests would build twice.
+        wanted = () if self.profile == "dev" else ("spinwire-cli", "spinwire-c", *packages)
+        chosen = (f"--package={package}" for package in wanted)
         output_of("cargo", "build", "--profile", self.profile, *chosen)
         built = TARGET / ("debug" if self.profile == "dev" else self.profile)
         version = output_of(built / "spinwire", "--version").split()[-1]
@@ -88,13 +108,40 @@ class Stacks:
 
     @functools.cached_property
     def spinwire(self) -> Stack:
-        built, version = self.build("spinwire-c")
-        command = built / "spinwire"
+        return self.over_c_api("spinwire")
+
+    @functools.cached_property
+    def loans(self) -> Stack:
+        return self.over_c_api("loans", "-DWITH_LOANS")
+
+    def over_c_api(self, name: str, *flags: str) -> Stack:
+        built, version = self.build()
+        command = [f"{built}/spinwire", "run", "--no-bind"]
         return Stack(
-            launcher=[str(command), "run", "-n", "2", "--no-bind", "--"],
-            driver=compile_driver("spinwire", ROOT / "bindings-c/include", built, "-lspinwire"),
+            launcher=lambda ranks, is_crowded: [*command, "-n", str(ranks), "--"],
+            driver=compile_driver(name, ROOT / "bindings-c/include", built, *flags, "-lspinwire"),
             versions={"spinwire": version},
         )
+
+    @functools.cached_property
+    def iceoryx2(self) -> Stack:
+        crate, target = ROOT / "bench/iceoryx2", OUTPUT / "iceoryx2"
+        manifest = f"--manifest-path={crate}/Cargo.toml"
+        output_of("cargo", "build", "--release", "--locked", manifest, f"--target-dir={target}")
+        flags = ("-DWITH_ICEORYX2", "-DWITH_LOANS", "-liceoryx2_calls")
+        version = output_of("cargo", "pkgid", manifest, "iceoryx2").split("@")[-1]
+        driver = compile_driver("iceoryx2", crate, target / "release", *flags)
+        return Stack(no_launcher, driver, {"iceoryx2": version})
+
+    @functools.cached_property
+    def bare(self) -> Stack:
+        return Stack(no_launcher, compile_driver("bare", OUTPUT, OUTPUT, "-DWITH_NO_LIBRARY"), {})
+
+    @functools.cached_property
+    def ucx_perftest(self) -> Stack:
+        script, program = ROOT / "bench/driver/ucx_perftest.py", self.open_mpi_prefix / "bin"
+        driver = [sys.executable, str(script), f"{program}/ucx_perftest"]
+        return Stack(no_launcher, driver, conda_versions(self.open_mpi_prefix, "ucx"))
 
     @functools.cached_property
     def spinwire_cpp(self) -> Stack:
@@ -110,12 +157,14 @@ class Stacks:
         return replace(self.spinwire, driver=driver)
 
     @functools.cached_property
+    def open_mpi_prefix(self) -> Path:
+        return conda_env("compare-openmpi", "openmpi=5.0.11", "ucx=1.22.0")
+
+    @functools.cached_property
     def open_mpi(self) -> Stack:
-        prefix = conda_env("compare-openmpi", "openmpi=5.0.11", "ucx=1.22.0")
+        prefix = self.open_mpi_prefix
         return Stack(
-            # A machine of two hardware threads may have one core, and so one slot. Naming two
-            # keeps Open MPI from taking the host for oversubscribed, and yielding.
-            launcher=[f"{prefix}/bin/mpirun", "-n", "2", "-H", "localhost:2", "--bind-to", "none"],
+            launcher=mpirun(prefix),
             driver=mpi_driver("openmpi", prefix),
             versions=conda_versions(prefix, "openmpi", "ucx", "libfabric"),
             # Everyone is root in the namespace of a run.
@@ -137,7 +186,7 @@ class Stacks:
         specs = ("python=3.13", "pip", "maturin", "numpy", "pyzmq", "mpi4py")
         return conda_env("compare-python", *specs, "openmpi=5.0.11", "ucx=1.22.0")
 
-    def python_stack(self, library: str, launcher: list[str], environment: dict[str, str]) -> Stack:
+    def python_stack(self, library: str, launcher: Launcher, environment: dict[str, str]) -> Stack:
         driver = [f"{self.python}/bin/python", f"{ROOT}/bench/driver/driver.py", library]
         versions = conda_versions(self.python, "python", "pyzmq", "mpi4py", "openmpi", "ucx")
         return Stack(launcher, driver, versions, environment)
@@ -153,10 +202,9 @@ class Stacks:
 
     @functools.cached_property
     def mpi4py(self) -> Stack:
-        launcher = [f"{self.python}/bin/mpirun", *self.open_mpi.launcher[1:]]
         # PMIx's shared-memory store sometimes crashes under Python. It serves only start-up.
         environment = self.open_mpi.environment | {"PMIX_MCA_gds": "hash"}
-        return self.python_stack("mpi4py", launcher, environment)
+        return self.python_stack("mpi4py", mpirun(self.python), environment)
 
     @functools.cached_property
     def spinwire_under_mpirun(self) -> Stack:
@@ -167,7 +215,7 @@ class Stacks:
     def mpich(self) -> Stack:
         prefix = conda_env("compare-mpich", "mpich=5.0.2", "libfabric=2.6.0")
         return Stack(
-            launcher=[f"{prefix}/bin/mpiexec", "-n", "2"],
+            launcher=lambda ranks, is_crowded: [f"{prefix}/bin/mpiexec", "-n", str(ranks)],
             driver=mpi_driver("mpich", prefix),
             versions=conda_versions(prefix, "mpich", "libfabric"),
         )

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from .stacks import Stack, Stacks
+from .cases import MIB, Measurement
+from .stacks import Stack, Stacks, no_launcher
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ class Suite:
     headline: list[str]
     contenders: list[Contender]
     """The first is ours, and the rest are its peers."""
+    sweep: tuple[str, ...] = ("latency", "used", "bandwidth", "bidirectional")
+    probe: Measurement = Measurement("bandwidth", MIB)
+    """What is sent to prove the path."""
 
 
 def libfabric(provider: str) -> Contender:
@@ -201,14 +205,14 @@ PYTHON = Suite(
         Contender(
             key="pipe",
             name="multiprocessing.Pipe",
-            stack=lambda stacks: stacks.python_stack("pipe", [], {}),
+            stack=lambda stacks: stacks.python_stack("pipe", no_launcher, {}),
             packages=("python",),
             proof=None,
         ),
         Contender(
             key="pyzmq",
             name="pyzmq ipc",
-            stack=lambda stacks: stacks.python_stack("pyzmq", [], {}),
+            stack=lambda stacks: stacks.python_stack("pyzmq", no_launcher, {}),
             packages=("pyzmq",),
             proof=None,
         ),
@@ -228,6 +232,76 @@ CPP = replace(
             proof=Proof(r"^transport shm$"),
         ),
         replace(SHARED_MEMORY.contenders[0], name="spinwire C"),
+    ],
+)
+
+
+def with_variables(key: str, **variables: str) -> Contender:
+    return replace(_IN_C[key], environment=_IN_C[key].environment | variables)
+
+
+# A seccomp filter refuses process_vm_readv. Open MPI has to be told, or it fails.
+DENIED = replace(
+    SHARED_MEMORY,
+    headline=["latency:64k,1m", "used:64k,1m", "bandwidth:64k,1m,4m", "bidirectional:1m"],
+    contenders=[
+        with_variables("spinwire", DRIVER_DENIES_SINGLE_COPY="1"),
+        with_variables("openmpi", DRIVER_DENIES_SINGLE_COPY="1", OMPI_MCA_smsc="^cma"),
+        with_variables("ucx", DRIVER_DENIES_SINGLE_COPY="1", UCX_TLS="posix,sysv,self"),
+    ],
+)
+
+SCALING = replace(
+    SHARED_MEMORY,
+    headline=["idle", "posted", "unmatched", "drain", "fan-in", "ring"],
+    contenders=[
+        with_variables("spinwire", SPINWIRE_REQUESTS="131072"),
+        _IN_C["openmpi"],
+        _IN_C["ucx"],
+    ],
+)
+
+LOANS = Suite(
+    transport="shm",
+    over_loopback=False,
+    headline=["used:8,256,4k,64k,1m,16m"],
+    sweep=("used",),
+    probe=Measurement("used", 32 * MIB),
+    contenders=[
+        replace(_IN_C["spinwire"], name="spinwire loans", stack=lambda stacks: stacks.loans),
+        Contender(
+            key="iceoryx2",
+            name="iceoryx2",
+            stack=lambda stacks: stacks.iceoryx2,
+            packages=("iceoryx2",),
+            proof=None,
+        ),
+    ],
+)
+
+# The bare loop is the hardware's limit, not a peer.
+BARE = Suite(
+    transport="shm",
+    over_loopback=False,
+    headline=["latency:8", "rate:8"],
+    probe=Measurement("latency", 8),
+    contenders=[
+        _IN_C["spinwire"],
+        Contender(
+            key="ucx_perftest",
+            name="ucx_perftest",
+            stack=lambda stacks: stacks.ucx_perftest,
+            packages=("ucx",),
+            proof=_IN_C["ucx"].proof,
+            environment={"UCX_TLS": "sm,self"},
+        ),
+        Contender(
+            key="bare",
+            name="bare loop",
+            stack=lambda stacks: stacks.bare,
+            packages=(),
+            proof=None,
+        ),
     ],
 )
 
@@ -252,5 +326,9 @@ SUITES = {
     "mpi": MPI,
     "python": PYTHON,
     "cpp": CPP,
+    "loans": LOANS,
+    "scaling": SCALING,
+    "denied": DENIED,
+    "bare": BARE,
     "startup": STARTUP,
 }

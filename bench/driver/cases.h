@@ -1,22 +1,27 @@
-/* The traffic patterns. Both ranks run the same function; rank 0 holds the clock. */
+/* The traffic patterns. Every rank runs the same function; rank 0 holds the clock. */
 #ifndef CASES_H
 #define CASES_H
 
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { MAX_DEPTH = 4000, DATA_TAG = MAX_DEPTH, REPLY_TAG, CONTROL_TAG };
+/* The cases that count take the tags below these. */
+enum { MAX_COUNT = 100000, DATA_TAG = MAX_COUNT, REPLY_TAG, CONTROL_TAG };
 
 typedef struct {
     unsigned char *outgoing, *incoming;
-    size_t size; /* bytes in a message, or the number of posted receives */
+    size_t size;  /* bytes in a message */
+    size_t count; /* of receives, messages or ranks, where the case's size is that */
 } workload;
 
 typedef struct {
     const char *name;
     /* Runs the pattern `repeats` times and returns the number of messages that counts as. */
     size_t (*run)(const workload *work, size_t repeats);
-    bool size_is_depth;
+    /* Untimed, and optional. */
+    void (*before)(const workload *work), (*after)(const workload *work);
+    bool size_is_count;
+    bool is_for_all_ranks;
     bool has_percentiles;
 } bench_case;
 

@@ -15,6 +15,7 @@
 #include <time.h>
 
 #include "cases.h"
+#include "conditions.h"
 #include "messaging.h"
 
 enum { PAGE = 4096, MIN_SAMPLES = 10, MAX_SAMPLES = 200000 };
@@ -22,10 +23,16 @@ enum { PAGE = 4096, MIN_SAMPLES = 10, MAX_SAMPLES = 200000 };
 /* In hundredths of a percent. */
 static const size_t PERCENTILES[] = {100, 1000, 2500, 5000, 7500, 9000, 9500, 9900, 9950, 9990};
 
-int own_rank, job_size;
-#if !defined(WITH_MPI) && !defined(__cplusplus)
+int own_rank, job_size, peer;
+#if defined(WITH_SPINWIRE_C)
 spw_endpoint *endpoint;
+spw_loaned loaned;
+#elif defined(WITH_NO_LIBRARY)
+bare_state bare;
 #endif
+
+/* Ranks from here on only sleep. */
+static int active_ranks;
 
 static size_t batches;
 static double batch_ns;
@@ -70,15 +77,17 @@ static int ascending(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* Has rank 1 run the case `repeats` times, and returns once it is about to. 0 ends the case. */
+/* Has the others run the case `repeats` times, and returns once they are about to. 0 ends it. */
 static void order(uint64_t repeats) {
-    send_now(CONTROL_TAG, &repeats, sizeof repeats);
-    receive_now(CONTROL_TAG, NULL, 0);
+    for (peer = 1; peer < active_ranks; peer++) send_now(CONTROL_TAG, &repeats, sizeof repeats);
+    for (peer = 1; peer < active_ranks; peer++) receive_now(CONTROL_TAG, NULL, 0);
+    peer = 1;
 }
 
 static void follow(const bench_case *test, const workload *work) {
     for (;;) {
         uint64_t repeats;
+        peer = 0;
         receive_now(CONTROL_TAG, &repeats, sizeof repeats);
         send_now(CONTROL_TAG, NULL, 0);
         if (repeats == 0) return;
@@ -139,8 +148,8 @@ static void print_percentiles(const bench_case *test, const workload *work, doub
 
 static void lead(const bench_case *test, const workload *work) {
     double ns = median_of_batches(test, work);
-    fprintf(report, "point {\"case\": \"%s\", \"size\": %zu, \"ns\": %.3f", test->name, work->size,
-            ns);
+    fprintf(report, "point {\"case\": \"%s\", \"size\": %zu, \"ns\": %.3f", test->name,
+            test->size_is_count ? work->count : work->size, ns);
     if (test->has_percentiles) print_percentiles(test, work, ns);
     fprintf(report, "}\n");
     order(0);
@@ -148,22 +157,32 @@ static void lead(const bench_case *test, const workload *work) {
 
 static void measure(const char *argument) {
     char name[32];
-    workload work;
-    if (sscanf(argument, "%31[^:]:%zu", name, &work.size) != 2)
-        fail("'%s' is not CASE:SIZE", argument);
+    size_t size;
+    if (sscanf(argument, "%31[^:]:%zu", name, &size) != 2) fail("'%s' is not CASE:SIZE", argument);
     const bench_case *test = find_case(name);
     if (!test) fail("no case is called '%s'", name);
-    if (test->size_is_depth ? work.size < 1 || work.size > MAX_DEPTH : work.size > INT_MAX)
+    if (size > (test->size_is_count ? (size_t)MAX_COUNT : (size_t)INT_MAX))
         fail("the size in '%s' is out of range", argument);
 
+    workload work;
+    work.size = test->size_is_count ? sizeof(uint64_t) : size;
+    work.count = test->size_is_count ? size : 0;
     work.outgoing = (unsigned char *)allocate(work.size);
     work.incoming = (unsigned char *)allocate(work.size);
+    active_ranks = test->is_for_all_ranks ? job_size : 2;
+    if (job_size > active_ranks) put_others_to_sleep();
+    peer = own_rank == 0;
     /* Untimed, to prove that messages of this size arrive whole. */
-    find_case("used")->run(&work, 2);
-    if (own_rank == 0)
-        lead(test, &work);
-    else
-        follow(test, &work);
+    if (own_rank < 2) find_case("used")->run(&work, 2);
+    if (own_rank < active_ranks) {
+        if (test->before) test->before(&work);
+        if (own_rank == 0)
+            lead(test, &work);
+        else
+            follow(test, &work);
+        if (test->after) test->after(&work);
+    }
+    if (job_size > active_ranks) wake_others();
     free(work.outgoing);
     free(work.incoming);
 }
@@ -196,9 +215,10 @@ int main(int argc, char **argv) {
         return 0;
     }
 
+    if (getenv("DRIVER_DENIES_SINGLE_COPY")) deny_single_copy();
     start_library();
-    if (job_size != 2) fail("this needs 2 ranks, not %d", job_size);
-    pin_to(cpus[own_rank]);
+    if (job_size < 2) fail("this needs 2 ranks or more");
+    pin_to(cpus[own_rank % 2]);
 
     char *text;
     size_t length;

@@ -10,7 +10,7 @@ from comparison.cases import parse_measurements
 from comparison.results import median_of_rounds
 from comparison.runner import Runner
 from comparison.stacks import Stacks
-from comparison.suites import SHARED_MEMORY, Proof
+from comparison.suites import SHARED_MEMORY, TCP, Proof
 
 
 class Arithmetic(unittest.TestCase):
@@ -42,7 +42,7 @@ class TransportCheck(unittest.TestCase):
         ours = SHARED_MEMORY.contenders[0]
         runner = Runner(ours, Stacks("dev").spinwire, machine.choose_cpus(None), {})
         with self.assertRaisesRegex(ComparisonError, "loopback carried"):
-            runner.check_transport(over_loopback=True)
+            runner.check_transport(TCP)
         other = dataclasses.replace(ours, proof=Proof("^transport tcp$"))
         with self.assertRaisesRegex(ComparisonError, "nothing matches"):
-            dataclasses.replace(runner, contender=other).check_transport(over_loopback=False)
+            dataclasses.replace(runner, contender=other).check_transport(SHARED_MEMORY)

@@ -20,6 +20,8 @@ mod completion;
 
 mod probe;
 
+mod loans;
+
 mod registration;
 
 mod peers;

@@ -76,7 +76,8 @@ fn match_ordinary_calls(me: &Member, ep: &Endpoint) {
             assert_eq!(is_in_a_peers_pool(&borrow(ep, peer, in_place)), is_lent);
             ep.get(peer, late);
             let mut short = vec![0u8; cut.len - 1];
-            let error = assert_fails(ep.recv(peer, 4, &mut short, patience()), ErrorKind::Truncated);
+            let error =
+                assert_fails(ep.recv(peer, 4, &mut short, patience()), ErrorKind::Truncated);
             cut.check(peer, error.status().unwrap(), &short);
             dropped.check_status(peer, ep.claim(peer, 4, patience()).unwrap().status());
             assert!(!is_in_a_peers_pool(&borrow(ep, peer, plain)));
@@ -131,7 +132,10 @@ fn refusals(me: &Member, ep: &Endpoint) {
 
     let (small, large) = (Message::new(1, 100), Message::new(2, LARGE));
     let refused = ep.send_loan(1000, 1, filled(ep, small), patience()).unwrap_err();
-    assert_eq!((refused.error.kind(), &refused.buffer[..]), (ErrorKind::InvalidRank, small.bytes()));
+    assert_eq!(
+        (refused.error.kind(), &refused.buffer[..]),
+        (ErrorKind::InvalidRank, small.bytes())
+    );
     let refused = me.standalone().send_loan(0, 1, refused.buffer, patience()).unwrap_err();
     assert_eq!(refused.error.kind(), ErrorKind::InvalidArgument);
     drop(refused);

@@ -25,7 +25,9 @@ pub(crate) struct Announced {
 
 pub(crate) enum Body {
     Inline([u8; INLINE_BYTES]),
-    Cells { first: u32 },
+    Cells {
+        first: u32,
+    },
     Announced(Announced),
     Lent(ManuallyDrop<Lease>),
     /// A lease has been taken out, or the entry is unused.

@@ -167,7 +167,9 @@ impl Access<'_> {
         loop {
             self.router.loans.iter_mut().for_each(Pool::check_borrowers);
             let slice = deadline.time_left().map_or(LOOK_INTERVAL, |left| left.min(LOOK_INTERVAL));
-            if let Some(taken) = self.wait(Some(slice), |driver| driver.take_loan(len).transpose())? {
+            if let Some(taken) =
+                self.wait(Some(slice), |driver| driver.take_loan(len).transpose())?
+            {
                 return taken;
             }
             if slice.is_zero() {
@@ -208,10 +210,19 @@ impl Driver {
             pool.registration = Some(unsafe { Registration::new(&mut self.router, pool.bytes()) });
             self.router.loans = Some(pool);
         }
-        self.router.loans.as_mut().map_or(Ok(None), |pool| pool.take(len, &self.engine).map_err(failed))
+        self.router
+            .loans
+            .as_mut()
+            .map_or(Ok(None), |pool| pool.take(len, &self.engine).map_err(failed))
     }
 
-    fn start_loan(&mut self, dest: Rank, tag: u64, loan: &Loan, reported: bool) -> Result<RequestId> {
+    fn start_loan(
+        &mut self,
+        dest: Rank,
+        tag: u64,
+        loan: &Loan,
+        reported: bool,
+    ) -> Result<RequestId> {
         if !self.router.loans.as_ref().is_some_and(|pool| pool.owns(loan)) {
             let words = "the loan is from another endpoint; send it there, or send its bytes";
             return Err(Error::new(ErrorKind::InvalidArgument, words));

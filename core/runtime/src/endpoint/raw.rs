@@ -18,6 +18,7 @@ pub use super::stepwise::Awaited;
 use crate::connect::Address;
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
+pub use crate::loans::Loaned;
 use crate::message::{FOREVER, Rank, Status};
 
 /// Stands for no request in a list of them.

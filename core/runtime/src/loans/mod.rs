@@ -3,12 +3,14 @@
 //! `pool` hands them out. `sharing` lets a peer read them, and learns when it is done. A buffer
 //! goes back without any call on the endpoint, so from any thread, and even after a close.
 
+mod parked;
 mod pool;
 mod sharing;
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
+pub use parked::Loaned;
 pub(crate) use pool::{MAX_LOANS, Pool};
 pub(crate) use sharing::{Borrower, Lender};
 use spinwire_engine::Lease;

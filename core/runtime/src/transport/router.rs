@@ -2,7 +2,8 @@
 
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{
-    Data, Departure, Destination, Lent, PeerId, Pull, Released, Sent, Sink, Source, Transport, Urgency,
+    Data, Departure, Destination, Lent, PeerId, Pull, Released, Sent, Sink, Source, Transport,
+    Urgency,
 };
 
 use super::loopback::Loopback;

@@ -2,9 +2,9 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::Poll;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use spinwire_engine::ring::Channel;
@@ -287,7 +287,8 @@ impl Link {
         let (kib, limit) = (size.bytes() >> 10, size.payload_limit());
         let mut text = format!("{kib} KiB shared; messages over {limit} bytes come {large}");
         if let Some(Err(cause)) = &self.borrower {
-            text += &format!("; its loans are copied, as we {}", describe_failure("map them", cause));
+            text +=
+                &format!("; its loans are copied, as we {}", describe_failure("map them", cause));
         }
         if let Some(Err(cause)) = &self.lender {
             text += &format!("; our loans are copied, as we {}", describe_failure("lend", cause));
