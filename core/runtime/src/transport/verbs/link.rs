@@ -251,6 +251,7 @@ impl Link {
             let len = usize::from(trailer.len);
             if len > RING_PAYLOAD {
                 self.accuse("it wrote a frame that is longer than its slot");
+                return count;
             }
             if !self.admit(len) {
                 return count;

@@ -85,7 +85,7 @@ impl Block {
     /// If the span does not lie within the block.
     #[inline(always)]
     pub fn span(&self, offset: usize, len: usize) -> Sge {
-        assert!(offset + len <= self.memory.len());
+        assert!(offset.checked_add(len).is_some_and(|end| end <= self.memory.len()));
         let addr = (self.memory.start().as_ptr() as usize + offset) as u64;
         Sge { addr, length: len as u32, lkey: self.region.keys.local }
     }

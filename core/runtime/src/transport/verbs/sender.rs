@@ -24,6 +24,17 @@ pub(super) enum Fault {
     Offence(&'static str),
 }
 
+impl Fault {
+    /// The first fault stands, unless it would hide an offence, which alone stops delivery.
+    fn following(self, earlier: Option<Self>) -> Self {
+        match (earlier, self) {
+            (Some(first @ Self::Offence(_)), _) => first,
+            (None, _) | (_, Self::Offence(_)) => self,
+            (Some(first), _) => first,
+        }
+    }
+}
+
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
@@ -103,7 +114,7 @@ impl Sender {
 
     #[cold]
     pub fn fail(&mut self, fault: Fault) {
-        self.fault.get_or_insert(fault);
+        self.fault = Some(fault.following(self.fault));
     }
 
     pub fn awaits_completion(&self) -> bool {
@@ -248,5 +259,18 @@ impl Sender {
             0 => {}
             code => self.fail(Fault::Refused(code.saturating_abs())),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Fault::*;
+
+    #[test]
+    fn no_other_fault_hides_an_offence() {
+        assert!(matches!(Offence("late").following(Some(Completion(12))), Offence("late")));
+        assert!(matches!(Offence("late").following(Some(Offence("first"))), Offence("first")));
+        assert!(matches!(Stuck.following(Some(Offence("first"))), Offence("first")));
+        assert!(matches!(Stuck.following(Some(Completion(12))), Completion(12)));
     }
 }
