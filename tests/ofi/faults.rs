@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
     };
     vec![
         case("unreachable", 2, |me| trial_fails(me, "failed (No route to host)")),
+        case("no-domain", 2, |me| trial_fails(me, "fi_domain gave")),
         case("silent", 2, |me| trial_fails(me, "did not cross")).set("handshake_timeout", "5s"),
         case("forgeries", 2, forgeries_are_dropped),
         case("unregistrable", 2, unregistrable_buffers_are_copied),

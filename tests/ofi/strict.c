@@ -187,8 +187,17 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
     return 0;
 }
 
+static int close_freed(struct fid *) { abort(); }
+
 static int open_domain(struct fid_fabric *fabric, struct fi_info *, struct fid_domain **out,
                        void *context) {
+    if (fault_is("no-domain")) {
+        /* Like ofi_rxm, it fails after it has given out a pointer. */
+        static struct fi_ops ops = {.size = sizeof ops, .close = close_freed};
+        static struct fid_domain freed = {.fid.ops = &ops};
+        *out = &freed;
+        return -FI_ENOMEM;
+    }
     DEMAND(real_fabric->domain(fabric, inner, out, context) == 0);
     domain_ops = *(real_domain = (*out)->ops);
     domain_ops.cq_open = open_queue;

@@ -113,15 +113,20 @@ impl<P: Copy> Context<P> {
         // the call. Every object begins with its `fid`.
         unsafe {
             let open_fabric = self.info.library.fabric;
-            check("fi_fabric", open_fabric((*info).fabric_attr, &mut self.fabric, none))?;
+            let opened = open(&mut self.fabric, |out| open_fabric((*info).fabric_attr, out, none));
+            check("fi_fabric", opened)?;
             let fabric = self.fabric;
-            check("fi_domain", call!((*fabric).ops, domain(fabric, info, &mut self.domain, none)))?;
+            let opened =
+                open(&mut self.domain, |out| call!((*fabric).ops, domain(fabric, info, out, none)));
+            check("fi_domain", opened)?;
             let domain = self.domain;
 
             let mut open_queue = |wait_obj| {
                 let (size, format) = (OPERATIONS, FI_CQ_FORMAT_TAGGED);
                 let mut attributes = fi_cq_attr { size, format, wait_obj, ..fi_cq_attr::ZERO };
-                call!((*domain).ops, cq_open(domain, &mut attributes, &mut self.queue, none))
+                open(&mut self.queue, |out| {
+                    call!((*domain).ops, cq_open(domain, &mut attributes, out, none))
+                })
             };
             let has_descriptor = can_wake(&self.info.provider()) && open_queue(FI_WAIT_FD) == 0;
             if !has_descriptor {
@@ -130,11 +135,14 @@ impl<P: Copy> Context<P> {
 
             let r#type = (*(*info).domain_attr).av_type;
             let mut attributes = fi_av_attr { r#type, count: links, ..fi_av_attr::ZERO };
-            let opened =
-                call!((*domain).ops, av_open(domain, &mut attributes, &mut self.addresses, none));
+            let opened = open(&mut self.addresses, |out| {
+                call!((*domain).ops, av_open(domain, &mut attributes, out, none))
+            });
             check("fi_av_open", opened)?;
 
-            let opened = call!((*domain).ops, endpoint(domain, info, &mut self.endpoint, none));
+            let opened = open(&mut self.endpoint, |out| {
+                call!((*domain).ops, endpoint(domain, info, out, none))
+            });
             check("fi_endpoint", opened)?;
             let (endpoint, queue) = (self.endpoint.cast::<fid>(), self.queue.cast::<fid>());
             check("fi_ep_bind", call!((*endpoint).ops, bind(endpoint, self.addresses.cast(), 0)))?;
@@ -204,8 +212,10 @@ impl<P: Copy> Context<P> {
     /// No operation may be using it.
     pub fn deregister(&mut self, region: Region) {
         if let Some(index) = self.regions.iter().rposition(|&known| known == region) {
-            // SAFETY: it was open, and is now forgotten.
-            unsafe { self.regions.swap_remove(index).close() };
+            // SAFETY: it is open, and is forgotten once closed.
+            if unsafe { region.close() } {
+                self.regions.swap_remove(index);
+            }
         }
     }
 
@@ -314,31 +324,44 @@ impl<P: Copy> Context<P> {
 impl Region {
     /// # Safety
     /// As for [`close`].
-    unsafe fn close(self) {
+    unsafe fn close(self) -> bool {
         // SAFETY: the caller's promise.
-        self.0.inspect(|region| unsafe { close(region.as_ptr()) });
+        self.0.is_none_or(|region| unsafe { close(region.as_ptr()) })
     }
 }
 
-/// # Safety
-/// `object` is null, or an open object that is not used again.
-unsafe fn close<T>(object: *mut T) {
-    let object = object.cast::<fid>();
-    if !object.is_null() {
-        // SAFETY: every object begins with its `fid`.
-        let _: c_int = unsafe { call!((*object).ops, close(object)) };
+/// Keeps what `call` makes only if it succeeds. One that fails may leave a pointer to what it has
+/// freed, as `ofi_rxm` does for a domain.
+fn open<T>(place: &mut *mut T, call: impl FnOnce(*mut *mut T) -> c_int) -> c_int {
+    let mut object = ptr::null_mut();
+    let code = call(&raw mut object);
+    if code == 0 {
+        *place = object;
     }
+    code
+}
+
+/// Says whether it is gone, and not still open because something is bound to it.
+///
+/// # Safety
+/// `object` is null, or an open object that is not used again once it is gone.
+unsafe fn close<T>(object: *mut T) -> bool {
+    let object = object.cast::<fid>();
+    // SAFETY: every object begins with its `fid`.
+    object.is_null() || -FI_EBUSY != unsafe { call!((*object).ops, close(object)) }
 }
 
 impl<P> Drop for Context<P> {
     fn drop(&mut self) {
-        // SAFETY: each is closed once, and before whatever it is bound to.
+        // SAFETY: each is null or open, and is closed once.
         unsafe {
+            // Of a region and the endpoint that it is bound to, providers differ on which refuses
+            // to go first.
             if self.info.registration_mode() & FI_MR_ENDPOINT != 0 {
-                self.regions.drain(..).for_each(|region| region.close());
+                self.regions.retain(|region| !region.close());
             }
             close(self.endpoint);
-            self.regions.drain(..).for_each(|region| region.close());
+            self.regions.retain(|region| !region.close());
             close(self.addresses);
             close(self.queue);
             close(self.domain);

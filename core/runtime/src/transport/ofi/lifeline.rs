@@ -2,15 +2,14 @@
 //! further calls when the provider cannot promise that.
 
 use std::io::IoSlice;
-use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, sockopt};
+use rustix::net::{self, RecvFlags, SendFlags, sockopt};
 use spinwire_engine::Source;
 
 use super::frame::{PREFIX_BYTES, Prefix, parse};
-use crate::sys::Socket;
+use crate::sys::{Socket, stream};
 
 /// Whenever a socket of this size counts as writable, it has room for a frame.
 const SEND_BUFFER: usize = 256 << 10;
@@ -91,9 +90,6 @@ impl Lifeline {
     /// Whether the peer's host has all that was written. Closing earlier could reset the
     /// connection, and lose the rest.
     pub fn is_drained(&self) -> bool {
-        let mut unsent: libc::c_int = 0;
-        // SAFETY: the request writes one `int`.
-        unsafe { libc::ioctl(self.socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &mut unsent) };
-        unsent == 0 || sockopt::socket_domain(&self.socket) == Ok(AddressFamily::UNIX)
+        stream::unacknowledged(&self.socket) == 0 || self.socket.is_local()
     }
 }

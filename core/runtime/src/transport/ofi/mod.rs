@@ -115,7 +115,6 @@ impl Ofi {
                     moved |= link.hand_over(port, sink, may_begin);
                     moved |= link.stage == Stage::Open && link.transmit(port, sink);
                 }
-                (Stage::Open, None) => link.end(sink, Departure::Lost),
                 (Stage::Lingering, _) => linger(link),
                 _ => {}
             }
@@ -171,12 +170,14 @@ impl Ofi {
         self.close_port();
         self.port = self.wish.as_ref().and_then(|wish| Port::open(wish, self.places).ok());
         for number in self.links.numbers() {
-            let (Some(link), Some(port)) = (self.links.get(number), &mut self.port) else {
-                continue;
-            };
+            let Some(link) = self.links.get(number) else { continue };
+            // No link may take the old context's addresses to a port that is opened later.
+            let port = self.port.as_mut();
             if link.stage == Stage::Connecting {
                 link.stage = Stage::Ended;
-            } else if link.stage == Stage::Open && link.move_to(port).is_err() {
+            } else if link.stage == Stage::Open
+                && port.is_none_or(|port| link.move_to(port).is_err())
+            {
                 link.end(sink, Departure::Lost);
             }
         }

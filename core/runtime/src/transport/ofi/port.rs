@@ -95,7 +95,7 @@ impl Inbox {
         Span { start, len: FRAME_BYTES, ..self.whole }
     }
 
-    /// They are good until the arrival is recycled.
+    /// They are good until the buffer is posted again, whatever the lifetime says.
     pub fn bytes(&self, arrival: Arrival) -> Source<'static> {
         // SAFETY: the buffer is within our memory, and links forget their arrivals when we go.
         unsafe { Source::from_raw(self.span(arrival.buffer).start, FRAME_BYTES) }
