@@ -196,14 +196,19 @@ impl Driver {
         }
     }
 
-    /// Ends every link. Afterwards nothing touches any buffer.
-    pub fn shut_down(&mut self) {
-        self.poll_engine();
+    /// Afterwards no peer or device touches any buffer.
+    pub fn end_links(&mut self, how: Departure) {
         for peer in (0..self.engine.config().peer_slots()).map(PeerId) {
             if matches!(self.engine.state_of(peer), PeerState::Connecting | PeerState::Connected) {
-                self.engine.disconnect(&mut self.router, peer, Departure::Closed);
+                self.engine.disconnect(&mut self.router, peer, how);
             }
         }
+    }
+
+    /// Ends every link gracefully.
+    pub fn shut_down(&mut self) {
+        self.poll_engine();
+        self.end_links(Departure::Closed);
         self.connector.close(&mut Parts { engine: &mut self.engine, router: &mut self.router });
         let started = Instant::now();
         while self.router.networks().iter().any(|network| network.is_lingering())

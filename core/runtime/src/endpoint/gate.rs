@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
 use std::time::Duration;
 
+use spinwire_engine::Departure;
+
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Alarm, Poller, Token, await_readable, fork_generation};
@@ -99,6 +101,26 @@ impl Gate {
         Ok(Access { gate: self, lock: ManuallyDrop::new(lock) })
     }
 
+    /// [`enter`](Self::enter) for a call that takes or gives back a buffer. If it panics, nobody
+    /// knows whether the engine has the buffer, so the endpoint is closed before its owner hears.
+    #[inline(always)]
+    pub fn with_buffer<T>(&self, call: impl FnOnce(&mut Access<'_>) -> Result<T>) -> Result<T> {
+        struct Unwinding<'a>(&'a Gate);
+        impl Drop for Unwinding<'_> {
+            fn drop(&mut self) {
+                // Polling would probably meet the same bug again, and so abort.
+                self.0.close_by(|driver| driver.end_links(Departure::Lost));
+            }
+        }
+        let unwinding = Unwinding(self);
+        let result = match self.enter() {
+            Ok(mut access) => call(&mut access),
+            Err(kind) => Err(kind.into()),
+        };
+        std::mem::forget(unwinding);
+        result
+    }
+
     #[inline(never)]
     fn enter_slowly(&self) -> Result<MutexGuard<'_, Sleepers>, ErrorKind> {
         if self.generation != fork_generation() {
@@ -141,8 +163,13 @@ impl Gate {
 
     /// Shuts the driver down and frees it. Threads that are waiting get [`ErrorKind::Closed`].
     pub fn close(&self) {
+        self.close_by(Driver::shut_down);
+    }
+
+    #[cold]
+    fn close_by(&self, end_links: fn(&mut Driver)) {
         let Ok(mut access) = self.enter() else { return };
-        access.shut_down();
+        end_links(&mut access);
         self.is_closed.store(true, Relaxed);
         self.open_to.store(NEVER, Relaxed);
         self.outer.get().inspect(|outer| outer.alarm.raise());
@@ -280,5 +307,30 @@ impl Drop for Access<'_> {
         if let Some(sleepers) = self.lock.take() {
             self.gate.unlock(sleepers);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use spinwire_engine::PeerId;
+
+    use crate::{ANY_SOURCE, Config, Endpoint, ErrorKind, FOREVER};
+
+    #[test]
+    fn a_receive_that_panics_leaves_its_buffer_alone() {
+        // A shared endpoint takes no shortcut, so the receive is posted before the bug strikes.
+        let ep = Endpoint::standalone(&Config::new()).unwrap().into_shared();
+        let mut driver = ep.gate.enter().unwrap();
+        driver.router.wanted.push(PeerId(u32::MAX));
+        driver.router.minded_at = 0;
+        drop(driver);
+
+        let mut buffer = [0u8];
+        let receive = || ep.recv(ANY_SOURCE, 1, &mut buffer, FOREVER);
+        assert!(catch_unwind(AssertUnwindSafe(receive)).is_err());
+        let sent = ep.ssend(0, 1, &[7u8], FOREVER).map_err(|error| error.kind());
+        assert_eq!((sent, std::hint::black_box(&mut buffer)[0]), (Err(ErrorKind::Closed), 0));
     }
 }

@@ -43,15 +43,17 @@ impl Raw<'_> {
 
     #[inline(never)]
     fn send_in_general(self, message: Outgoing<'_>, timeout: Option<Duration>) -> Result<()> {
-        let mut access = self.0.enter()?;
-        let Driver { engine, router, .. } = &mut *access;
-        let queues = engine.peer_id(message.dest).is_some_and(|peer| router.prefers_queueing(peer));
-        if !queues && engine.try_send(router, message) == Ok(true) {
-            // A program that only sends must still let peers connect.
-            access.mind_sockets();
-            return Ok(());
-        }
-        access.send_slowly(message, timeout)
+        self.0.with_buffer(|access| {
+            let Driver { engine, router, .. } = &mut **access;
+            let queues =
+                engine.peer_id(message.dest).is_some_and(|peer| router.prefers_queueing(peer));
+            if !queues && engine.try_send(router, message) == Ok(true) {
+                // A program that only sends must still let peers connect.
+                access.mind_sockets();
+                return Ok(());
+            }
+            access.send_slowly(message, timeout)
+        })
     }
 
     /// Sends a message if that needs no waiting, and says whether it did.
@@ -91,11 +93,12 @@ impl Raw<'_> {
         buffer: Destination<'_>,
         timeout: Option<Duration>,
     ) -> Result<Status> {
-        let mut access = self.0.enter()?;
-        // SAFETY: `finish` returns only once the operation has ended.
+        // SAFETY: `finish` returns only once the operation has ended, and a panic ends all.
         let buffer = unsafe { Destination::from_raw(buffer.as_ptr(), buffer.len()) };
-        let id = access.start_receive(pattern, buffer, false)?;
-        access.finish_receive(id, pattern, timeout)
+        self.0.with_buffer(|access| {
+            let id = access.start_receive(pattern, buffer, false)?;
+            access.finish_receive(id, pattern, timeout)
+        })
     }
 
     /// Starts a send.
@@ -112,9 +115,7 @@ impl Raw<'_> {
 
     #[inline(never)]
     fn isend_in_general(self, message: Outgoing<'static>) -> Result<RequestId> {
-        let driver = &mut *self.0.enter()?;
-        let started = driver.engine.send(&mut driver.router, message, true);
-        started.map_err(|refusal| driver.refusal(refusal, message.dest))
+        self.0.with_buffer(|access| access.start_send(message, true))
     }
 
     /// Starts a receive.
@@ -131,7 +132,7 @@ impl Raw<'_> {
 
     #[inline(never)]
     fn irecv_in_general(self, pattern: Pattern, buffer: Destination<'static>) -> Result<RequestId> {
-        self.0.enter()?.start_receive(pattern, buffer, true)
+        self.0.with_buffer(|access| access.start_receive(pattern, buffer, true))
     }
 
     /// The result of an operation if it has ended, which frees its request. Makes no progress.
@@ -287,12 +288,14 @@ impl Raw<'_> {
     /// Does what a blocking call does at its deadline, and frees the request: a send is withdrawn,
     /// and a receive backs out or, if it is too far along, finishes.
     pub fn give_up(self, id: RequestId) -> Result<Status> {
-        self.0.enter()?.give_up(id, |driver| driver.timeout(format_args!("a request")))
+        self.0.with_buffer(|access| {
+            access.give_up(id, |driver| driver.timeout(format_args!("a request")))
+        })
     }
 
     /// [`give_up`](Self::give_up) for an operation whose result nobody wants.
     pub fn abandon(self, id: RequestId) {
-        _ = self.0.enter().map(|mut access| access.give_up(id, |_| ErrorKind::Timeout.into()));
+        _ = self.0.with_buffer(|access| access.give_up(id, |_| ErrorKind::Timeout.into()));
     }
 
     /// Waits for a message, and describes it without receiving it.
@@ -326,16 +329,17 @@ impl Raw<'_> {
 
     /// Starts receiving a claimed message, under the same request.
     pub fn irecv_claimed(self, claim: RequestId, buffer: Destination<'static>) -> Result<()> {
-        self.0.enter()?.start_claimed(claim, buffer, true)
+        self.0.with_buffer(|access| access.start_claimed(claim, buffer, true))
     }
 
     /// Receives a claimed message.
     pub fn recv_claimed(self, claim: RequestId, buffer: Destination<'_>) -> Result<Status> {
-        let mut access = self.0.enter()?;
-        // SAFETY: `finish` returns only once the operation has ended.
+        // SAFETY: `finish` returns only once the operation has ended, and a panic ends all.
         let buffer = unsafe { Destination::from_raw(buffer.as_ptr(), buffer.len()) };
-        access.start_claimed(claim, buffer, false)?;
-        access.finish(claim, FOREVER, |_| ErrorKind::Timeout.into())
+        self.0.with_buffer(|access| {
+            access.start_claimed(claim, buffer, false)?;
+            access.finish(claim, FOREVER, |_| ErrorKind::Timeout.into())
+        })
     }
 
     /// Throws a claimed message away. Its send ends as delivered.
@@ -352,6 +356,16 @@ impl Raw<'_> {
 }
 
 impl Driver {
+    #[inline(always)]
+    pub(super) fn start_send(
+        &mut self,
+        message: Outgoing<'static>,
+        reported: bool,
+    ) -> Result<RequestId> {
+        let started = self.engine.send(&mut self.router, message, reported);
+        started.map_err(|refusal| self.refusal(refusal, message.dest))
+    }
+
     #[inline(always)]
     pub(super) fn start_receive(
         &mut self,
@@ -404,17 +418,16 @@ impl Driver {
 }
 
 impl Access<'_> {
+    /// Call it within [`Gate::with_buffer`].
     #[inline(never)]
     fn send_slowly(&mut self, message: Outgoing<'_>, timeout: Option<Duration>) -> Result<()> {
         let Outgoing { dest, tag, payload, .. } = message;
-        // SAFETY: `finish` returns only once the operation has ended.
+        // SAFETY: `finish` returns only once the operation has ended, and a panic ends all.
         let mut lasting =
             Outgoing::new(dest, tag, unsafe { Source::from_raw(payload.as_ptr(), payload.len()) });
         (lasting.immediate, lasting.channel) = (message.immediate, message.channel);
         (lasting.has_immediate, lasting.synchronous) = (message.has_immediate, message.synchronous);
-        let Driver { engine, router, .. } = &mut **self;
-        let id =
-            engine.send(router, lasting, false).map_err(|refusal| self.refusal(refusal, dest))?;
+        let id = self.start_send(lasting, false)?;
         self.finish_send(id, dest, tag, timeout)
     }
 

@@ -49,9 +49,7 @@ impl Raw<'_> {
 
     /// [`isend`](Self::isend) for a request that `drain` is not to name.
     pub fn isend_unreported(self, message: Outgoing<'static>) -> Result<RequestId> {
-        let driver = &mut *self.0.enter()?;
-        let started = driver.engine.send(&mut driver.router, message, false);
-        started.map_err(|refusal| driver.refusal(refusal, message.dest))
+        self.0.with_buffer(|access| access.start_send(message, false))
     }
 
     /// [`irecv`](Self::irecv) for a request that `drain` is not to name.
@@ -60,7 +58,7 @@ impl Raw<'_> {
         pattern: Pattern,
         buffer: Destination<'static>,
     ) -> Result<RequestId> {
-        self.0.enter()?.start_receive(pattern, buffer, false)
+        self.0.with_buffer(|access| access.start_receive(pattern, buffer, false))
     }
 
     /// [`irecv_claimed`](Self::irecv_claimed) for a request that `drain` is not to name.
@@ -69,7 +67,7 @@ impl Raw<'_> {
         claim: RequestId,
         buffer: Destination<'static>,
     ) -> Result<()> {
-        self.0.enter()?.start_claimed(claim, buffer, false)
+        self.0.with_buffer(|access| access.start_claimed(claim, buffer, false))
     }
 
     /// Waits until something is ready, and says whether it is.
