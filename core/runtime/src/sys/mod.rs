@@ -6,7 +6,7 @@ mod mapping;
 mod poller;
 mod remote;
 pub(crate) mod scheduler;
-mod socket;
+pub(crate) mod socket;
 pub(crate) mod stream;
 
 use std::io;

@@ -1,4 +1,4 @@
-//! Non-blocking stream sockets that never raise SIGPIPE.
+//! Socket calls that never block, and never raise SIGPIPE.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -6,17 +6,87 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
 use rustix::net::addr::SocketAddrArg;
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
+use rustix::process::Pid;
 
 use super::{Descriptor, Poller, Token};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const RIGHTS_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
+pub(crate) fn stream(family: AddressFamily) -> Result<OwnedFd, Errno> {
+    net::socket_with(family, SocketType::STREAM, FLAGS, None)
+}
+
+pub(crate) fn pair(kind: SocketType) -> Result<(OwnedFd, OwnedFd), Errno> {
+    net::socketpair(AddressFamily::UNIX, kind, FLAGS, None)
+}
+
+pub(crate) fn accept(listener: impl AsFd) -> Result<OwnedFd, Errno> {
+    net::accept_with(listener, FLAGS)
+}
+
+/// Sends what fits, with up to two descriptors.
+pub(crate) fn send(
+    socket: impl AsFd,
+    bytes: &[u8],
+    fds: &[BorrowedFd<'_>],
+) -> Result<usize, Errno> {
+    let mut space = [MaybeUninit::uninit(); RIGHTS_SPACE];
+    let mut rights = SendAncillaryBuffer::new(&mut space);
+    assert!(fds.is_empty() || rights.push(SendAncillaryMessage::ScmRights(fds)));
+    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+    net::sendmsg(socket, &[IoSlice::new(bytes)], &mut rights, flags)
+}
+
+/// Reads what is there, and says how much that was. The stream's end is `ECONNRESET`.
+/// Descriptors that came along go to `take`; one that had to be dropped is an `Err` there.
+pub(crate) fn receive(
+    socket: impl AsFd,
+    buffer: &mut [u8],
+    mut take: impl FnMut(Result<OwnedFd, Errno>),
+) -> Result<usize, Errno> {
+    let mut space = [MaybeUninit::uninit(); RIGHTS_SPACE];
+    let mut rights = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    let received = net::recvmsg(socket, &mut [IoSliceMut::new(buffer)], &mut rights, flags)?;
+    for message in rights.drain() {
+        if let RecvAncillaryMessage::ScmRights(fds) = message {
+            fds.map(Ok).for_each(&mut take);
+        }
+    }
+    // This is the kernel's only sign that we had no number to give one.
+    if received.flags.contains(ReturnFlags::CTRUNC) {
+        take(Err(Errno::MFILE));
+    }
+    if received.bytes == 0 { Err(Errno::CONNRESET) } else { Ok(received.bytes) }
+}
+
+/// The process that made the other end of a local socket, as our namespaces see it.
+pub(crate) struct Peer {
+    /// `None` if they hide it.
+    pub process: Option<Pid>,
+    pub user: libc::uid_t,
+}
+
+pub(crate) fn peer(socket: impl AsFd) -> io::Result<Peer> {
+    // rustix's own call cannot represent the process id 0.
+    let mut found = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut len = size_of_val(&found) as libc::socklen_t;
+    let (fd, out) = (socket.as_fd().as_raw_fd(), (&raw mut found).cast());
+    // SAFETY: `out` has `len` writable bytes.
+    match unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut len) } {
+        0 => Ok(Peer { process: Pid::from_raw(found.pid), user: found.uid }),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// An endpoint's stream, which its poller can watch and a forked child does not keep.
 pub(crate) struct Socket {
     fd: Descriptor,
     poller: Arc<Poller>,
@@ -24,7 +94,7 @@ pub(crate) struct Socket {
 
 impl Socket {
     pub fn new(family: AddressFamily, poller: &Arc<Poller>) -> io::Result<Self> {
-        let fd = Descriptor::open(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?;
+        let fd = Descriptor::open(|| stream(family))?;
         Ok(Self { fd, poller: poller.clone() })
     }
 
@@ -35,7 +105,7 @@ impl Socket {
     }
 
     pub fn accept(&self) -> io::Result<Self> {
-        let fd = Descriptor::open(|| net::accept_with(self, FLAGS))?;
+        let fd = Descriptor::open(|| accept(self))?;
         Ok(Self { fd, poller: self.poller.clone() })
     }
 
@@ -58,51 +128,19 @@ impl Socket {
 
     /// Sends a few bytes, which must all fit the socket's buffer, and up to three descriptors.
     pub fn send_whole(&self, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let mut space = [MaybeUninit::uninit(); RIGHTS_SPACE];
-        let mut rights = SendAncillaryBuffer::new(&mut space);
-        assert!(fds.is_empty() || rights.push(SendAncillaryMessage::ScmRights(fds)));
-        let sent = net::sendmsg(self, &[IoSlice::new(bytes)], &mut rights, SendFlags::NOSIGNAL)?;
+        let sent = send(self, bytes, fds)?;
         if sent == bytes.len() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
     }
 
-    /// Reads what is there, and says how much that was. The stream's end is `UnexpectedEof`.
-    /// Descriptors that came along go to `take`; one that had to be dropped is an `Err` there.
+    /// [`receive`], but 0 if nothing is there.
     pub fn receive(
         &self,
         buffer: &mut [u8],
         mut take: impl FnMut(io::Result<OwnedFd>),
     ) -> io::Result<usize> {
-        let mut space = [MaybeUninit::uninit(); RIGHTS_SPACE];
-        let mut rights = RecvAncillaryBuffer::new(&mut space);
-        let buffers = &mut [IoSliceMut::new(buffer)];
-        let received = match net::recvmsg(self, buffers, &mut rights, RecvFlags::CMSG_CLOEXEC) {
-            Err(rustix::io::Errno::AGAIN) => return Ok(0),
-            received => received?,
-        };
-        for message in rights.drain() {
-            if let RecvAncillaryMessage::ScmRights(fds) = message {
-                fds.map(Ok).for_each(&mut take);
-            }
-        }
-        if received.flags.contains(ReturnFlags::CTRUNC) {
-            take(Err(io::Error::from_raw_os_error(libc::EMFILE)));
-        }
-        if received.bytes == 0 {
-            Err(io::ErrorKind::UnexpectedEof.into())
-        } else {
-            Ok(received.bytes)
-        }
-    }
-
-    /// The other end of a local socket, as our namespaces see it. Its PID is 0 if they do not.
-    pub fn peer_credentials(&self) -> io::Result<libc::ucred> {
-        let mut found = libc::ucred { pid: 0, uid: 0, gid: 0 };
-        let mut len = size_of_val(&found) as libc::socklen_t;
-        let (fd, out) = (self.fd.as_raw_fd(), (&raw mut found).cast());
-        // SAFETY: `out` has `len` writable bytes.
-        match unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut len) } {
-            0 => Ok(found),
-            _ => Err(io::Error::last_os_error()),
+        match receive(self, buffer, |fd| take(fd.map_err(Into::into))) {
+            Err(Errno::AGAIN) => Ok(0),
+            received => Ok(received?),
         }
     }
 }

@@ -5,17 +5,17 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{self, Errno};
-use rustix::net::{SocketAddrUnix, SocketType};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use rustix::process::{PTracer, geteuid, set_ptracer};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::protocol::{self, Header, Ticket};
-use super::{TICKET_VARIABLE, socket};
+use super::{TICKET_VARIABLE, door};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Launcher, Notice, SIZE_VARIABLE, cannot_join};
 use crate::key::Key;
 use crate::message::Rank;
-use crate::sys::{Descriptor, fork_generation};
+use crate::sys::{Descriptor, fork_generation, socket};
 
 /// How long past `start_timeout` the launcher itself may take to answer.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -107,7 +107,8 @@ impl Launcher for Client {
     fn next_loss(&mut self) -> Notice {
         let (header, filled) = &mut self.notice;
         while *filled < size_of::<Header>() {
-            match socket::receive(&self.channel.socket, &mut header.as_mut_bytes()[*filled..]) {
+            match socket::receive(&self.channel.socket, &mut header.as_mut_bytes()[*filled..], drop)
+            {
                 Ok(len) => *filled += len,
                 Err(Errno::AGAIN) => return Notice::Nothing,
                 Err(_) => return Notice::LauncherGone,
@@ -125,7 +126,7 @@ impl Launcher for Client {
         if self.generation == fork_generation() {
             // It fits, since so little was sent before; and a launcher that is gone needs no word.
             let leave = Header { kind: protocol::LEAVE, number: self.rank, len: 0 };
-            _ = socket::send(&self.channel.socket, leave.as_bytes());
+            _ = socket::send(&self.channel.socket, leave.as_bytes(), &[]);
         }
     }
 }
@@ -138,7 +139,7 @@ struct Channel {
 
 impl Channel {
     fn open(ticket: &Ticket, deadline: Instant) -> Result<Self> {
-        let socket = match Descriptor::open(|| socket::inherited(ticket.door, ticket.inode)) {
+        let socket = match Descriptor::open(|| door::inherited(ticket.door, ticket.inode)) {
             Ok(door) => through_door(&door, deadline),
             Err(_) => by_name(&ticket.name, deadline),
         };
@@ -158,7 +159,7 @@ impl Channel {
         let message = protocol::encode(kind, number, payload);
         let mut rest = &message[..];
         while !rest.is_empty() {
-            let send = || socket::send(&self.socket, rest);
+            let send = || socket::send(&self.socket, rest, &[]);
             let len = retry(&self.socket, PollFlags::OUT, self.deadline, send).map_err(explain)?;
             rest = &rest[len..];
         }
@@ -182,7 +183,7 @@ impl Channel {
 
     fn fill(&self, mut buffer: &mut [u8]) -> Result<()> {
         while !buffer.is_empty() {
-            let receive = || socket::receive(&self.socket, buffer);
+            let receive = || socket::receive(&self.socket, buffer, drop);
             let len =
                 retry(&self.socket, PollFlags::IN, self.deadline, receive).map_err(explain)?;
             buffer = &mut buffer[len..];
@@ -200,14 +201,14 @@ fn through_door(door: &Descriptor, deadline: Instant) -> io::Result<Descriptor> 
         })
     })?;
     let theirs = theirs.expect("the pair was made");
-    retry(door, PollFlags::OUT, deadline, || socket::send_descriptor(door, theirs.as_fd()))?;
-    admit_siblings(socket::peer(door));
+    retry(door, PollFlags::OUT, deadline, || door::send_channel(door, theirs.as_fd()))?;
+    admit_siblings(socket::peer(door).ok());
     Ok(ours)
 }
 
 fn by_name(name: &str, deadline: Instant) -> io::Result<Descriptor> {
     let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
-    let channel = Descriptor::open(socket::stream)?;
+    let channel = Descriptor::open(|| socket::stream(AddressFamily::UNIX))?;
     loop {
         match rustix::net::connect(&channel, &address) {
             Ok(()) => break,
@@ -219,7 +220,7 @@ fn by_name(name: &str, deadline: Instant) -> io::Result<Descriptor> {
         }
     }
     // Anybody may take the name once the launcher has ended.
-    let launcher = socket::peer(&channel).filter(|peer| peer.user == geteuid().as_raw());
+    let launcher = socket::peer(&channel).ok().filter(|peer| peer.user == geteuid().as_raw());
     admit_siblings(Some(launcher.ok_or(Errno::CONNREFUSED)?));
     Ok(channel)
 }

@@ -6,10 +6,10 @@
 //! Python's `subprocess` closes descriptors, and a new network namespace hides abstract sockets.
 
 mod client;
+mod door;
 mod gathering;
 mod protocol;
 pub mod server;
-mod socket;
 #[cfg(test)]
 mod tests;
 

@@ -10,17 +10,18 @@ use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::{self, Errno};
-use rustix::net::{self, SocketAddrUnix, SocketType};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use rustix::process::{Pid, Resource, geteuid, getrlimit};
 use zerocopy::IntoBytes;
 
 use super::gathering::{ChannelId, Gathering, Seat};
 use super::protocol::{self, Header, Ticket};
-use super::{TICKET_VARIABLE, socket};
+use super::{TICKET_VARIABLE, door};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{RANK_VARIABLE, SIZE_VARIABLE};
 use crate::message::Rank;
 pub use crate::settings::parse_duration;
+use crate::sys::socket;
 
 const DOOR: ChannelId = 0;
 const LISTENER: ChannelId = 1;
@@ -66,7 +67,7 @@ impl Server {
 
     fn open(size: u32, name: String) -> io::Result<Self> {
         let (door, ranks_door) = socket::pair(SocketType::SEQPACKET)?;
-        let listener = socket::stream()?;
+        let listener = socket::stream(AddressFamily::UNIX)?;
         net::bind(&listener, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
         net::listen(&listener, libc::SOMAXCONN)?;
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
@@ -110,7 +111,7 @@ impl Server {
             .map_err(failure)?;
         for event in events {
             match event.data.u64() {
-                DOOR => self.admit(socket::receive_descriptor(&self.door))?,
+                DOOR => self.admit(door::receive_channel(&self.door))?,
                 LISTENER => self.admit(self.accept(&is_descendant))?,
                 id => self.attend(id)?,
             }
@@ -131,8 +132,8 @@ impl Server {
     }
 
     fn accept(&self, is_descendant: impl Fn(Pid) -> bool) -> io::Result<Option<OwnedFd>> {
-        let socket = net::accept_with(&self.listener, socket::FLAGS)?;
-        let is_ours = socket::peer(&socket).is_some_and(|peer| {
+        let socket = socket::accept(&self.listener)?;
+        let is_ours = socket::peer(&socket).is_ok_and(|peer| {
             peer.user == geteuid().as_raw() && peer.process.is_some_and(is_descendant)
         });
         Ok(is_ours.then_some(socket))
@@ -222,7 +223,7 @@ impl Channel {
         let mut buffer = [0; 1024];
         // All that an endpoint ever sends is its card and a few headers.
         while self.received.len() <= 2 * protocol::MAX_CARD_BYTES {
-            match socket::receive(&self.socket, &mut buffer) {
+            match socket::receive(&self.socket, &mut buffer, drop) {
                 Ok(len) => self.received.extend_from_slice(&buffer[..len]),
                 Err(cause) => return cause == Errno::AGAIN,
             }
@@ -233,7 +234,9 @@ impl Channel {
     /// Sends what fits. Only reading decides how a channel ended, since `LEAVE` may be waiting.
     fn flush(&mut self, epoll: &OwnedFd, id: ChannelId) {
         while let Some(message) = self.unsent.front() {
-            let Ok(len) = socket::send(&self.socket, &message[self.bytes_sent..]) else { break };
+            let Ok(len) = socket::send(&self.socket, &message[self.bytes_sent..], &[]) else {
+                break;
+            };
             self.bytes_sent += len;
             if self.bytes_sent == message.len() {
                 self.unsent.pop_front();

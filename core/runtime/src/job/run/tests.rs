@@ -10,10 +10,11 @@ use zerocopy::IntoBytes;
 
 use super::protocol::{self, Ticket};
 use super::server::Server;
-use super::{Client, socket};
+use super::{Client, door};
 use crate::error::Result;
 use crate::job::{Launcher, Notice, name_ranks};
 use crate::message::Rank;
+use crate::sys::socket;
 
 const LONG: Duration = Duration::from_secs(60);
 
@@ -171,14 +172,14 @@ fn another_version_is_refused_in_words() {
     let launch = Launch::new(1, false);
     let ticket = Ticket::parse(&launch.tickets[0]).unwrap();
     let (ours, theirs) = socket::pair(rustix::net::SocketType::STREAM).unwrap();
-    let door = socket::inherited(ticket.door, ticket.inode).unwrap();
-    socket::send_descriptor(door, theirs.as_fd()).unwrap();
+    let door = door::inherited(ticket.door, ticket.inode).unwrap();
+    door::send_channel(door, theirs.as_fd()).unwrap();
     let join = protocol::encode(protocol::JOIN, 0, (protocol::VERSION + 1).as_bytes());
-    socket::send(&ours, &join).unwrap();
+    socket::send(&ours, &join, &[]).unwrap();
 
     assert!(is_readable(&ours, LONG));
     let mut answer = [0; 512];
-    let len = socket::receive(&ours, &mut answer).unwrap();
+    let len = socket::receive(&ours, &mut answer, drop).unwrap();
     let (header, words) = protocol::decode(&mut &answer[..len]).unwrap();
     assert_eq!(header.kind, protocol::REFUSED);
     assert!(str::from_utf8(words).unwrap().contains("command that came with the library"));

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use spinwire_engine::PeerId;
 use spinwire_engine::ring::{Channel, Side};
@@ -12,7 +13,7 @@ use super::link::Link;
 use super::segment::{RingSize, Segment};
 use super::single_copy::Copier;
 use crate::settings::SingleCopy;
-use crate::sys::{Cookie, Mapping, RemoteProcess, Socket, Token, describe_failure};
+use crate::sys::{Cookie, Mapping, RemoteProcess, Socket, Token, describe_failure, socket};
 use crate::transport::{Meeting, Offer, Setup};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,13 +52,13 @@ fn failed(action: &str) -> impl Fn(io::Error) -> String {
 
 impl Setup for Shm {
     fn offer(&mut self, meeting: &Meeting<'_>) -> Result<Offer, String> {
-        let peer = meeting.socket.peer_credentials().map_err(failed("identify the peer"))?;
+        let peer = socket::peer(meeting.socket).map_err(failed("identify the peer"))?;
         let user = rustix::process::geteuid().as_raw();
-        if peer.uid != user {
+        if peer.user != user {
             return Err(format!(
                 "memory is shared only within one user, and these are users {user} and {}; run \
                  both as the same user",
-                peer.uid
+                peer.user
             ));
         }
         let mut offer = Offer::new(&Cookie::of(&self.cookie));
@@ -94,9 +95,9 @@ impl Setup for Shm {
         }
         let is_allowed =
             meeting.ours.shm.allows_single_copy && meeting.theirs.shm.allows_single_copy;
-        let process = match meeting.socket.peer_credentials() {
+        let process = match socket::peer(meeting.socket) {
             _ if !is_allowed => Err(io::Error::other("single_copy is never there")),
-            peer => peer.and_then(|peer| RemoteProcess::open(peer.pid, cookie)),
+            peer => peer.and_then(|peer| RemoteProcess::open(Pid::as_raw(peer.process), cookie)),
         };
         unfinished.joined = Some((bell, Copier::new(process, is_allowed)));
         Ok(())
