@@ -46,7 +46,8 @@ fn own_library() -> Option<PathBuf> {
     // SAFETY: `found` is writable and valid as zeros; the name lives as long as this code does.
     let name = unsafe {
         libc::dladdr(own_library as *const libc::c_void, found.as_mut_ptr());
-        CStr::from_ptr(found.assume_init().dli_fname.as_ref()?)
+        let name = found.assume_init().dli_fname;
+        (!name.is_null()).then(|| CStr::from_ptr(name))?
     };
     // For an executable the loader gives `argv[0]`, which may not be a path at all.
     Some(PathBuf::from(OsStr::from_bytes(name.to_bytes()))).filter(|file| file.is_absolute())

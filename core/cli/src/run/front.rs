@@ -17,7 +17,8 @@ pub(super) fn run(options: &Options) -> Result<u8, Fatal> {
     if owns_all_children {
         tree::adopt_orphans()?;
     }
-    // SAFETY: the process has one thread, as `main` requires.
+    // SAFETY: the process has one thread, as `main` asks but cannot enforce. With more, the child
+    // could wait for ever for one of their locks; it shares no other state with them.
     let supervisor = match unsafe { libc::fork() } {
         -1 => return Err(cannot("start a process")(io::Error::last_os_error())),
         pid => Pid::from_raw(pid),

@@ -54,7 +54,8 @@ impl RemoteProcess {
         unsafe { self.copy(libc::process_vm_writev, from.as_ptr().cast_mut(), to, from.len()) }
     }
 
-    /// PIDs are reused, but not within one tick, so one look per tick is enough.
+    /// PIDs are reused, but not within one tick, so it looks once per tick. No look can cover the
+    /// time until the copy, in which the peer may also `exec`: the calls take only a PID.
     fn verify(&mut self) -> io::Result<()> {
         let now = tick();
         if now != self.verified_at {

@@ -191,9 +191,11 @@ fn open(name: &CStr, flags: i32) -> Result<*mut c_void, String> {
     }
 }
 
-/// `F` must be the function's type.
+/// # Safety
+/// `handle` must be open, and `F` must be the function's type.
 unsafe fn symbol<F>(handle: *mut c_void, name: &CStr) -> Result<F, String> {
-    // SAFETY: the handle is open, and the caller vouches for the type.
+    const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
+    // SAFETY: the caller's promise.
     unsafe {
         let address = libc::dlsym(handle, name.as_ptr());
         if address.is_null() {

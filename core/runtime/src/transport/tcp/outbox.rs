@@ -30,9 +30,6 @@ struct Loan {
     bytes: Option<Source<'static>>,
 }
 
-// SAFETY: the buffer is lent to the endpoint, whichever thread has that.
-unsafe impl Send for Loan {}
-
 pub(super) struct Outbox {
     /// It never grows past its first capacity.
     buffer: Vec<u8>,
