@@ -56,7 +56,8 @@ fn with_child<T>(
     // The address holds the key, so it goes where no other process can see it.
     let (address_in, mut address_out) = io::pipe()?;
     let parent = process::getpid();
-    // SAFETY: `main` asks for a process with no other thread, so the child inherits no held lock.
+    // SAFETY: `main` asks for a process with no other thread. PMIx may have started one since, but
+    // the child makes no call into PMIx, and the C library makes its own locks safe across a fork.
     let pid = unsafe { libc::fork() };
     ensure!(pid >= 0, "cannot start a second process: {}", io::Error::last_os_error());
     let Some(pid) = Pid::from_raw(pid) else {

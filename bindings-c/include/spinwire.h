@@ -319,7 +319,7 @@ int spw_init_standalone(const spw_config *config, spw_endpoint **out);
  * Every rank must call it. `all_gather` is called with `context` a few times, equally often on
  * each rank, and only before this returns. If one rank cannot start, all get an error.
  */
-int spw_init_all_gather(const spw_config *config,
+int spw_init_from_all_gather(const spw_config *config,
                         uint32_t rank,
                         uint32_t size,
                         spw_all_gather_fn all_gather,

@@ -41,7 +41,8 @@ pub const SPW_ERR_CLOSED: c_int = -13;
 pub const SPW_ERR_FORKED: c_int = -14;
 /// The operating system refused something.
 pub const SPW_ERR_SYSTEM: c_int = -15;
-/// A bug in spinwire. Use the endpoint for nothing but `spw_finalize`.
+/// A bug in spinwire. Use the endpoint for nothing but `spw_finalize`, and keep the failed
+/// call's buffer until then.
 pub const SPW_ERR_INTERNAL: c_int = -16;
 
 /// cbindgen:ignore

@@ -96,7 +96,7 @@ pub type spw_all_gather_fn = Option<
 /// Every rank must call it. `all_gather` is called with `context` a few times, equally often on
 /// each rank, and only before this returns. If one rank cannot start, all get an error.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn spw_init_all_gather(
+pub unsafe extern "C" fn spw_init_from_all_gather(
     config: *const spw_config,
     rank: u32,
     size: u32,

@@ -34,7 +34,7 @@ pub unsafe extern "C" fn spw_register(
 
 /// Ends a registration, before or after its endpoint's end. NULL is ignored.
 ///
-/// No operation on the memory may be pending.
+/// Operations on the memory that are pending go on, and all of it must then last until they end.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spw_deregister(registration: *mut spw_registration) {
     if !registration.is_null() {

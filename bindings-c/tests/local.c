@@ -256,15 +256,15 @@ static int gather_alone(void *result, const void *own, void *all, size_t len) {
 static void an_all_gather_makes_a_job(void) {
     spw_endpoint *ep;
     int result = 0;
-    OK(spw_init_all_gather(NULL, 0, 1, gather_alone, &result, &ep));
+    OK(spw_init_from_all_gather(NULL, 0, 1, gather_alone, &result, &ep));
     CHECK(spw_size(ep) == 1);
     OK(spw_finalize(ep));
-    FAILS(SPW_ERR_STARTUP, "rank 1", spw_init_all_gather(NULL, 0, 2, gather_alone, &result, &ep));
+    FAILS(SPW_ERR_STARTUP, "rank 1", spw_init_from_all_gather(NULL, 0, 2, gather_alone, &result, &ep));
     FAILS(SPW_ERR_INVALID_ARGUMENT, "`all_gather`",
-          spw_init_all_gather(NULL, 0, 1, NULL, NULL, &ep));
+          spw_init_from_all_gather(NULL, 0, 1, NULL, NULL, &ep));
     result = 7;
     FAILS(SPW_ERR_STARTUP, "returned 7",
-          spw_init_all_gather(NULL, 0, 1, gather_alone, &result, &ep));
+          spw_init_from_all_gather(NULL, 0, 1, gather_alone, &result, &ep));
 }
 
 int main(void) {

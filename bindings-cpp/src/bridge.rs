@@ -6,6 +6,7 @@ use crate::endpoint::*;
 use crate::failure::last_failure;
 use crate::peers::*;
 use crate::probe::*;
+use crate::registration::*;
 use crate::reports::*;
 use crate::transfer::*;
 
@@ -45,6 +46,7 @@ pub(crate) mod ffi {
     extern "Rust" {
         type Core;
         type Choices;
+        type Registered;
     }
 
     extern "Rust" {
@@ -169,6 +171,9 @@ pub(crate) mod ffi {
         unsafe fn irecv_claimed(core: &Core, id: u64, data: *mut u8, len: usize) -> bool;
         unsafe fn discard(core: *mut Core, id: u64);
 
+        unsafe fn register_buffer(core: &Core, data: *const u8, len: usize) -> *mut Registered;
+        unsafe fn deregister(registered: *mut Registered);
+
         fn address(core: &Core, out: Pin<&mut Collector>) -> bool;
         fn address_parse(text: &Text, out: Pin<&mut Collector>) -> bool;
         fn address_from_host(host_and_port: &Text, key: &Text, out: Pin<&mut Collector>) -> bool;
@@ -179,7 +184,6 @@ pub(crate) mod ffi {
         fn peer_event(core: &Core, timeout: i64, rank: &mut u32, kind: &mut u32) -> bool;
         fn try_peer_event(core: &Core, rank: &mut u32, kind: &mut u32) -> Answer;
 
-        fn transport(core: &Core, rank: u32, out: Pin<&mut Collector>) -> bool;
         fn explain(core: &Core, rank: u32, out: Pin<&mut Collector>) -> bool;
         fn dump(core: &Core, out: Pin<&mut Collector>) -> bool;
         fn counters(core: &Core, out: Pin<&mut Collector>) -> bool;

@@ -7,7 +7,7 @@ use spinwire::raw::RequestId;
 use spinwire::{ErrorKind, FOREVER};
 
 use crate::bridge::ffi::Answer;
-use crate::endpoint::{Core, release};
+use crate::endpoint::{Core, attempt_or_close, release};
 use crate::failure::{Noted, Result, ask, attempt, fetch};
 use crate::types::{Operation, State, duration};
 
@@ -31,7 +31,7 @@ impl Operation {
 pub unsafe fn test(operation: *mut Operation) -> Answer {
     // SAFETY: the header's promise, and a pending operation has a hold to use and give up.
     ask(|| unsafe {
-        let (operation, core) = (&mut *operation, (*operation).attachment);
+        let (core, operation) = ((*operation).attachment, &mut *operation);
         let Some(status) = (*core).raw().test(operation.id())? else { return Ok(false) };
         operation.succeed(status);
         release(core);
@@ -44,7 +44,7 @@ pub unsafe fn test(operation: *mut Operation) -> Answer {
 pub unsafe fn wait(operation: *mut Operation, timeout: i64) -> bool {
     // SAFETY: the header's promise, and a pending operation has a hold to use and give up.
     attempt(|| unsafe {
-        let (operation, core) = (&mut *operation, (*operation).attachment);
+        let (core, operation) = ((*operation).attachment, &mut *operation);
         operation.succeed((*core).raw().wait(operation.id(), duration(timeout))?);
         release(core);
         Ok(())
@@ -59,14 +59,10 @@ pub fn cancel(core: &Core, id: u64) -> Answer {
 pub unsafe fn abandon(core: *mut Core, id: u64) {
     // SAFETY: the hold keeps it alive.
     let endpoint = unsafe { &*core };
-    let has_ended = attempt(|| {
+    attempt_or_close(endpoint, || {
         endpoint.raw().abandon(RequestId::from_bits(id));
         Ok(())
     });
-    if !has_ended {
-        // The buffer is about to die, and closing is the only other way to let go of it.
-        crate::endpoint::close(endpoint);
-    }
     // SAFETY: the header's promise.
     unsafe { release(core) };
 }

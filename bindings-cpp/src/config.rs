@@ -40,13 +40,15 @@ pub fn config_footprint(config: &Choices, size: u32, out: &mut usize) -> bool {
     fetch(out, || Ok(config.settings.footprint(size)?))
 }
 
-/// Gives each setting's name, value and origin in turn.
+/// Gives each setting's name, value, origin, default and meaning in turn.
 pub fn config_settings(config: &Choices, mut out: Pin<&mut Collector>) -> bool {
     attempt(|| {
         for setting in config.settings.settings()? {
             out.as_mut().give(setting.name, 0);
             out.as_mut().give(setting.value, 0);
             out.as_mut().give(setting.origin.to_string(), 0);
+            out.as_mut().give(setting.default, 0);
+            out.as_mut().give(setting.meaning, 0);
         }
         Ok(())
     })

@@ -102,6 +102,27 @@ pub fn close(core: &Core) -> bool {
     })
 }
 
+/// [`attempt`] for a call whose buffer may die as soon as it returns. A panic could leave the
+/// operation pending, and closing is then the only way to let go of the buffer.
+#[inline(always)]
+pub fn attempt_or_close(core: &Core, body: impl FnOnce() -> Result<()>) -> bool {
+    struct CloseOnPanic<'a>(&'a Core);
+
+    impl Drop for CloseOnPanic<'_> {
+        #[cold]
+        fn drop(&mut self) {
+            close(self.0);
+        }
+    }
+
+    attempt(|| {
+        let guard = CloseOnPanic(core);
+        let result = body();
+        std::mem::forget(guard);
+        result
+    })
+}
+
 /// Gives up one hold.
 #[inline(always)]
 pub unsafe fn release(core: *mut Core) {
@@ -143,4 +164,22 @@ pub fn fd(core: &Core, out: &mut i32) -> bool {
 
 pub fn arm(core: &Core) -> Answer {
     ask(|| Ok(core.arm()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use spinwire::{Config, ErrorKind};
+
+    use super::*;
+    use crate::failure::Noted;
+
+    #[test]
+    fn only_a_panic_closes_the_endpoint() {
+        let ownership = Ownership::Sole(Endpoint::standalone(&Config::new()).unwrap());
+        let core = Core { ownership, holds: AtomicUsize::new(1) };
+        assert!(!attempt_or_close(&core, || Err(Noted::new(ErrorKind::Timeout, "late"))));
+        assert!(core.progress().is_ok());
+        assert!(!attempt_or_close(&core, || panic!("a bug")));
+        assert_eq!(core.progress().unwrap_err().kind(), ErrorKind::Closed);
+    }
 }

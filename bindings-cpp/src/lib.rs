@@ -13,6 +13,7 @@ mod endpoint;
 mod failure;
 mod peers;
 mod probe;
+mod registration;
 mod reports;
 mod transfer;
 mod types;

@@ -3,7 +3,7 @@
 use spinwire::raw::{Destination, Pattern, RequestId};
 
 use crate::bridge::ffi::Answer;
-use crate::endpoint::{Core, release};
+use crate::endpoint::{Core, attempt_or_close, release};
 use crate::failure::{ask, attempt, fetch};
 use crate::types::{Status, duration};
 
@@ -70,7 +70,10 @@ pub unsafe fn recv_claimed(
     // SAFETY: the header's promise.
     unsafe {
         let (id, room) = (RequestId::from_bits(id), Destination::from_raw(data, len));
-        let received = fetch(out, || Ok((*core).raw().recv_claimed(id, room)?.into()));
+        let received = attempt_or_close(&*core, || {
+            *out = (*core).raw().recv_claimed(id, room)?.into();
+            Ok(())
+        });
         release(core);
         received
     }

@@ -6,7 +6,7 @@ use spinwire::Counters;
 
 use crate::bridge::ffi::Collector;
 use crate::endpoint::Core;
-use crate::failure::{Result, contain};
+use crate::failure::{Result, attempt, contain};
 
 /// Runs an entry point that gives one text.
 pub fn report<T: AsRef<[u8]>>(out: Pin<&mut Collector>, body: impl FnOnce() -> Result<T>) -> bool {
@@ -17,12 +17,14 @@ pub fn version(out: Pin<&mut Collector>) {
     out.give(env!("CARGO_PKG_VERSION"), 0);
 }
 
-pub fn transport(core: &Core, rank: u32, out: Pin<&mut Collector>) -> bool {
-    report(out, || Ok(core.explain(rank)?.transport().map_or("none", |kind| kind.name())))
-}
-
-pub fn explain(core: &Core, rank: u32, out: Pin<&mut Collector>) -> bool {
-    report(out, || Ok(core.explain(rank)?.to_string()))
+/// Gives the text, and then the transport's name if there is one.
+pub fn explain(core: &Core, rank: u32, mut out: Pin<&mut Collector>) -> bool {
+    attempt(|| {
+        let explanation = core.explain(rank)?;
+        out.as_mut().give(explanation.to_string(), 0);
+        explanation.transport().inspect(|kind| out.give(kind.name(), 0));
+        Ok(())
+    })
 }
 
 pub fn dump(core: &Core, out: Pin<&mut Collector>) -> bool {

@@ -3,8 +3,8 @@
 use spinwire::raw::{Destination, Outgoing, Pattern, RequestId, Source};
 
 use crate::bridge::ffi::Answer;
-use crate::endpoint::Core;
-use crate::failure::{ask, attempt, contain};
+use crate::endpoint::{Core, attempt_or_close};
+use crate::failure::{ask, contain};
 use crate::types::{Status, duration};
 
 #[inline(always)]
@@ -38,7 +38,7 @@ pub unsafe fn send(
 ) -> bool {
     // SAFETY: the header's promise.
     let message = unsafe { outgoing(dest, tag, data, len) };
-    attempt(|| Ok(core.raw().send(message, duration(timeout))?))
+    attempt_or_close(core, || Ok(core.raw().send(message, duration(timeout))?))
 }
 
 #[inline(always)]
@@ -52,7 +52,7 @@ pub unsafe fn ssend(
 ) -> bool {
     // SAFETY: the header's promise.
     let message = synchronous(unsafe { outgoing(dest, tag, data, len) });
-    attempt(|| Ok(core.raw().send(message, duration(timeout))?))
+    attempt_or_close(core, || Ok(core.raw().send(message, duration(timeout))?))
 }
 
 #[inline(always)]
@@ -75,7 +75,7 @@ pub unsafe fn recv(
 ) -> bool {
     // SAFETY: the header's promise.
     let room = unsafe { Destination::from_raw(data, len) };
-    attempt(|| {
+    attempt_or_close(core, || {
         let status = core.raw().recv(Pattern::new(source, tag, ignore), room, duration(timeout))?;
         // SAFETY: the header's promise.
         unsafe { out.write(status.into()) };

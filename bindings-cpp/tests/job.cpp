@@ -25,7 +25,8 @@ TEST(every_size_crosses_shared_memory) {
         ep.wait_all(requests, PATIENCE);
         check(requests[0].wait() == Status{size, size, other} && received == pattern(size, other));
     }
-    check(ep.transport(other) == "shm" && contains(ep.explain(other), "shm"));
+    const Explanation why = ep.explain(other);
+    check(why.transport() == "shm" && contains(why.to_string(), "shm"));
     const Counters counters = ep.peer_counters(other);
     check(counters.at("rendezvous_sent") > 0 && counters.at("bytes_sent") > LARGE);
     check(ep.counters().at("messages_received") >= std::size(SIZES));
@@ -144,7 +145,8 @@ TEST(a_host_and_a_key_make_an_address) {
         server.address();
         ep.send(other, 1, "127.0.0.1:" + port);
         char byte[1];
-        check(server.transport(server.recv(ANY_SOURCE, 2, byte, PATIENCE).source) == "tcp");
+        const Rank client = server.recv(ANY_SOURCE, 2, byte, PATIENCE).source;
+        check(server.explain(client).transport() == "tcp");
     } else {
         std::string place(ep.probe(other, 1, PATIENCE).len, ' ');
         ep.recv(other, 1, place);

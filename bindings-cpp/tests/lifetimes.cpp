@@ -76,6 +76,22 @@ TEST(requests_and_claims_outlive_their_endpoint) {
     check(open_descriptors() == descriptors);
 }
 
+TEST(registrations_end_before_or_after_requests_and_endpoints) {
+    const auto sent = pattern(LARGE, 2);
+    std::vector<unsigned char> room(LARGE);
+    Registration outliving;
+    auto ep = Endpoint::standalone();
+    outliving = ep.register_buffer(room);
+    Registration first = ep.register_buffer(sent), moved = std::move(first);
+    Request receive = ep.irecv(0, 1, room), send = ep.isend(0, 1, sent);
+    first.deregister();
+    moved.deregister();
+    outliving = ep.register_buffer(std::span(room).first(0));
+    check(receive.wait(PATIENCE).len == LARGE && room == sent);
+    ep.close();
+    fails(ErrorKind::Closed, [&] { return ep.register_buffer(room); });
+}
+
 TEST(requests_follow_a_moved_endpoint) {
     char byte[1];
     auto ep = Endpoint::standalone(), heir = Endpoint::standalone();

@@ -21,6 +21,9 @@ template <class B> constexpr bool can_receive =
     requires(Endpoint ep) { ep.irecv(0, 0, std::declval<B>()); } ||
     requires(Claim claim) { claim.recv(std::declval<B>()); } ||
     requires(Claim claim) { claim.irecv(std::declval<B>()); };
+template <class B> constexpr bool can_register = requires(Endpoint ep) {
+    ep.register_buffer(std::declval<B>());
+};
 
 using Ints = std::vector<int>;
 static_assert(can_send<Ints> && can_start_send<const Ints &> && can_receive<Ints &>);
@@ -28,6 +31,7 @@ static_assert(can_start_send<std::string_view> && can_receive<std::span<Particle
 // Temporaries that would dangle.
 static_assert(!can_start_send<Ints> && !can_start_send<std::string> && !can_receive<Ints>);
 static_assert(!can_start_send<std::array<int, 2>> && !can_start_send<std::initializer_list<int>>);
+static_assert(can_register<const Ints &> && !can_register<Ints>);
 // Read-only.
 static_assert(!can_receive<const Ints &> && !can_receive<std::span<const int>>);
 static_assert(!can_receive<std::string_view> && !can_receive<const char (&)[4]>);
@@ -39,6 +43,7 @@ static_assert(!std::is_convertible_v<int, Timeout>);
 template <class T> constexpr bool is_move_only = std::is_nothrow_move_constructible_v<T> &&
     std::is_nothrow_move_assignable_v<T> && !std::is_copy_constructible_v<T>;
 static_assert(is_move_only<Endpoint> && is_move_only<Request> && is_move_only<Claim>);
+static_assert(is_move_only<Registration>);
 
 template <class Kind> constexpr bool is(Kind kind, int code) { return static_cast<int>(kind) == code; }
 using enum ErrorKind;
@@ -206,7 +211,8 @@ TEST(settings_reach_the_endpoint) {
     check(config.set(" Requests", "2").footprint(1) < untouched.footprint(1));
     int listed = 0;
     for (const Setting &setting : config.settings())
-        listed += setting.name == "requests" && setting.value == "2" && contains(setting.origin, "code");
+        listed += setting.name == "requests" && setting.value == "2" && contains(setting.origin, "code") &&
+                  setting.default_value == "4096" && !setting.meaning.empty();
     check(listed == 1);
 
     auto ep = Endpoint::standalone(config);

@@ -1,6 +1,8 @@
 //! A Python object's bytes, held in place.
 
+use std::convert::Infallible;
 use std::ffi::CStr;
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -25,13 +27,14 @@ pub struct Buffer {
 
 enum Keeper {
     View(#[expect(dead_code, reason = "held for its drop")] View),
-    /// A capsule, or an object that we have made and nobody else can resize.
+    Tensor(#[expect(dead_code, reason = "held for its drop")] dlpack::Managed),
+    /// One that we have made. Its bytes are used only while nobody else could resize it.
     Object(Py<PyAny>),
 }
 
 struct View(ffi::Py_buffer);
 
-// SAFETY: an export may be used and released on any thread, and Rust makes no reference into it.
+// SAFETY: an export or tensor may be used and released on any thread, and Rust makes no reference into it.
 unsafe impl Send for Buffer {}
 // SAFETY: as above.
 unsafe impl Sync for Buffer {}
@@ -39,12 +42,42 @@ unsafe impl Sync for Buffer {}
 impl Buffer {
     #[inline]
     pub fn of(object: &Bound<'_, PyAny>, usage: Use) -> PyResult<Self> {
+        let Continue(buffer) = Self::lend(object, usage, |_| None::<Infallible>)?;
+        Ok(buffer)
+    }
+
+    /// [`Self::of`], unless `attempt` can finish with an ordinary buffer's bytes. That costs less,
+    /// since the export is released where it was made. For [`Use::Write`] they are writable.
+    #[inline(always)]
+    pub fn lend<T>(
+        object: &Bound<'_, PyAny>,
+        usage: Use,
+        attempt: impl FnOnce(Source<'_>) -> Option<T>,
+    ) -> PyResult<ControlFlow<T, Self>> {
         let writable = if usage == Use::Write { ffi::PyBUF_WRITABLE } else { 0 };
+        let mut view = ffi::Py_buffer::new();
         // A shape without strides asks for C order.
-        match View::of(object, ffi::PyBUF_ND | ffi::PyBUF_FORMAT | writable) {
-            Ok(view) if view.holds_objects() => Err(holds_objects()),
-            Ok(view) => Ok(view.into()),
-            Err(error) => Self::of_unusual(object, usage, error),
+        let flags = ffi::PyBUF_ND | ffi::PyBUF_FORMAT | writable;
+        // SAFETY: the object is alive. An export keeps its bytes and its format until its release,
+        // which happens once: here, or in the `View` that takes it over.
+        unsafe {
+            if ffi::PyObject_GetBuffer(object.as_ptr(), &mut view, flags) != 0 {
+                return Self::of_unusual(object, usage, PyErr::fetch(object.py())).map(Continue);
+            }
+            if view.itemsize >= size_of::<usize>() as isize
+                && !view.format.is_null()
+                && names_objects(CStr::from_ptr(view.format))
+            {
+                ffi::PyBuffer_Release(&mut view);
+                return Err(holds_objects());
+            }
+            Ok(match attempt(Source::from_raw(view.buf.cast(), view.len as usize)) {
+                Some(result) => {
+                    ffi::PyBuffer_Release(&mut view);
+                    Break(result)
+                }
+                None => Continue(View::take_over(&mut view).into()),
+            })
         }
     }
 
@@ -53,7 +86,7 @@ impl Buffer {
         let py = object.py();
         // SAFETY: it is a live object.
         if unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) } != 0 {
-            let view = View::of(object, ffi::PyBUF_STRIDES).map_err(|_| error)?;
+            let view = View::strided(object).map_err(|_| error)?;
             // SAFETY: the view has been filled in.
             let is_contiguous = unsafe { ffi::PyBuffer_IsContiguous(&view.0, b'C' as _) } != 0;
             check_layout(is_contiguous, view.0.readonly != 0, usage)?;
@@ -67,8 +100,8 @@ impl Buffer {
             };
         }
         if object.hasattr(intern!(py, "__dlpack__"))? {
-            let (capsule, start, len) = dlpack::export(object, usage)?;
-            return Ok(Self { start, len, keeper: Keeper::Object(capsule.unbind()) });
+            let (tensor, start, len) = dlpack::export(object, usage)?;
+            return Ok(Self { start, len, keeper: Keeper::Tensor(tensor) });
         }
         if object.hasattr(intern!(py, "__array__"))? {
             return Self::of_array_like(object, usage);
@@ -110,7 +143,7 @@ impl Buffer {
         }
     }
 
-    /// The same for a `bytearray`.
+    /// [`Self::new_bytes`] for a `bytearray`.
     pub fn new_bytearray(py: Python<'_>, len: usize) -> PyResult<Self> {
         // SAFETY: as in `new_bytes`.
         unsafe {
@@ -120,11 +153,19 @@ impl Buffer {
         }
     }
 
+    /// A new `bytes` with this content.
+    pub fn copy_of(py: Python<'_>, bytes: Source<'_>) -> PyResult<Self> {
+        let copy = Self::new_bytes(py, bytes.len())?;
+        // SAFETY: it is new, so nothing else uses it yet.
+        unsafe { copy.destination() }.fill(bytes);
+        Ok(copy)
+    }
+
     /// The object of a buffer that we have made.
     pub fn object<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
         match &self.keeper {
             Keeper::Object(object) => object.bind(py).clone(),
-            Keeper::View(_) => unreachable!("only buffers that we made are handed out"),
+            _ => unreachable!("only buffers that we made are handed out"),
         }
     }
 
@@ -132,35 +173,18 @@ impl Buffer {
         self.len
     }
 
-    /// Copies as much as fits. `self` must be writable.
-    pub fn fill_from(&self, other: &Self) {
-        let len = self.len.min(other.len);
-        if len > 0 {
-            // SAFETY: both are held, and have this many bytes.
-            unsafe { std::ptr::copy(other.start, self.start, len) };
-        }
-    }
-
-    /// # Safety
-    /// `self` must outlive every use of the result.
     #[inline]
-    pub unsafe fn source(&self) -> Source<'static> {
-        // SAFETY: the caller keeps the bytes.
-        unsafe { Source::from_raw(self.address(), self.len) }
+    pub fn bytes(&self) -> Source<'_> {
+        // SAFETY: they last as long as `self`, and only an empty export may have no address.
+        unsafe { Source::from_raw(self.start, self.len) }
     }
 
     /// # Safety
-    /// As for [`Self::source`], and `self` must be writable.
+    /// `self` must be writable, and outlive every use of the result.
     #[inline]
     pub unsafe fn destination(&self) -> Destination<'static> {
         // SAFETY: the caller keeps the bytes.
-        unsafe { Destination::from_raw(self.address(), self.len) }
-    }
-
-    /// An empty export may have no address.
-    #[inline]
-    fn address(&self) -> *mut u8 {
-        if self.len == 0 { std::ptr::dangling_mut() } else { self.start }
+        unsafe { Destination::from_raw(self.start, self.len) }
     }
 }
 
@@ -187,35 +211,36 @@ fn holds_objects() -> PyErr {
     invalid("the array holds pointers to Python objects, not data; use send_object and recv_object")
 }
 
+fn names_objects(format: &CStr) -> bool {
+    // The names of fields stand between colons.
+    format.to_bytes().split(|&byte| byte == b':').step_by(2).any(|codes| codes.contains(&b'O'))
+}
+
 impl View {
-    #[inline]
-    fn of(object: &Bound<'_, PyAny>, flags: i32) -> PyResult<Self> {
+    fn strided(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         let mut view = ffi::Py_buffer::new();
-        // SAFETY: both are valid. A view may be released from a copy, as `memoryview` does. Only
-        // its shape and strides may point into it, and a simple one is contiguous whatever they say.
-        match unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), &mut view, flags) } {
-            0 => {
-                if std::ptr::eq(view.shape, &view.len) {
-                    view.shape = std::ptr::null_mut();
-                }
-                if std::ptr::eq(view.strides, &view.itemsize) {
-                    view.strides = std::ptr::null_mut();
-                }
-                Ok(Self(view))
+        // SAFETY: the object is alive, and 0 says that the view has been filled in.
+        unsafe {
+            match ffi::PyObject_GetBuffer(object.as_ptr(), &mut view, ffi::PyBUF_STRIDES) {
+                0 => Ok(Self::take_over(&mut view)),
+                _ => Err(PyErr::fetch(object.py())),
             }
-            _ => Err(PyErr::fetch(object.py())),
         }
     }
 
+    /// # Safety
+    /// `view` must have been filled in where it is, and must not be used again.
     #[inline]
-    fn holds_objects(&self) -> bool {
-        if self.0.itemsize < size_of::<usize>() as isize || self.0.format.is_null() {
-            return false;
+    unsafe fn take_over(view: &mut ffi::Py_buffer) -> Self {
+        // A view may be released from a copy. Only its shape and strides may point into it, and
+        // then it is contiguous whatever they say.
+        if std::ptr::eq(view.shape, &view.len) {
+            (view.shape, view.strides) = (std::ptr::null_mut(), std::ptr::null_mut());
         }
-        // SAFETY: a format is a C string that lasts as long as its view.
-        let format = unsafe { CStr::from_ptr(self.0.format) }.to_bytes();
-        // The names of fields stand between colons.
-        format.split(|&byte| byte == b':').step_by(2).any(|codes| codes.contains(&b'O'))
+        if std::ptr::eq(view.strides, &view.itemsize) {
+            view.strides = std::ptr::null_mut();
+        }
+        Self(std::mem::replace(view, ffi::Py_buffer::new()))
     }
 }
 

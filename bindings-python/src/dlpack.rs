@@ -15,7 +15,7 @@ const HOST_DEVICES: [i32; 3] = [1, 3, 11];
 const READ_ONLY: u64 = 1 << 0;
 const IS_COPIED: u64 = 1 << 1;
 
-/// `DLTensor`, with which a `DLManagedTensor` starts.
+/// `DLTensor`.
 #[repr(C)]
 struct Tensor {
     data: *mut u8,
@@ -30,22 +30,42 @@ struct Tensor {
     byte_offset: u64,
 }
 
+type Deleter = Option<unsafe extern "C" fn(*mut c_void)>;
+
+/// `DLManagedTensor`.
+#[repr(C)]
+struct Unversioned {
+    tensor: Tensor,
+    manager: *mut c_void,
+    deleter: Deleter,
+}
+
 /// `DLManagedTensorVersioned`.
 #[repr(C)]
 struct Versioned {
     major: u32,
     minor: u32,
     manager: *mut c_void,
-    deleter: *mut c_void,
+    deleter: Deleter,
     flags: u64,
     tensor: Tensor,
 }
 
-/// Gives a capsule and the span that it keeps. We never consume it, so it frees the tensor itself.
-pub fn export<'py>(
-    object: &Bound<'py, PyAny>,
-    usage: Use,
-) -> PyResult<(Bound<'py, PyAny>, *mut u8, usize)> {
+/// A tensor that we have taken from its capsule, so that nobody else can free it.
+pub struct Managed {
+    tensor: *mut c_void,
+    deleter: Deleter,
+}
+
+impl Drop for Managed {
+    fn drop(&mut self) {
+        // SAFETY: its consumer calls this once, and its capsule no longer will.
+        Python::try_attach(|_| self.deleter.map(|delete| unsafe { delete(self.tensor) }));
+    }
+}
+
+/// Gives a tensor and the span that it keeps.
+pub fn export(object: &Bound<'_, PyAny>, usage: Use) -> PyResult<(Managed, *mut u8, usize)> {
     let py = object.py();
     let (method, options) = (intern!(py, "__dlpack__"), PyDict::new(py));
     options.set_item("max_version", (1, 0))?;
@@ -61,15 +81,21 @@ pub fn export<'py>(
                 .then(|| ffi::PyCapsule_GetPointer(capsule.as_ptr(), name.as_ptr()))
         }
     };
-    // SAFETY: a capsule's name tells what it points to, which lasts as long as the capsule.
-    let (tensor, flags) = unsafe {
+    // SAFETY: a capsule's name tells what it points to, which lasts until its deleter is called.
+    let (managed, tensor, flags, deleter, used) = unsafe {
         match (open(c"dltensor_versioned"), open(c"dltensor")) {
             (Some(managed), _) if *managed.cast::<u32>() == 1 => {
-                let managed = &*managed.cast::<Versioned>();
-                (&managed.tensor, managed.flags)
+                let Versioned { tensor, flags, deleter, .. } = &*managed.cast();
+                (managed, tensor, *flags, *deleter, c"used_dltensor_versioned")
             }
-            (_, Some(managed)) => (&*managed.cast::<Tensor>(), 0),
-            _ => return Err(PyTypeError::new_err("__dlpack__ gave no tensor of version 0 or 1")),
+            (_, Some(managed)) => {
+                let Unversioned { tensor, deleter, .. } = &*managed.cast();
+                (managed, tensor, 0, *deleter, c"used_dltensor")
+            }
+            _ => {
+                let words = "__dlpack__ gave no unused tensor of version 0 or 1";
+                return Err(PyTypeError::new_err(words));
+            }
         }
     };
     if !HOST_DEVICES.contains(&tensor.device_type) {
@@ -93,5 +119,10 @@ pub fn export<'py>(
     }
     check_layout(is_contiguous || items == 0, flags & (READ_ONLY | IS_COPIED) != 0, usage)?;
     let start = tensor.data.wrapping_add(tensor.byte_offset as usize);
-    Ok((capsule, start, usize::try_from(items)? * (item_bits / 8)))
+    let len = usize::try_from(items)? * (item_bits / 8);
+    // SAFETY: the capsule is valid, and the name is static. It tells others that the tensor is ours.
+    if unsafe { ffi::PyCapsule_SetName(capsule.as_ptr(), used.as_ptr()) } != 0 {
+        return Err(PyErr::fetch(py));
+    }
+    Ok((Managed { tensor: managed, deleter }, start, len))
 }

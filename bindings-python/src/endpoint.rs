@@ -1,6 +1,6 @@
 //! The endpoint's methods. Each converts its arguments, tries the quick way, and hands over.
 
-use std::mem::MaybeUninit;
+use std::ops::ControlFlow::{Break, Continue};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyTuple};
+use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 use spinwire::Rank;
-use spinwire::raw::Destination;
 
 use crate::address::{self, Address};
 use crate::arguments::{self, Channel, Wanted};
@@ -18,16 +17,15 @@ use crate::blocking::resume;
 use crate::buffer::{Buffer, Use};
 use crate::claim::Claim;
 use crate::failure::exception;
-use crate::operation::{Operation, Ready, Stepper};
+use crate::operation::Operation;
+use crate::prompt;
 use crate::receiving::{Fetching, Filling};
+use crate::registration::Registration;
 use crate::request::{self, Request};
 use crate::sending::Sending;
 use crate::station::Station;
 use crate::transfer::Label;
-use crate::values::{Explanation, Message, PeerEvent, Status};
-
-/// `recv` takes a message of up to this many bytes by way of the stack, which needs no request.
-const SMALL: usize = 2048;
+use crate::values::{Explanation, LastStatus, PeerEvent, Status};
 
 /// One process's end of all its links, from init or standalone.
 ///
@@ -36,7 +34,8 @@ const SMALL: usize = 2048;
 /// `tag` outside the bits of `ignore`.
 #[pyclass(frozen, weakref, module = "spinwire")]
 pub struct Endpoint {
-    station: Arc<Station>,
+    pub station: Arc<Station>,
+    last_status: LastStatus,
 }
 
 impl Endpoint {
@@ -45,7 +44,7 @@ impl Endpoint {
         started: spinwire::Result<spinwire::Endpoint>,
     ) -> PyResult<Bound<'_, Self>> {
         let station = Arc::new(Station::new(started.map_err(exception)?));
-        let endpoint = Bound::new(py, Self { station })?;
+        let endpoint = Bound::new(py, Self { station, last_status: LastStatus::default() })?;
         py.import("spinwire._exit")?.call_method1("flush_at_exit", (&endpoint,))?;
         Ok(endpoint)
     }
@@ -57,30 +56,6 @@ impl Endpoint {
         timeout: Option<Duration>,
     ) -> PyResult<Py<PyAny>> {
         operation.run(py, &self.station, timeout)
-    }
-
-    /// Receives a message that comes within microseconds, if no request is needed for it.
-    #[inline]
-    fn recv_promptly(
-        &self,
-        wanted: Wanted,
-        buffer: Destination<'_>,
-        timeout: Option<Duration>,
-    ) -> Option<spinwire::Status> {
-        let may_spin = timeout != Some(Duration::ZERO) && !self.station.has_returned();
-        may_spin.then(|| self.station.raw().recv_promptly(wanted.pattern(), buffer)).flatten()
-    }
-
-    /// Puts back a message whose receive was interrupted by `signal`.
-    #[cold]
-    fn put_back(
-        &self,
-        py: Python<'_>,
-        status: spinwire::Status,
-        data: &Buffer,
-        signal: PyErr,
-    ) -> PyErr {
-        self.station.put_back_copy(py, status, data, self.station.ticket()).err().unwrap_or(signal)
     }
 }
 
@@ -109,11 +84,8 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
     ) -> PyResult<()> {
-        let (label, buffer) = (Label::new(dest, tag), Buffer::of(data, Use::Read)?);
-        // SAFETY: the call is done with the buffer when it returns.
-        if self.station.raw().send_promptly(unsafe { label.on(&buffer) }) {
-            return Ok(());
-        }
+        let label = Label::new(dest, tag);
+        let Continue(buffer) = prompt::send(&self.station, label, data)? else { return Ok(()) };
         self.run(data.py(), Operation::Send(Sending::of_buffer(label, buffer)), timeout).map(drop)
     }
 
@@ -140,8 +112,7 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
     ) -> PyResult<bool> {
         let buffer = Buffer::of(data, Use::Read)?;
-        // SAFETY: the call is done with the buffer when it returns.
-        self.station.raw().try_send(unsafe { Label::new(dest, tag).on(&buffer) }).map_err(exception)
+        self.station.raw().try_send(Label::new(dest, tag).with(buffer.bytes())).map_err(exception)
     }
 
     /// Starts a send. Leave the buffer unchanged until the request has ended.
@@ -194,14 +165,12 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::tag)] ignore: u64,
     ) -> PyResult<Py<PyAny>> {
         let (py, wanted) = (buffer.py(), Wanted::new(source, tag, ignore));
-        let buffer = Buffer::of(buffer, Use::Write)?;
-        // SAFETY: it is writable, and the call is done with it when it returns.
-        let Some(status) = self.recv_promptly(wanted, unsafe { buffer.destination() }, timeout)
-        else {
-            return self.run(py, Operation::Fill(Filling::new(wanted, buffer, true)), timeout);
-        };
-        py.check_signals().map_err(|signal| self.put_back(py, status, &buffer, signal))?;
-        Status::from(status).into_py_any(py)
+        match prompt::recv_into(&self.station, wanted, buffer, timeout)? {
+            Break(status) => self.last_status.share(py, status?.into()),
+            Continue(buffer) => {
+                self.run(py, Operation::Fill(Filling::new(wanted, buffer, true)), timeout)
+            }
+        }
     }
 
     /// Receives a message of any length as bytes. After a timeout or Ctrl-C nothing has been consumed.
@@ -214,22 +183,11 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
         #[pyo3(from_py_with = arguments::tag)] ignore: u64,
     ) -> PyResult<Py<PyAny>> {
-        let (wanted, mut room) =
-            (Wanted::new(source, tag, ignore), MaybeUninit::<[u8; SMALL]>::uninit());
-        let start = room.as_mut_ptr().cast::<u8>();
-        // SAFETY: the room outlives the call.
-        let Some(status) =
-            self.recv_promptly(wanted, unsafe { Destination::from_raw(start, SMALL) }, timeout)
-        else {
-            return self.run(py, Operation::Fetch(Fetching::new(wanted)), timeout);
-        };
-        // SAFETY: the receive has written this many bytes.
-        let data =
-            PyBytes::new(py, unsafe { std::slice::from_raw_parts(start, status.len) }).into_any();
-        if let Err(signal) = py.check_signals() {
-            return Err(self.put_back(py, status, &Buffer::of(&data, Use::Read)?, signal));
+        let wanted = Wanted::new(source, tag, ignore);
+        match prompt::recv(py, &self.station, wanted, timeout)? {
+            Some(message) => message.into_py_any(py),
+            None => self.run(py, Operation::Fetch(Fetching::new(wanted)), timeout),
         }
-        Message::new(status.source, status.tag, data.unbind()).into_py_any(py)
     }
 
     /// Starts a receive into a buffer.
@@ -369,6 +327,15 @@ impl Endpoint {
         py.check_signals().inspect_err(|_| station.owes_barrier.store(true, Relaxed))
     }
 
+    /// Keeps a buffer registered with the RDMA devices that this endpoint uses, now or later.
+    ///
+    /// Large messages in any part of it then cost no registration each. Peers that have sent to it
+    /// keep the means to write it. Without verbs, or past the limit on locked memory, it stays an
+    /// ordinary buffer.
+    fn register(&self, buffer: &Bound<'_, PyAny>) -> PyResult<Registration> {
+        Registration::new(&self.station, buffer)
+    }
+
     /// What another process needs in order to connect to this endpoint.
     fn address(&self) -> PyResult<Address> {
         self.station.endpoint.address().map(Address).map_err(exception)
@@ -462,86 +429,8 @@ impl Endpoint {
         format!("<spinwire.Endpoint: rank {} of {}>", self.rank(), self.size())
     }
 
-    // The rest serves the package's own Python code.
-
+    // For `spinwire._exit`.
     fn _flush(&self, py: Python<'_>) -> PyResult<()> {
         self.station.flush(py)
-    }
-
-    fn _sending(
-        &self,
-        data: &Bound<'_, PyAny>,
-        #[pyo3(from_py_with = arguments::rank)] dest: Rank,
-        #[pyo3(from_py_with = arguments::tag)] tag: u64,
-        synchronous: bool,
-    ) -> PyResult<Stepper> {
-        let label = Label { synchronous, ..Label::new(dest, tag) };
-        let sending = Sending::of_buffer(label, Buffer::of(data, Use::Read)?);
-        Ok(Stepper::new(&self.station, Operation::Send(sending)))
-    }
-
-    fn _sending_object(
-        &self,
-        obj: &Bound<'_, PyAny>,
-        #[pyo3(from_py_with = arguments::rank)] dest: Rank,
-        #[pyo3(from_py_with = arguments::tag)] tag: u64,
-    ) -> PyResult<Stepper> {
-        let sending = Sending::of_object(&self.station, obj, dest, tag)?;
-        Ok(Stepper::new(&self.station, Operation::Send(sending)))
-    }
-
-    fn _filling(
-        &self,
-        buffer: &Bound<'_, PyAny>,
-        #[pyo3(from_py_with = arguments::source)] source: Option<Rank>,
-        #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
-        #[pyo3(from_py_with = arguments::tag)] ignore: u64,
-    ) -> PyResult<Stepper> {
-        let filling =
-            Filling::new(Wanted::new(source, tag, ignore), Buffer::of(buffer, Use::Write)?, false);
-        Ok(Stepper::new(&self.station, Operation::Fill(filling)))
-    }
-
-    fn _fetching(
-        &self,
-        #[pyo3(from_py_with = arguments::source)] source: Option<Rank>,
-        #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
-        #[pyo3(from_py_with = arguments::tag)] ignore: u64,
-        objects: bool,
-    ) -> Stepper {
-        let channel = if objects { Channel::Pickles } else { Channel::Bytes };
-        let fetching = Fetching::new(Wanted::new(source, tag, ignore).on(channel));
-        Stepper::new(&self.station, Operation::Fetch(fetching))
-    }
-
-    fn _probing(
-        &self,
-        #[pyo3(from_py_with = arguments::source)] source: Option<Rank>,
-        #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
-        #[pyo3(from_py_with = arguments::tag)] ignore: u64,
-    ) -> Stepper {
-        Stepper::new(&self.station, Operation::Probe(Wanted::new(source, tag, ignore)))
-    }
-
-    fn _claiming(
-        &self,
-        #[pyo3(from_py_with = arguments::source)] source: Option<Rank>,
-        #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
-        #[pyo3(from_py_with = arguments::tag)] ignore: u64,
-    ) -> Stepper {
-        Stepper::new(&self.station, Operation::Claim(Wanted::new(source, tag, ignore)))
-    }
-
-    fn _waiting(&self, request: Py<Request>) -> PyResult<Stepper> {
-        request.get().check_owner(&self.station)?;
-        Ok(Stepper::new(&self.station, Operation::Wait(request)))
-    }
-
-    fn _watching_peers(&self) -> Stepper {
-        Stepper::new(&self.station, Operation::PeerEvent)
-    }
-
-    fn _ready_or_arm(&self, steppers: Vec<PyRef<'_, Stepper>>) -> PyResult<Option<Ready>> {
-        Stepper::ready_or_arm(&self.station, &steppers)
     }
 }

@@ -12,12 +12,15 @@ mod dlpack;
 mod endpoint;
 mod failure;
 mod operation;
+mod prompt;
 mod receiving;
+mod registration;
 mod request;
 mod sending;
 mod settings;
 mod start;
 mod station;
+mod stepper;
 mod transfer;
 mod values;
 
@@ -34,10 +37,11 @@ mod _spinwire {
         address::Address,
         claim::Claim,
         endpoint::Endpoint,
-        operation::Stepper,
+        registration::Registration,
         request::Request,
         settings::{Setting, footprint, list_settings},
         start::{from_all_gather, init, standalone},
+        stepper::Stepper,
         values::{Explanation, Message, PeerEvent, Status},
     };
 

@@ -36,13 +36,13 @@ pub enum Need {
     PeerEvent,
 }
 
-enum Step {
+pub enum Step {
     Waits(Need),
     Gives(Py<PyAny>),
 }
 
 impl Need {
-    fn awaited(self) -> Awaited {
+    pub fn awaited(self) -> Awaited {
         match self {
             Self::Request(id) => Awaited::Request(id),
             Self::Message(wanted) => Awaited::Message(wanted.pattern()),
@@ -92,7 +92,7 @@ impl Operation {
         }
     }
 
-    fn step(&mut self, py: Python<'_>, station: &Arc<Station>) -> PyResult<Step> {
+    pub fn step(&mut self, py: Python<'_>, station: &Arc<Station>) -> PyResult<Step> {
         fn either<'py>(
             py: Python<'py>,
             found: spinwire::Result<Option<impl IntoPyObject<'py>>>,
@@ -146,7 +146,7 @@ impl Operation {
         }
     }
 
-    fn back_out(&mut self, py: Python<'_>, station: &Station) -> PyResult<()> {
+    pub fn back_out(&mut self, py: Python<'_>, station: &Station) -> PyResult<()> {
         match &mut std::mem::replace(self, Self::Ended) {
             Self::Send(sending) => sending.back_out(py, station)?,
             Self::Fill(filling) => filling.back_out(py, station)?,
@@ -165,78 +165,5 @@ impl Operation {
             Self::PeerEvent => "a peer to connect or go".into(),
             Self::Wait(_) | Self::Ended => "a request".into(),
         }
-    }
-}
-
-/// An operation that asyncio drives.
-#[pyclass(module = "spinwire._spinwire", name = "_Stepper")]
-pub struct Stepper {
-    station: Arc<Station>,
-    operation: Operation,
-    need: Option<Need>,
-}
-
-/// The indices of what is ready, each with the exception that its task is to get, if any.
-pub type Ready = Vec<(usize, Option<PyErr>)>;
-
-impl Stepper {
-    pub fn new(station: &Arc<Station>, operation: Operation) -> Self {
-        Self { station: station.clone(), operation, need: None }
-    }
-
-    /// One turn of an event loop. `None` means that it is safe to sleep on the descriptor.
-    pub fn ready_or_arm(
-        station: &Station,
-        steppers: &[PyRef<'_, Self>],
-    ) -> PyResult<Option<Ready>> {
-        station.tidy();
-        let need_of = |stepper: &PyRef<'_, Self>| stepper.need.unwrap_or(Need::PeerEvent);
-        let awaited: Vec<_> = steppers.iter().map(|stepper| need_of(stepper).awaited()).collect();
-        let ready = station.raw().ready_or_arm(&awaited).map_err(exception)?;
-        let may_sleep = ready.is_none();
-        let mut ready: Ready = ready
-            .into_iter()
-            .flatten()
-            .map(|(at, result)| (at, result.err().map(exception)))
-            .collect();
-        // After arming, so that what another thread puts back is either seen here or wakes us.
-        for (at, stepper) in steppers.iter().enumerate() {
-            if matches!(need_of(stepper), Need::Message(wanted) if station.peek_returned(wanted).is_some())
-            {
-                ready.push((at, None));
-            }
-        }
-        Ok((!may_sleep || !ready.is_empty()).then_some(ready))
-    }
-}
-
-#[pymethods]
-impl Stepper {
-    /// Gives the result in a tuple, or None if it has to wait.
-    fn step(&mut self, py: Python<'_>) -> PyResult<Option<(Py<PyAny>,)>> {
-        match self.operation.step(py, &self.station)? {
-            Step::Waits(need) => {
-                self.need = Some(need);
-                Ok(None)
-            }
-            Step::Gives(result) => {
-                self.operation = Operation::Ended;
-                Ok(Some((result,)))
-            }
-        }
-    }
-
-    /// Withdraws a send, or leaves a receive's message for the next receive.
-    fn back_out(&mut self, py: Python<'_>) -> PyResult<()> {
-        self.operation.back_out(py, &self.station)
-    }
-}
-
-impl Drop for Stepper {
-    fn drop(&mut self) {
-        Python::try_attach(|py| match &mut self.operation {
-            Operation::Fill(filling) => drop(filling.abandon(py, &self.station)),
-            operation => drop(operation.back_out(py, &self.station)),
-        });
     }
 }

@@ -108,7 +108,7 @@ impl Filling {
         let Some(transfer) = self.transfer.take() else { return Ok(()) };
         let Some(&Ok(status)) = transfer.outcome() else { return Ok(()) };
         let ticket = self.found.map_or_else(|| station.ticket(), |(_, ticket)| ticket);
-        station.put_back_copy(py, status, transfer.buffer(), ticket)
+        station.put_back_copy(py, status, transfer.buffer().bytes(), ticket)
     }
 
     /// Like backing out, but never waits, and so may lose a message that is half received.

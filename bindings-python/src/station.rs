@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
-use spinwire::raw::{Awaited, Raw, RequestId};
+use spinwire::raw::{Awaited, Raw, RequestId, Source};
 use spinwire::{ErrorKind, SharedEndpoint, Status};
 
 use crate::arguments::{Channel, Wanted};
@@ -117,15 +117,15 @@ impl Station {
     }
 
     /// Puts back a copy of a message that has been received into the user's buffer.
+    #[cold]
     pub fn put_back_copy(
         &self,
         py: Python<'_>,
         status: Status,
-        from: &Buffer,
+        from: Source<'_>,
         ticket: u64,
     ) -> PyResult<()> {
-        let copy = Buffer::new_bytes(py, status.len)?;
-        copy.fill_from(from);
+        let copy = Buffer::copy_of(py, from.take(status.len))?;
         let body = Body::Fetched(Transfer::done(status, copy));
         self.put_back(Found { status, channel: Channel::Bytes, ticket, body });
         Ok(())

@@ -1,6 +1,6 @@
 //! One send or receive, tied to its buffer.
 
-use spinwire::raw::{Outgoing, Raw, RequestId};
+use spinwire::raw::{Outgoing, Raw, RequestId, Source};
 use spinwire::{ErrorKind, Rank, Status};
 
 use crate::arguments::Channel;
@@ -40,15 +40,21 @@ impl Label {
         Self { synchronous: true, ..self }
     }
 
+    #[inline]
+    pub fn with(self, bytes: Source<'_>) -> Outgoing<'_> {
+        let mut message = Outgoing::new(self.dest, self.tag, bytes);
+        (message.channel, message.immediate) = (self.channel as u8, self.immediate);
+        message.synchronous = self.synchronous;
+        message
+    }
+
     /// # Safety
     /// `buffer` must outlive every use of the result.
     #[inline]
     pub unsafe fn on(self, buffer: &Buffer) -> Outgoing<'static> {
+        let bytes = buffer.bytes();
         // SAFETY: the caller keeps the buffer.
-        let mut message = Outgoing::new(self.dest, self.tag, unsafe { buffer.source() });
-        (message.channel, message.immediate) = (self.channel as u8, self.immediate);
-        message.synchronous = self.synchronous;
-        message
+        self.with(unsafe { Source::from_raw(bytes.as_ptr(), bytes.len()) })
     }
 }
 
@@ -153,7 +159,9 @@ fn cancelled() -> State {
 
 #[cold]
 fn relay(status: Status, from: &Transfer, buffer: &Buffer) -> Outcome {
-    buffer.fill_from(from.buffer());
+    // SAFETY: a receive's buffer is writable, and the other is one that we made, so they are apart.
+    // Of that one, only what has arrived is initialised.
+    unsafe { buffer.destination() }.fill(from.buffer().bytes().take(status.len));
     if status.len <= buffer.len() {
         return Ok(status);
     }

@@ -1,7 +1,10 @@
 //! The small results of calls.
 
+use std::sync::Mutex;
+
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::PyType;
+use pyo3::types::{PyTuple, PyType};
 use spinwire::Rank;
 
 type Reduced<'py, Arguments> = (Bound<'py, PyType>, Arguments);
@@ -41,22 +44,62 @@ impl Status {
     }
 }
 
+/// The status that was given last. A loop's messages often have equal ones, which can share it.
+#[derive(Default)]
+pub struct LastStatus(Mutex<Option<Py<Status>>>);
+
+impl LastStatus {
+    #[inline]
+    pub fn share(&self, py: Python<'_>, status: Status) -> PyResult<Py<PyAny>> {
+        let Ok(mut last) = self.0.try_lock() else { return status.into_py_any(py) };
+        let object = match &*last {
+            Some(object) if *object.get() == status => object,
+            _ => last.insert(Py::new(py, status)?),
+        };
+        Ok(object.clone_ref(py).into_any())
+    }
+}
+
 /// A received message.
-#[pyclass(frozen, generic, get_all, module = "spinwire")]
+#[pyclass(frozen, generic, module = "spinwire")]
 pub struct Message {
     /// The sender.
+    #[pyo3(get)]
     source: Rank,
     /// The sender's tag.
+    #[pyo3(get)]
     tag: u64,
     /// Its bytes; from recv_object, the object.
+    #[pyo3(get)]
     data: Py<PyAny>,
+    /// Python code has put another message into it, and so could make a chain of any length.
+    is_nested: bool,
+}
+
+impl Message {
+    #[inline]
+    pub fn new(source: Rank, tag: u64, data: Py<PyAny>) -> Self {
+        Self { source, tag, data, is_nested: false }
+    }
+}
+
+impl Drop for Message {
+    #[inline]
+    fn drop(&mut self) {
+        if self.is_nested {
+            // Python limits how deep the freeing of tuples goes, so the stack cannot overflow.
+            Python::try_attach(|py| {
+                drop(PyTuple::new(py, [std::mem::replace(&mut self.data, py.None())]));
+            });
+        }
+    }
 }
 
 #[pymethods]
 impl Message {
     #[new]
-    pub fn new(source: Rank, tag: u64, data: Py<PyAny>) -> Self {
-        Self { source, tag, data }
+    fn construct(source: Rank, tag: u64, data: Bound<'_, PyAny>) -> Self {
+        Self { source, tag, is_nested: data.is_instance_of::<Self>(), data: data.unbind() }
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> Reduced<'py, (Rank, u64, Py<PyAny>)> {

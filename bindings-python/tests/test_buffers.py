@@ -2,6 +2,7 @@ import array
 import ctypes
 import mmap
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -109,3 +110,73 @@ def test_a_copy_is_never_received_into(ep):
 def test_other_objects_are_refused(ep, data):
     with pytest.raises(TypeError, match="send_object"):
         ep.send(data, 0)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_version": (1, 0)}])
+def test_a_tensor_is_taken_from_its_capsule(ep, options):
+    values = np.zeros(3)
+    alive, capsule = weakref.ref(values), values.__dlpack__(**options)
+
+    class Wrapper:
+        def __dlpack__(self, **_):
+            return capsule
+
+    request = ep.irecv(Wrapper())
+    del values
+    # A second consumer would free the tensor under the receive.
+    with pytest.raises(ValueError, match="PyCapsule"):
+        np.from_dlpack(Wrapper())
+    assert alive() is not None
+    ep.send(np.ones(3), 0)
+    request.wait()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("size", [8, 100_000])
+def test_a_message_to_oneself_may_overlap_its_receive(ep, size):
+    sent = np.arange(size, dtype=np.uint8)
+    memory = np.append(sent, sent[:1])
+    ep.wait_all([ep.irecv(memory[1:]), ep.issend(memory[:-1], 0)])
+    assert np.array_equal(memory[1:], sent)
+
+
+def test_small_messages_leave_no_export_and_each_has_its_own_status(pair):
+    a, b, to_b, to_a = pair
+    buffer, shapes, statuses = bytearray(8), [(1, 8), (1, 8), (2, 8), (2, 3), (1, 8)], []
+    for tag, size in shapes:
+        data = bytearray([tag] * size)
+        a.send(data, to_b, tag)
+        statuses.append(b.recv_into(buffer))
+        assert buffer[:size] == data
+        data.clear()
+    buffer.clear()
+    assert statuses == [spinwire.Status(to_a, tag, size) for tag, size in shapes]
+
+
+def test_a_registration_holds_its_buffer_until_it_ends(ep):
+    with ep.register(bytearray(100_000)) as buffer:
+        with pytest.raises(BufferError):
+            buffer.clear()
+        request = ep.irecv(memoryview(buffer)[10:])
+    ep.send(b"x" * 90_000, 0)
+    assert request.wait().nbytes == buffer.count(b"x") == 90_000
+    buffer.clear()
+
+    registration = ep.register(np.zeros(4))
+    alive = weakref.ref(registration.buffer)
+    ep.close()
+    assert alive() is not None and "open" in repr(registration)
+    del registration
+    assert alive() is None
+    with pytest.raises(spinwire.ClosedError):
+        ep.register(buffer)
+
+
+def test_what_can_be_sent_can_be_registered(ep):
+    registration = ep.register(b"read-only")
+    registration.deregister()
+    registration.deregister()
+    assert "ended" in repr(registration)
+    for refused in (np.zeros(2, "O"), np.zeros(4)[::2]):
+        with pytest.raises(spinwire.ArgumentError):
+            ep.register(refused)

@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -105,3 +106,14 @@ def test_a_bad_object_blocks_no_other(ep):
     with pytest.raises(ValueError, match="not a number"):
         ep.recv_object()
     assert ep.recv_object().data is None
+
+
+def test_a_long_chain_of_messages_is_freed(threads):
+    def chain():
+        message = np.zeros(1)
+        alive = weakref.ref(message)
+        for _ in range(50_000):
+            message = spinwire.Message(0, 0, message)
+        return alive
+
+    assert threads.submit(chain).result()() is None

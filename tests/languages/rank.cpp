@@ -38,7 +38,8 @@ int main() {
         }
         const auto counters = ep.peer_counters(source);
         std::cout << "cpp from " << source << ": " << counters.at("bytes_received") << " bytes by "
-                  << ep.transport(source) << ", pulled " << (counters.at("pulled") > 0) << '\n';
+                  << ep.explain(source).transport().value() << ", pulled "
+                  << (counters.at("pulled") > 0) << '\n';
     }
     ep.barrier();
 }

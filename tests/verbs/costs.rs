@@ -24,6 +24,7 @@ pub fn cases() -> Vec<Case> {
         // Sleeping closes the ring.
         Case::job("costs::ring", 2, by_ring).set("test_verbs_ring", 1).set("wait", "spin"),
         Case::job("costs::memory_is_pinned_only_while_needed", 2, pinned_only_while_needed),
+        Case::job("costs::a_transfer_outlasts_its_registration", 2, outlasts_its_registration),
     ]
 }
 
@@ -103,4 +104,32 @@ fn pinned_only_while_needed(me: &Member, ep: &Endpoint) {
         ep.barrier(patience()).unwrap();
     }
     assert_eq!(tally(ep, peer)["registrations"], 6);
+}
+
+/// The other languages can end a registration while the peer holds its key for a transfer.
+fn outlasts_its_registration(me: &Member, ep: &Endpoint) {
+    let (message, idle) = (Message::new(1, LARGE), pinned_kib());
+    if me.sends() {
+        let send = ep.start(1, message);
+        me.hear_progressing(ep, "announced");
+        me.tell("computing", "");
+        me.hear("ended");
+        ep.finish([send]);
+    } else {
+        let buffer = message.buffer();
+        // SAFETY: the request keeps these bytes where they are, and outlives the registration.
+        let registration = unsafe { ep.raw().register(buffer[..].into()) }.unwrap();
+        ep.probe(0, 1, patience()).unwrap();
+        me.tell("announced", "");
+        me.hear("computing");
+        let mut receive = ep.irecv(0, 1, buffer).unwrap();
+        assert_eq!(receive.test().unwrap(), None);
+        drop(registration);
+        assert!(pinned_kib() >= idle + (LARGE >> 10));
+        me.tell("ended", "");
+        let status = receive.wait(patience()).unwrap();
+        message.check(0, status, &receive.into_buffer());
+        assert_eq!((pinned_kib(), tally(ep, 0)["registrations"]), (idle, 0));
+    }
+    ep.barrier(patience()).unwrap();
 }

@@ -28,6 +28,7 @@ namespace detail {
 
 struct Core;
 struct Choices;
+struct Registered;
 
 enum class Answer : std::uint8_t { Failed, No, Yes };
 
@@ -77,7 +78,7 @@ protected:
 namespace abi {
 
 using detail::Answer, detail::Choices, detail::Collector, detail::Core, detail::Failure,
-    detail::Gatherer, detail::Operation, detail::Text;
+    detail::Gatherer, detail::Operation, detail::Registered, detail::Text;
 using std::int32_t, std::int64_t, std::size_t, std::uint32_t, std::uint64_t, std::uint8_t;
 
 const Failure *last_failure() noexcept;
@@ -139,6 +140,9 @@ bool recv_claimed(Core *core, uint64_t id, uint8_t *data, size_t len, Status &ou
 bool irecv_claimed(const Core &core, uint64_t id, uint8_t *data, size_t len) noexcept;
 void discard(Core *core, uint64_t id) noexcept;
 
+Registered *register_buffer(const Core &core, const uint8_t *data, size_t len) noexcept;
+void deregister(Registered *registered) noexcept;
+
 bool address(const Core &core, Collector &out) noexcept;
 bool address_parse(const Text &text, Collector &out) noexcept;
 bool address_from_host(const Text &host_and_port, const Text &key, Collector &out) noexcept;
@@ -149,7 +153,6 @@ bool disconnect(const Core &core, uint32_t rank) noexcept;
 bool peer_event(const Core &core, int64_t timeout, uint32_t &rank, uint32_t &kind) noexcept;
 Answer try_peer_event(const Core &core, uint32_t &rank, uint32_t &kind) noexcept;
 
-bool transport(const Core &core, uint32_t rank, Collector &out) noexcept;
 bool explain(const Core &core, uint32_t rank, Collector &out) noexcept;
 bool dump(const Core &core, Collector &out) noexcept;
 bool counters(const Core &core, Collector &out) noexcept;

@@ -17,6 +17,10 @@ struct Setting {
     std::string value;
     /// Where the value came from, in words.
     std::string origin;
+    /// The value that it has if nothing sets it.
+    std::string default_value;
+    /// What it does.
+    std::string meaning;
 };
 
 /// Settings. They outrank `SPINWIRE_*` variables, the settings file and the defaults.
@@ -57,8 +61,9 @@ public:
         const auto texts =
             detail::collect([&](auto &out) { return abi::config_settings(*choices_, out); });
         std::vector<Setting> all;
-        for (std::size_t at = 0; at + 3 <= texts.size(); at += 3)
-            all.push_back({texts[at].first, texts[at + 1].first, texts[at + 2].first});
+        for (std::size_t at = 0; at + 5 <= texts.size(); at += 5)
+            all.push_back({texts[at].first, texts[at + 1].first, texts[at + 2].first,
+                           texts[at + 3].first, texts[at + 4].first});
         return all;
     }
 

@@ -12,6 +12,7 @@
 #include "error.hpp"
 #include "message.hpp"
 #include "peers.hpp"
+#include "registration.hpp"
 #include "request.hpp"
 
 namespace spinwire {
@@ -213,6 +214,16 @@ public:
         return Claim(core_, id, status);
     }
 
+    /// Keeps a buffer registered with the RDMA devices that this endpoint uses, now or later. Large
+    /// messages in any part of it then cost no registration each. Peers that have sent to it keep the
+    /// means to write it. Without verbs, or past the limit on locked memory, it stays ordinary.
+    template <LastingSendBuffer B> Registration register_buffer(B &&buffer) {
+        detail::Registered *const held =
+            abi::register_buffer(core(), detail::bytes_of(buffer), detail::len_of(buffer));
+        detail::check(held != nullptr);
+        return Registration(held);
+    }
+
     /// Does a bounded amount of work, and says whether there was any.
     bool progress() { return detail::is_yes(abi::progress(core())); }
 
@@ -259,14 +270,9 @@ public:
         return PeerEvent{peer, static_cast<PeerEventKind>(kind)};
     }
 
-    /// The name of the transport that links to a peer, such as "shm"; "none" before its first use.
-    std::string transport(Rank peer) const {
-        return detail::collect_text([&](auto &out) { return abi::transport(core(), peer, out); });
-    }
-
     /// Which transport carries a peer's messages, and why no other does.
-    std::string explain(Rank peer) const {
-        return detail::collect_text([&](auto &out) { return abi::explain(core(), peer, out); });
+    Explanation explain(Rank peer) const {
+        return Explanation(detail::collect([&](auto &out) { return abi::explain(core(), peer, out); }));
     }
 
     /// Lists the posted receives, unmatched messages, unfinished sends and starved peers.

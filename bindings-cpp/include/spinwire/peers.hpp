@@ -1,9 +1,10 @@
-// Addresses, news of peers, and counters.
+// Addresses, news of peers, explanations and counters.
 #pragma once
 
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -79,6 +80,26 @@ struct PeerEvent {
     PeerEventKind kind;
 
     friend bool operator==(const PeerEvent &, const PeerEvent &) = default;
+};
+
+/// Which way a peer's messages travel, and why not another.
+class Explanation {
+public:
+    /// The name of the transport that carries them, such as "shm"; nothing before there is a link.
+    std::optional<std::string> transport() const { return transport_; }
+
+    /// A few lines for people.
+    std::string to_string() const { return text_; }
+
+private:
+    friend class Endpoint;
+
+    explicit Explanation(const detail::Entries &texts) : text_(texts[0].first) {
+        if (texts.size() > 1) transport_ = texts[1].first;
+    }
+
+    std::string text_;
+    std::optional<std::string> transport_;
 };
 
 /// Running totals by name, such as "messages_sent", all read at one instant.

@@ -35,7 +35,7 @@ class _Pump:
     def turn(self) -> None:
         waiting = [(stepper, woken) for stepper, woken in self.waiters.items() if not woken.done()]
         try:
-            ready = self.endpoint._ready_or_arm([stepper for stepper, _ in waiting])
+            ready = _Stepper.ready_or_arm(self.endpoint, [stepper for stepper, _ in waiting])
         except Error:
             # The endpoint is closed. Each task learns that from its own next step.
             ready = [(index, None) for index in range(len(waiting))]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ._errors import TimeoutError
 from ._pump import finish
-from ._spinwire import Address, Claim, Endpoint, Message, PeerEvent, Request, Status
+from ._spinwire import Address, Claim, Endpoint, Message, PeerEvent, Request, Status, _Stepper
 
 if TYPE_CHECKING:
     from ._spinwire import _Data
@@ -41,49 +41,55 @@ class AsyncEndpoint:
 
     async def send(self, data: "_Data", dest: int, tag: int = 0) -> None:
         """Sends a buffer's bytes, and returns once they need no further call to arrive."""
-        await finish(self.endpoint, self.endpoint._sending(data, dest, tag, False))
+        await finish(self.endpoint, _Stepper.sending(self.endpoint, data, dest, tag, False))
 
     async def ssend(self, data: "_Data", dest: int, tag: int = 0) -> None:
         """Sends a buffer's bytes, and returns once a receive has them."""
-        await finish(self.endpoint, self.endpoint._sending(data, dest, tag, True))
+        await finish(self.endpoint, _Stepper.sending(self.endpoint, data, dest, tag, True))
 
     async def send_object(self, obj: object, dest: int, tag: int = 0) -> None:
         """Pickles an object for recv_object."""
-        await finish(self.endpoint, self.endpoint._sending_object(obj, dest, tag))
+        await finish(self.endpoint, _Stepper.sending_object(self.endpoint, obj, dest, tag))
 
     async def recv(
         self, source: int | None = None, tag: int | None = None, *, ignore: int = 0
     ) -> Message[bytes]:
         """Receives a message of any length as bytes."""
-        return await finish(self.endpoint, self.endpoint._fetching(source, tag, ignore, False))
+        return await finish(
+            self.endpoint, _Stepper.fetching(self.endpoint, source, tag, ignore, False)
+        )
 
     async def recv_into(
         self, buffer: "_Data", source: int | None = None, tag: int | None = None, *, ignore: int = 0
     ) -> Status:
         """Receives a message into a buffer."""
-        return await finish(self.endpoint, self.endpoint._filling(buffer, source, tag, ignore))
+        return await finish(
+            self.endpoint, _Stepper.filling(self.endpoint, buffer, source, tag, ignore)
+        )
 
     async def recv_object(
         self, source: int | None = None, tag: int | None = None, *, ignore: int = 0
     ) -> Message[Any]:
         """Receives and unpickles what send_object sent, and nothing else."""
-        return await finish(self.endpoint, self.endpoint._fetching(source, tag, ignore, True))
+        return await finish(
+            self.endpoint, _Stepper.fetching(self.endpoint, source, tag, ignore, True)
+        )
 
     async def probe(
         self, source: int | None = None, tag: int | None = None, *, ignore: int = 0
     ) -> Status:
         """Waits for a message, and describes it without receiving it."""
-        return await finish(self.endpoint, self.endpoint._probing(source, tag, ignore))
+        return await finish(self.endpoint, _Stepper.probing(self.endpoint, source, tag, ignore))
 
     async def claim(
         self, source: int | None = None, tag: int | None = None, *, ignore: int = 0
     ) -> Claim:
         """Waits for a message, and sets it aside."""
-        return await finish(self.endpoint, self.endpoint._claiming(source, tag, ignore))
+        return await finish(self.endpoint, _Stepper.claiming(self.endpoint, source, tag, ignore))
 
     async def wait(self, request: Request) -> Status:
         """Waits for a request. Cancelling this leaves the request pending."""
-        return await finish(self.endpoint, self.endpoint._waiting(request))
+        return await finish(self.endpoint, _Stepper.waiting(self.endpoint, request))
 
     async def wait_all(self, requests: Iterable[Request]) -> list[Status]:
         """Waits for each request in turn, and stops at the first that has failed."""
@@ -91,7 +97,7 @@ class AsyncEndpoint:
 
     async def peer_event(self) -> PeerEvent:
         """Waits for a peer to connect or go."""
-        return await finish(self.endpoint, self.endpoint._watching_peers())
+        return await finish(self.endpoint, _Stepper.watching_peers(self.endpoint))
 
     async def connect(self, address: Address | str | bytes) -> int:
         """Connects to an endpoint, and gives its rank here. It borrows a thread of the loop's."""

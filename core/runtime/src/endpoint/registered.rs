@@ -54,8 +54,8 @@ impl Raw<'_> {
     /// [`Endpoint::register`] for memory that the caller owns.
     ///
     /// # Safety
-    /// The memory must stay mapped, and hold only plain data, until the result is dropped. That
-    /// must not happen while an operation uses it.
+    /// The memory must stay mapped, and hold only plain data, until the result is dropped and the
+    /// operations on it that are pending then have ended.
     pub unsafe fn register(self, memory: Source<'_>) -> Result<Registration> {
         // SAFETY: the caller's promise.
         Ok(unsafe { Registration::new(&mut self.0.enter()?.router, memory) })

@@ -87,7 +87,10 @@ impl Loopback {
             return Pull::Failed;
         };
         let (start, len) = (if pulling.0 == serial { pulling.1 } else { 0 }, buffer.len());
-        let copied = buffer.skip(start).take(BYTES_PER_PULL).fill(offer.bytes.skip(start));
+        let (from, to) = (offer.bytes.skip(start), buffer.skip(start).take(BYTES_PER_PULL));
+        let copied = from.len().min(to.len());
+        // SAFETY: both have this many bytes. Other languages let a program make them overlap.
+        unsafe { std::ptr::copy(from.as_ptr(), to.as_ptr(), copied) };
         *pulling = (serial, start + copied);
         offer.is_taken = start + copied == len;
         if offer.is_taken { Pull::Done } else { Pull::Advanced }

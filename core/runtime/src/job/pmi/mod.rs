@@ -46,7 +46,7 @@ pub(super) fn refuse_beside_mpi() -> Result<()> {
         Some(library) => Err(cannot_join(format!(
             "the launcher speaks PMI-1, whose one connection belongs to {library} in this \
              process; make the endpoint from MPI's all-gather instead (Endpoint::from_all_gather, \
-             or spw_init_all_gather in C)"
+             or spw_init_from_all_gather in C)"
         ))),
     }
 }

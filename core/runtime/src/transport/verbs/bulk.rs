@@ -3,7 +3,6 @@
 //! A send that is withdrawn must be rid of its writes without the peer's help. So few are under way
 //! at once, and none is ever queued behind a send, which a peer with no free buffer can hold up.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use spinwire_engine::wire::{Header, Key};
@@ -12,7 +11,7 @@ use spinwire_engine::{Data, Destination, Sent, Source, Urgency};
 use super::abi::{ACCESS_LOCAL_WRITE, ACCESS_REMOTE_WRITE, Sge};
 use super::link::Link;
 use super::objects::{Keys, Region};
-use super::pinned::{Pinned, Pins};
+use super::pinned::{Pins, Use};
 use super::sender::Remote;
 
 /// Below this, copying through frames costs less than registering a buffer for one transfer.
@@ -29,7 +28,7 @@ const REVOCATION_WAIT: Duration = Duration::from_micros(100);
 #[expect(dead_code, reason = "they are held until dropped")]
 enum Hold {
     ForTransfer(Region),
-    ByUser(Arc<Pinned>),
+    ByUser(Use),
 }
 
 /// An operation's buffer, while the device may use it.
@@ -95,7 +94,7 @@ impl Link {
     unsafe fn lease(&mut self, pins: &Pins, bytes: Source<'_>, access: u32) -> Option<Lease> {
         let device = self.sender.pair.device();
         let (keys, _hold) = match pins.find(device, bytes, access != 0) {
-            Some((keys, pinned)) => (keys, Hold::ByUser(pinned)),
+            Some((keys, in_use)) => (keys, Hold::ByUser(in_use)),
             None if (WORTH_REGISTERING..pins.limit).contains(&bytes.len()) => {
                 // SAFETY: the engine lends the buffer for just this until it is released.
                 let region = unsafe { Region::new(device, bytes.as_ptr(), bytes.len(), access) };

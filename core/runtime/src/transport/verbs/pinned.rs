@@ -20,19 +20,47 @@ type Regions = [Option<(Region, bool)>; MAX_DEVICES];
 pub(crate) struct Pinned {
     span: Range<usize>,
     generation: u64,
-    /// `None` once the user has taken the memory back.
-    regions: Mutex<Option<Regions>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    regions: Regions,
+    /// The user has taken the memory back.
+    has_ended: bool,
+    /// Transfers that have its keys. Deregistering under one would break its link.
+    uses: usize,
+}
+
+/// Keeps a registration for one transfer, even past its end.
+pub(super) struct Use(Arc<Pinned>);
+
+impl Drop for Use {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.state);
+        state.uses -= 1;
+        state.deregister_if_free();
+    }
+}
+
+impl State {
+    fn deregister_if_free(&mut self) {
+        if self.has_ended && self.uses == 0 {
+            self.regions = Regions::default();
+        }
+    }
 }
 
 impl Pinned {
     /// # Safety
-    /// The bytes must stay mapped, and hold nothing but plain data, until [`end`](Self::end).
+    /// The bytes must stay mapped, and hold nothing but plain data, until [`end`](Self::end), and
+    /// until the operations on them that are pending then have ended.
     pub unsafe fn new(bytes: Source<'_>) -> Arc<Self> {
         let start = bytes.as_ptr() as usize;
         Arc::new(Self {
             span: start..start.saturating_add(bytes.len()),
             generation: fork_generation(),
-            regions: Mutex::new(Some(Regions::default())),
+            state: Mutex::default(),
         })
     }
 
@@ -42,13 +70,14 @@ impl Pinned {
     }
 
     pub fn end(&self) {
-        *lock(&self.regions) = None;
+        let mut state = lock(&self.state);
+        state.has_ended = true;
+        state.deregister_if_free();
     }
 
     /// Registers it with the device if that has not been done. It also says if it can be written.
-    fn keys(&self, device: &Arc<Device>) -> Option<(Keys, bool)> {
-        let mut regions = lock(&self.regions);
-        let regions = regions.as_mut()?;
+    fn keys(&self, state: &mut State, device: &Arc<Device>) -> Option<(Keys, bool)> {
+        let regions = (!state.has_ended).then_some(&mut state.regions)?;
         regions.iter_mut().for_each(|entry| drop(entry.take_if(|entry| entry.0.device.is_dead())));
         let mut made = regions.iter().flatten();
         if let Some((region, is_writable)) = made.find(|made| Arc::ptr_eq(&made.0.device, device)) {
@@ -56,7 +85,7 @@ impl Pinned {
         }
         let free = regions.iter_mut().find(|entry| entry.is_none())?;
         let register = |access| {
-            // SAFETY: `end` drops the region while the promise made to `new` still holds.
+            // SAFETY: `end` or the last `Use` drops the region, while the promise made to `new` still holds.
             let region =
                 unsafe { Region::new(device, self.span.start as _, self.span.len(), access) };
             region.map(|region| (region, access != 0))
@@ -82,11 +111,11 @@ impl Pins {
 
     pub fn add(&mut self, pinned: &Arc<Pinned>, devices: &[Arc<Device>]) {
         if self.all.len() == self.all.capacity() {
-            self.all.retain(|old| lock(&old.regions).is_some());
+            self.all.retain(|old| !lock(&old.state).has_ended);
         }
         let at = self.all.partition_point(|old| old.span.start <= pinned.span.start);
         self.all.insert(at, pinned.clone());
-        devices.iter().for_each(|device| _ = pinned.keys(device));
+        devices.iter().for_each(|device| _ = pinned.keys(&mut lock(&pinned.state), device));
     }
 
     pub fn find(
@@ -94,15 +123,19 @@ impl Pins {
         device: &Arc<Device>,
         bytes: Source<'_>,
         is_written: bool,
-    ) -> Option<(Keys, Arc<Pinned>)> {
+    ) -> Option<(Keys, Use)> {
         let start = bytes.as_ptr() as usize;
         let before = &self.all[..self.all.partition_point(|pinned| pinned.span.start <= start)];
         let covers = |pinned: &&Arc<Pinned>| {
             start + bytes.len() <= pinned.span.end && pinned.span.len() < self.limit
         };
         before.iter().rev().filter(covers).find_map(|pinned| {
-            let (keys, is_writable) = pinned.keys(device)?;
-            (is_writable || !is_written).then(|| (keys, pinned.clone()))
+            let mut state = lock(&pinned.state);
+            let (keys, is_writable) = pinned.keys(&mut state, device)?;
+            (is_writable || !is_written).then(|| {
+                state.uses += 1;
+                (keys, Use(pinned.clone()))
+            })
         })
     }
 }
