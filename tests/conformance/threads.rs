@@ -13,6 +13,8 @@ pub fn cases() -> Vec<Case> {
         case("claims_are_exclusive", claims_are_exclusive),
         case("a_sleeper_blocks_nobody", a_sleeper_blocks_nobody).also_alone(),
         case("an_endpoint_each", an_endpoint_each),
+        case("an_endpoint_each_all_to_all", an_endpoint_each_all_to_all)
+            .only(|profile| ["shm", "tcp"].contains(&&profile.transport[..])),
     ]
 }
 
@@ -93,4 +95,25 @@ fn an_endpoint_each(me: &Member) {
         me.prove(&ep, peer);
     };
     thread::scope(|scope| (0..THREADS).for_each(|tag| _ = scope.spawn(move || talk(tag))));
+}
+
+/// Every thread talks to every other, in its own process and in the peer's.
+fn an_endpoint_each_all_to_all(me: &Member) {
+    let talk = |own: u64| {
+        let ep = me.standalone();
+        me.tell(&format!("address-{own}"), ep.address().unwrap());
+        let others = (0..2 * THREADS).filter(|&other| other != own);
+        let address = |other| me.hear(&format!("address-{other}")).parse().unwrap();
+        let peers = others.map(|other| (other, ep.raw().add_peer(&address(other)).unwrap()));
+        let peers = Vec::from_iter(peers);
+        for number in 0..scaled(100) {
+            let start = |&(_, peer): &_| ep.start(peer, Message::mixed(own, number));
+            let sends = Vec::from_iter(peers.iter().map(start));
+            peers.iter().for_each(|&(other, peer)| ep.get(peer, Message::mixed(other, number)));
+            ep.finish(sends);
+        }
+        peers.iter().for_each(|&(_, peer)| me.prove(&ep, peer));
+    };
+    let own = (0..THREADS).map(|thread| u64::from(me.rank) * THREADS + thread);
+    thread::scope(|scope| own.for_each(|own| _ = scope.spawn(move || talk(own))));
 }

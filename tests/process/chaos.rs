@@ -1,5 +1,5 @@
 //! Ranks exchange checked, numbered messages of every protocol, while guests join them and are
-//! killed at random moments: connecting, copying, asleep or closing.
+//! killed at random moments: connecting, copying, asleep, stopped or closing.
 //!
 //! `SPINWIRE_TEST_KILLS` sets the number of kills and `SPINWIRE_TEST_SEED` their timing. With
 //! `SPINWIRE_TEST_REPORT`, each rank adds a line of figures to that file.
@@ -60,6 +60,10 @@ impl Talks<'_> {
     fn add(&mut self, peer: Rank) {
         let receive = Some(self.ep.post(peer, ANY_TAG, message(0, 0).len));
         self.all.push(Talk { peer, their_tag: None, sent: 0, received: 0, send: None, receive });
+    }
+
+    fn among_ranks(&self) -> impl Iterator<Item = &Talk<'_>> {
+        self.all.iter().filter(|talk| talk.peer < RANKS)
     }
 
     /// Takes what steps it can, and naps if there are none.
@@ -166,6 +170,13 @@ fn survive(me: &Member, ep: &Endpoint) {
         // From before it has started until well into its streams.
         let doom = Instant::now() + Duration::from_micros(rng.u64(500..1000) << rng.u32(..8));
         talks.serve("a guest's life", |_| Instant::now() >= doom);
+        if rng.u8(..4) == 0 {
+            kill_process(guest, Signal::STOP).unwrap();
+            let goals = Vec::from_iter(talks.among_ranks().map(|talk| talk.received + 2));
+            talks.serve("the ranks' messages, beside a stopped guest", |talks| {
+                talks.among_ranks().zip(&goals).all(|(talk, &goal)| talk.received >= goal)
+            });
+        }
         let killed = Instant::now();
         kill(guest);
         talks.serve("news of a death", |talks| {

@@ -1,5 +1,6 @@
 //! Processes that are walled off from each other, or short of something.
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::{env, fs};
 
@@ -19,12 +20,16 @@ pub fn cases() -> Vec<Case> {
         case("with_nothing_shared_the_error_says_what_to_share", share_nothing),
         case("dev_shm_may_be_full", full_dev_shm),
         case("another_user_cannot_attach", another_user).set("transports", "shm"),
+        case("a_plain_user_gets_single_copy", |me| plain_user(me, true))
+            .set("single_copy", "always"),
+        case("a_peer_that_may_not_be_traced_gets_the_ring", |me| plain_user(me, false))
+            .set("single_copy", "always"),
         case("a_low_descriptor_limit_is_named", few_descriptors).set("transports", "shm"),
     ]
 }
 
 /// Goes on as process 1 of new user, PID, IPC, network and mount namespaces. The host name stays.
-fn enter_container() {
+pub fn enter_container() {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     let walls = libc::CLONE_NEWUSER
         | libc::CLONE_NEWPID
@@ -44,12 +49,12 @@ fn enter_container() {
     assert!(loopback.expect("this test needs iproute2").success());
 }
 
-fn swap_addresses(me: &Member, ep: &Endpoint) -> spinwire::Address {
+pub fn swap_addresses(me: &Member, ep: &Endpoint) -> spinwire::Address {
     me.tell(&format!("address-{}", me.rank), ep.address().unwrap());
     me.hear(&format!("address-{}", me.peer())).parse().unwrap()
 }
 
-fn exchange(me: &Member, ep: &Endpoint, peer: Rank) {
+pub fn exchange(me: &Member, ep: &Endpoint, peer: Rank) {
     for number in 0..200 {
         let message = Message::mixed(1, number);
         let send = ep.start(peer, message);
@@ -64,7 +69,7 @@ fn prove_alone(me: &Member, ep: &Endpoint) {
     exchange(me, ep, ep.rank());
 }
 
-fn with_directory() -> Endpoint {
+pub fn with_directory() -> Endpoint {
     let board = env::var("SPINWIRE_TEST_BOARD").unwrap();
     Endpoint::standalone(Config::new().set("shm_dir", &board).unwrap()).unwrap()
 }
@@ -117,6 +122,24 @@ fn another_user(me: &Member) {
     me.hear_progressing(&ep, "refused");
     assert_eq!(ep.try_peer_event().unwrap(), None);
     prove_alone(me, &ep);
+}
+
+/// The kernel refuses to copy from a process that is not dumpable, by the check that Yama extends.
+fn plain_user(me: &Member, may_be_traced: bool) {
+    let board = env::var("SPINWIRE_TEST_BOARD").unwrap();
+    fs::set_permissions(board, fs::Permissions::from_mode(0o777)).unwrap();
+    // SAFETY: these change only the standing of this process, which has one thread.
+    unsafe {
+        assert_eq!(libc::setuid(65534), 0, "this test needs root");
+        libc::prctl(libc::PR_SET_DUMPABLE, libc::c_ulong::from(may_be_traced));
+        libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY);
+    }
+    let ep = me.standalone();
+    let peer = ep.connect(&swap_addresses(me, &ep), patience()).unwrap();
+    let explanation = ep.explain(peer).unwrap().to_string();
+    assert_eq!(explanation.contains("kernel.yama.ptrace_scope"), !may_be_traced, "{explanation}");
+    exchange(me, &ep, peer);
+    assert_eq!(ep.counters().unwrap().pulled > 0, may_be_traced);
 }
 
 /// Runs `body` with exactly `free` descriptors to spare.

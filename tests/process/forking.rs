@@ -1,7 +1,9 @@
 //! A child of `fork` cannot use its parent's endpoint, harm it, or hide its death.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use rustix::process::{Pid, WaitOptions, waitpid};
-use spinwire::{Endpoint, ErrorKind};
+use spinwire::{ANY_SOURCE, Endpoint, ErrorKind, FOREVER};
 use spinwire_tests::*;
 
 pub fn cases() -> Vec<Case> {
@@ -10,12 +12,15 @@ pub fn cases() -> Vec<Case> {
         Case::processes("forking::child_makes_its_own_endpoint", 1, child_makes_its_own_endpoint),
         Case::processes("forking::child_does_not_hide_a_death", 2, child_does_not_hide_a_death)
             .with_deaths(),
+        Case::processes("forking::while_other_threads_connect", 1, while_other_threads_connect)
+            .only(crate::is_unforced),
     ]
 }
 
 /// The child's id in the parent, and `None` in the child.
 pub fn fork() -> Option<Pid> {
-    // SAFETY: this process has one thread, so the child may do anything.
+    // SAFETY: other threads, if any, take only the allocator's locks and the library's, and both
+    // have `fork` handlers.
     let pid = unsafe { libc::fork() };
     assert!(pid >= 0);
     Pid::from_raw(pid)
@@ -85,6 +90,44 @@ fn child_makes_its_own_endpoint(me: &Member) {
     exchange(me, &ep, ep.peer_event(patience()).unwrap().rank);
     drop(ep);
     reap(child);
+}
+
+/// One thread keeps making endpoints and links, so a fork may come at any step of that.
+fn while_other_threads_connect(me: &Member) {
+    let (server, is_over) = (me.standalone().into_shared(), AtomicBool::new(false));
+    let (address, message) = (server.address().unwrap(), Message::new(1, 8));
+    let visit = || {
+        let ep = me.standalone();
+        let peer = ep.connect(&address, patience()).unwrap();
+        ep.put(peer, message);
+        me.prove(&ep, peer);
+        ep.get(peer, message);
+    };
+    // Whatever is made on first use is made before any fork.
+    message.bytes();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while let Ok(status) = server.recv(ANY_SOURCE, 1, &mut [0u8; 8], FOREVER) {
+                server.put(status.source, message);
+            }
+        });
+        visit();
+        let visitor = scope.spawn(|| {
+            while !is_over.load(Relaxed) {
+                visit();
+            }
+        });
+        for _ in 0..scaled(30) {
+            reap(fork().unwrap_or_else(|| {
+                visit();
+                // SAFETY: it only ends the process, running none of the parent's exit handlers.
+                unsafe { libc::_exit(0) }
+            }));
+        }
+        is_over.store(true, Relaxed);
+        visitor.join().unwrap();
+        server.close();
+    });
 }
 
 fn child_does_not_hide_a_death(me: &Member) {

@@ -4,12 +4,17 @@ mod allocation;
 mod chaos;
 mod containers;
 mod denied;
+mod explaining;
 mod forgetting;
 mod forking;
+mod impostor;
 mod leftovers;
+mod limits;
 mod memory;
 mod processor;
 mod scribbling;
+mod signals;
+mod stopping;
 
 use std::process::ExitCode;
 
@@ -28,6 +33,11 @@ fn main() -> ExitCode {
         leftovers::cases(),
         containers::cases(),
         scribbling::cases(),
+        impostor::cases(),
+        limits::cases(),
+        signals::cases(),
+        stopping::cases(),
+        explaining::cases(),
         chaos::cases(),
     ];
     spinwire_tests::main(profiles, cases.concat())

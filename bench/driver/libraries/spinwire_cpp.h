@@ -14,7 +14,7 @@ static inline void start_library(void) {
 static inline void stop_library(void) { endpoint.reset(); }
 
 static inline const char *transport_name(void) {
-    static const std::string name = endpoint->transport(peer);
+    static const std::string name = endpoint->explain(peer).transport().value_or("none");
     return name.c_str();
 }
 

@@ -23,6 +23,9 @@ pub mod diagnosis;
 mod driver;
 mod endpoint;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod hardware;
 mod job;
 mod key;

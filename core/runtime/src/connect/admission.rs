@@ -37,9 +37,9 @@ pub(super) enum Admission {
 
 #[derive(Clone, Copy)]
 pub(super) struct Transcript {
-    key: Key,
-    greeting: Greeting,
-    challenge: Nonce,
+    pub key: Key,
+    pub greeting: Greeting,
+    pub challenge: Nonce,
 }
 
 impl Transcript {
@@ -47,7 +47,7 @@ impl Transcript {
         serde_json::to_vec(&(self.greeting, self.challenge)).expect("greetings are plain data")
     }
 
-    fn prove(&self, role: &str) -> Proof {
+    pub fn prove(&self, role: &str) -> Proof {
         self.key.prove(&[role.as_bytes(), &self.bytes()])
     }
 

@@ -13,6 +13,9 @@ use super::Address;
 use crate::settings::Settings;
 use crate::sys::{Poller, Socket, stream};
 
+/// A local socket's name is this, and its endpoint's id.
+pub(super) const NAME_PREFIX: &str = "spinwire-";
+
 #[derive(Clone, Debug)]
 pub(super) enum Contact {
     /// A local socket with no file. It is seen only within a network namespace.
@@ -25,7 +28,7 @@ pub(super) enum Contact {
 impl Contact {
     /// Where an endpoint is met by others on its host, best first.
     pub fn local(address: &Address, settings: &Settings) -> Vec<Self> {
-        let name = format!("spinwire-{:016x}", address.id);
+        let name = format!("{NAME_PREFIX}{:016x}", address.id);
         let file = settings.shm_dir.as_ref().map(|directory| Self::File(directory.join(&name)));
         [Self::Abstract(name)].into_iter().chain(file).collect()
     }

@@ -63,7 +63,9 @@ impl Connector {
         if strangers >= MAX_STRANGERS + parts.engine.config().size as usize {
             // One that has not even sent a good greeting goes first.
             let strangers = self.handshakes.iter().filter(|(_, other)| other.peer.is_none());
-            let oldest = strangers.min_by_key(|(_, other)| other.due.is_none());
+            let age = |serial: u32| self.last_serial.wrapping_sub(serial);
+            let oldest =
+                strangers.max_by_key(|&(&serial, other)| (other.due.is_some(), age(serial)));
             oldest.map(|(&serial, _)| serial).and_then(|serial| self.handshakes.remove(&serial));
         }
         let handshake = Handshake {
@@ -88,6 +90,9 @@ impl Connector {
     /// Takes charge of a new handshake.
     pub(super) fn begin(&mut self, parts: &mut Parts<'_>, handshake: Handshake) {
         self.last_serial = self.last_serial.wrapping_add(1);
+        while self.handshakes.contains_key(&self.last_serial) {
+            self.last_serial = self.last_serial.wrapping_add(1);
+        }
         let serial = self.last_serial;
         if let Err(failure) = handshake.watch(serial) {
             return self.fail(parts, handshake, failure);

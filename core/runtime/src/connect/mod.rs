@@ -9,6 +9,8 @@ mod admission;
 mod contact;
 mod conversation;
 mod dial;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod handshake;
 mod hosts;
 mod listening;
@@ -16,6 +18,7 @@ mod negotiation;
 mod notice;
 mod roster;
 mod selection;
+mod sweeping;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -56,7 +59,7 @@ pub(crate) struct Connector {
     listeners: Vec<Listener>,
     /// Given up when descriptors run out, so that a caller can be told why it is refused.
     spare_descriptor: Option<Alarm>,
-    /// By serial number, so oldest first.
+    /// By serial number.
     handshakes: BTreeMap<u32, Handshake>,
     last_serial: u32,
     /// The one handshake that stands for each peer.
@@ -84,11 +87,15 @@ impl Connector {
             listeners: Vec::new(),
             spare_descriptor: Alarm::new().ok(),
             handshakes: BTreeMap::new(),
-            last_serial: 0,
+            // Close to wrapping, so that tests cross the wrap.
+            last_serial: u32::MAX - 8,
             meetings: HashMap::new(),
             dials: HashMap::new(),
             survey: None,
         };
+        if let Some(directory) = &connector.settings.shm_dir {
+            sweeping::sweep(directory);
+        }
         for contact in Contact::local(&connector.address, &connector.settings) {
             let action = format!("listen on a {contact}");
             let listener = contact.listen(poller).map_err(|cause| Error::system(&action, cause))?;

@@ -21,6 +21,8 @@ use std::time::{Duration, Instant};
 pub use detection::Launch;
 use detection::Way;
 pub(crate) use supplied::join_by;
+#[cfg(any(test, fuzzing))]
+pub(crate) use {pmi::fuzz::PMI, rendezvous::fuzz::RENDEZVOUS};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;

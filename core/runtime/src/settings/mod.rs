@@ -1,5 +1,7 @@
 //! The settings, and where each came from.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod network;
 mod ports;
 mod rendezvous;

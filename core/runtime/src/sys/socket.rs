@@ -98,6 +98,13 @@ impl Socket {
         Ok(Self { fd, poller: poller.clone() })
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub fn pair(poller: &Arc<Poller>) -> [Self; 2] {
+        let pair = net::socketpair(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None).unwrap();
+        let adopt = |fd| Descriptor::open(|| io::Result::Ok(fd)).unwrap();
+        <[OwnedFd; 2]>::from(pair).map(|fd| Self { fd: adopt(fd), poller: poller.clone() })
+    }
+
     pub fn listen(&self, address: &impl SocketAddrArg) -> io::Result<()> {
         net::bind(self, address)?;
         // The kernel cuts this down to its own limit.

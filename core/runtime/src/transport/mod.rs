@@ -16,6 +16,8 @@ pub use kind::TransportKind;
 pub(crate) use network::Network;
 pub(crate) use router::Router;
 pub(crate) use setup::{Meeting, Offer, Setup};
+#[cfg(any(test, fuzzing))]
+pub(crate) use tcp::fuzz::STREAM;
 pub(crate) use verbs::Pinned;
 
 use crate::settings::Settings;

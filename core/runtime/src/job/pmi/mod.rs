@@ -1,5 +1,7 @@
 //! Meeting through the PMI-1 wire protocol, as under Hydra's `mpiexec` and `srun --mpi=pmi2`.
 
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 #[cfg(test)]
 mod tests;
 mod wire;

@@ -1,27 +1,17 @@
 //! The client against a server that says what each test tells it to.
 
-use std::io::Write;
 use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
 
+use super::fuzz::gather;
 use super::*;
 
 const GREETING: &str = "cmd=response_to_init rc=0\ncmd=my_kvsname kvsname=job\n";
 const PASSED: &str = "cmd=put_result rc=0\ncmd=barrier_out\n";
 
-/// Rank 0 of 2 gathers from a server that sends `script` and then hangs up.
-fn gather(script: &str) -> Result<Vec<Vec<u8>>> {
-    let (ours, mut server) = UnixStream::pair().unwrap();
-    server.write_all(script.as_bytes()).unwrap();
-    server.shutdown(std::net::Shutdown::Write).unwrap();
-    let mut client = Client::inherit(ours.as_raw_fd(), Seat { rank: 0, size: 2 })?;
-    client.gather("key", b"a", Instant::now() + PATIENCE)
-}
-
 #[test]
 fn fields_may_come_in_any_order() {
     let values = "rc=0 value=YQ cmd=get_result\r\ncmd=get_result  msg=success value=Yg rc=0\n";
-    assert_eq!(gather(&format!("{GREETING}{PASSED}{values}")).unwrap(), [b"a", b"b"]);
+    assert_eq!(gather(format!("{GREETING}{PASSED}{values}")).unwrap(), [b"a", b"b"]);
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod directory;
 mod folder;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod roll;
 mod root;
 #[cfg(test)]

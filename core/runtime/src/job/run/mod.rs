@@ -7,6 +7,8 @@
 
 mod client;
 mod door;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod gathering;
 mod protocol;
 pub mod server;

@@ -87,7 +87,8 @@ impl Copier {
             open: 0,
             offers_made: 0,
             pulling: None,
-            pulls_made: 0,
+            // Close to wrapping, so that tests cross the wrap.
+            pulls_made: u16::MAX - 4,
         }
     }
 

@@ -4,6 +4,8 @@
 //! in the endpoint's poller. When all have been quiet for a while, nothing is polled at all.
 
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod inbox;
 mod link;
 mod outbox;
