@@ -109,7 +109,8 @@
 #define SPW_ERR_SYSTEM -15
 
 /**
- * A bug in spinwire. Use the endpoint for nothing but `spw_finalize`.
+ * A bug in spinwire. Use the endpoint for nothing but `spw_finalize`, and keep the failed
+ * call's buffer until then.
  */
 #define SPW_ERR_INTERNAL -16
 
@@ -234,6 +235,26 @@ typedef struct {
 typedef uint64_t spw_message;
 
 /**
+ * A buffer from `spw_loan`, or a message from `spw_recv_loan`. All zeroes is none.
+ *
+ * It may be moved to another struct, but only one copy may be sent or given back.
+ */
+typedef struct {
+    /**
+     * The bytes, aligned to 64. Those of a message cannot be written.
+     */
+    void *data;
+    /**
+     * Their number. Lower it to send fewer.
+     */
+    size_t len;
+    /**
+     * The library's.
+     */
+    uint64_t reserved[8];
+} spw_loaned;
+
+/**
  * News of a peer.
  */
 typedef struct {
@@ -320,11 +341,11 @@ int spw_init_standalone(const spw_config *config, spw_endpoint **out);
  * each rank, and only before this returns. If one rank cannot start, all get an error.
  */
 int spw_init_from_all_gather(const spw_config *config,
-                        uint32_t rank,
-                        uint32_t size,
-                        spw_all_gather_fn all_gather,
-                        void *context,
-                        spw_endpoint **out);
+                             uint32_t rank,
+                             uint32_t size,
+                             spw_all_gather_fn all_gather,
+                             void *context,
+                             spw_endpoint **out);
 
 /**
  * Delivers every completed send, ends pending operations and closes the links.
@@ -576,6 +597,54 @@ int spw_irecv_claimed(spw_endpoint *ep,
 int spw_discard(spw_endpoint *ep, spw_message message);
 
 /**
+ * Takes a buffer of `len` bytes from the endpoint's pool, to fill and send.
+ *
+ * If the pool has no room, it waits for earlier loans to come back.
+ */
+int spw_loan(spw_endpoint *ep, size_t len, int64_t timeout_ns, spw_loaned *out);
+
+/**
+ * Sends a buffer from `spw_loan`, and empties `loan`. After an error it is still yours.
+ *
+ * Over shared memory nothing is copied, and it does not wait for the receive. Elsewhere it is like
+ * `spw_send`. Any receive can take the message.
+ */
+int spw_send_loan(spw_endpoint *ep,
+                  uint32_t dest,
+                  uint64_t tag,
+                  spw_loaned *loan,
+                  int64_t timeout_ns);
+
+/**
+ * Starts a `spw_send_loan`. However the request ends, the buffer goes back to the pool.
+ */
+int spw_isend_loan(spw_endpoint *ep,
+                   uint32_t dest,
+                   uint64_t tag,
+                   spw_loaned *loan,
+                   spw_request *out);
+
+/**
+ * Like `spw_recv`, but gives a message of any length where it lies. End with `spw_give_back`.
+ *
+ * That is in its sender's pool if it was lent over shared memory, and otherwise in ours.
+ */
+int spw_recv_loan(spw_endpoint *ep,
+                  uint32_t source,
+                  uint64_t tag,
+                  uint64_t ignore,
+                  int64_t timeout_ns,
+                  spw_loaned *message,
+                  spw_status *out);
+
+/**
+ * Gives back a message or an unsent buffer, and empties `loaned`. NULL and none are ignored.
+ *
+ * Any thread may call it, before or after the endpoint's end.
+ */
+void spw_give_back(spw_loaned *loaned);
+
+/**
  * Keeps memory registered with the RDMA devices that the endpoint uses, now or later.
  *
  * Large messages within it then cost no registration each. Peers that have sent to it keep the
@@ -587,7 +656,7 @@ int spw_register(spw_endpoint *ep, const void *buf, size_t len, spw_registration
 /**
  * Ends a registration, before or after its endpoint's end. NULL is ignored.
  *
- * No operation on the memory may be pending.
+ * Operations on the memory that are pending go on, and all of it must then last until they end.
  */
 void spw_deregister(spw_registration *registration);
 

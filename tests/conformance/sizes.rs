@@ -32,7 +32,10 @@ fn lengths() -> BTreeSet<usize> {
     let less_headers = (8..=16).flat_map(|power| [8, 16, 24, 32, 64].map(|by| (1 << power) - by));
     let others = (10..=17).map(|power| 3 << power);
     let thresholds = powers.chain(less_headers).chain(others);
-    (0..=130).chain(thresholds.flat_map(|len| [len - 1, len, len + 1])).collect()
+    let all = (0..=130).chain(thresholds.flat_map(|len| [len - 1, len, len + 1]));
+    // Past 128 KiB, a slow machine keeps only the lengths at which a payload is split.
+    let splits = [1 << 20, (1 << 20) + 1, (4 << 20) + 1];
+    all.filter(|len| slowdown() == 1 || *len <= (128 << 10) + 1 || splits.contains(len)).collect()
 }
 
 fn sweep(me: &Member, ep: &Endpoint, receive_first: bool) {
@@ -81,18 +84,18 @@ fn echoed(me: &Member, ep: &Endpoint) {
 }
 
 fn large_takes_its_path(me: &Member, ep: &Endpoint) {
-    const COUNT: u64 = 20;
-    for tag in 0..COUNT {
+    let count = scaled(20).max(3) as u64;
+    for tag in 0..count {
         let send = ep.start(me.peer(), Message::new(tag, LARGE));
         ep.get(me.peer(), Message::new(tag, LARGE));
         ep.finish([send]);
     }
     let counters = ep.peer_counters(me.peer()).unwrap();
-    assert_eq!(counters.rendezvous_sent, COUNT);
+    assert_eq!(counters.rendezvous_sent, count);
     match me.profile.pulls {
-        Pulls::Always => assert_eq!(counters.pulled, COUNT),
+        Pulls::Always => assert_eq!(counters.pulled, count),
         Pulls::Never => assert_eq!(counters.pulled, 0),
-        Pulls::Either => assert!(counters.pulled <= COUNT),
+        Pulls::Either => assert!(counters.pulled <= count),
     }
 }
 
@@ -136,7 +139,9 @@ fn typed_slices(me: &Member, ep: &Endpoint) {
 
 fn truncation(me: &Member, ep: &Endpoint) {
     let peer = me.peer();
-    for len in [1, 40, 41, 1000, 16 << 10, (16 << 10) + 1, 100_000, LARGE] {
+    // Half of either is still more than any transport sends in frames.
+    let longest = if slowdown() == 1 { LARGE } else { 300_000 };
+    for len in [1, 40, 41, 1000, 16 << 10, (16 << 10) + 1, 100_000, longest] {
         for (capacity, probe_first) in
             [0, len / 2, len - 1].into_iter().flat_map(|fit| [(fit, false), (fit, true)])
         {

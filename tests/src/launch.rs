@@ -9,9 +9,13 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::time::{Duration, Instant, UNIX_EPOCH};
-use std::{env, io, thread};
+use std::{env, io};
 
-use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{
+    Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, set_parent_process_death_signal,
+};
 
 use crate::case::Case;
 use crate::member::{Member, PATIENCE};
@@ -19,6 +23,9 @@ use crate::profile::Profile;
 
 /// How long the other ranks get to add their own failures to the first.
 const GRACE: Duration = Duration::from_millis(300);
+
+/// How often the board is searched for failures.
+const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 impl Case {
     /// Runs the case, and gives the report if it fails.
@@ -59,10 +66,12 @@ impl Case {
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words).args(["run", "-n", &ranks.to_string(), "--no-bind"]);
         command.args(self.has_deaths.then_some("--keep-going"));
-        let start = "RANK=$SPINWIRE_RANK; exec";
-        command
-            .args(["--", "sh", "-c", &format!("{start} {} \"$0\"", profile.prefix)])
-            .arg(program);
+        command.arg("--");
+        if !profile.prefix.is_empty() {
+            let script = format!("RANK=$SPINWIRE_RANK; exec {} \"$0\"", profile.prefix);
+            command.args(["sh", "-c", &script]);
+        }
+        command.arg(program);
 
         let mut profile = profile.clone();
         profile.settings.extend_from_slice(&self.settings);
@@ -88,17 +97,16 @@ impl Job {
     /// The launcher's status, unless a rank fails or the time runs out first.
     fn watch(&mut self, board: &Path, limit: Duration) -> io::Result<Option<ExitStatus>> {
         let (start, mut limit) = (Instant::now(), limit);
-        for tick in 0.. {
+        let launcher = pidfd_open(Pid::from_child(&self.0), PidfdFlags::empty())?;
+        while start.elapsed() <= limit {
+            let mut end = [PollFd::new(&launcher, PollFlags::IN)];
+            retry_on_intr(|| poll(&mut end, Some(&LOOK_EVERY)))?;
             if let Some(status) = self.0.try_wait()? {
                 return Ok(Some(status));
             }
-            if tick % 64 == 63 && !failures(board)?.is_empty() {
+            if !failures(board)?.is_empty() {
                 limit = limit.min(start.elapsed() + GRACE);
             }
-            if start.elapsed() > limit {
-                break;
-            }
-            thread::sleep(Duration::from_millis(2));
         }
         Ok(None)
     }
@@ -132,6 +140,11 @@ pub(crate) fn play_role(cases: &[Case]) -> Option<ExitCode> {
         return Some(spinwire_cli::main(env::args_os()).into());
     };
     let board = PathBuf::from(env::var_os("SPINWIRE_TEST_BOARD")?);
+    if let Ok(devices) = env::var("SPINWIRE_TEST_DEVICES") {
+        let device = devices.split(',').cycle().nth(rank as usize)?;
+        // SAFETY: there is no other thread yet.
+        unsafe { env::set_var("SPINWIRE_VERBS_DEVICE", device) };
+    }
 
     let failure = board.join(format!("failed-{rank}"));
     std::panic::set_hook(Box::new(move |panic| {

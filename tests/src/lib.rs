@@ -14,6 +14,7 @@
 //! | `SPINWIRE_TEST_NAME` | the profile's name in reports; the transport's by default |
 //! | `SPINWIRE_TEST_PULLS` | `always` or `never`, if it is known whether large messages are pulled |
 //! | `SPINWIRE_TEST_PREFIX` | shell words before each rank's command, such as `ip netns exec host$RANK` |
+//! | `SPINWIRE_TEST_DEVICES` | RDMA devices that the ranks take in turn, such as `rxe0,rxe1` |
 //! | `SPINWIRE_TEST_SLOWDOWN` | multiplies deadlines and divides counts, for emulated machines |
 //! | `SPINWIRE_TEST_LAUNCHER` | a `spinwire` command to start jobs with, instead of the built-in one |
 

@@ -14,6 +14,8 @@ use crate::profile::{Profile, Pulls};
 /// The longest that one step may take, before any slowdown.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
+const SHORTEST_NAP: Duration = Duration::from_micros(100);
+
 static SLOWDOWN: LazyLock<u32> =
     LazyLock::new(|| Profile::from_variables().map_or(1, |profile| profile.slowdown));
 
@@ -168,7 +170,8 @@ impl Member {
                 return value;
             }
             assert!(Some(start.elapsed()) < patience(), "gave up waiting for: {what}");
-            std::thread::sleep(Duration::from_micros(100));
+            // On a slow machine, frequent tries would take the processor from whoever is awaited.
+            std::thread::sleep(SHORTEST_NAP.max(start.elapsed() / 8).min(SHORTEST_NAP * *SLOWDOWN));
         }
     }
 

@@ -1,7 +1,7 @@
 //! Messages whose every byte can be checked.
 
 use std::fmt::Debug;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use spinwire::{Endpoint, ErrorKind, Rank, Request, Status, Tag};
 
@@ -18,12 +18,18 @@ const MARGIN: usize = 64;
 const LONGEST: usize = 5 << 20;
 const OFFSETS: usize = 65521;
 
-/// Payloads are windows on this, so making one costs nothing and they have every alignment.
-static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut noise = vec![0; LONGEST + OFFSETS];
-    fastrand::Rng::with_seed(1).fill(&mut noise);
-    noise
-});
+/// Payloads are windows on this, so making one costs nothing and they have every alignment. Most
+/// cases need only its start, and making all of it is slow under emulation.
+fn noise(len: usize) -> &'static [u8] {
+    const LENGTHS: [usize; 3] = [320 << 10, LARGE + 64, LONGEST];
+    static NOISES: [OnceLock<Vec<u8>>; 3] = [const { OnceLock::new() }; 3];
+    let size = LENGTHS.iter().position(|&most| len <= most).expect("the message is too long");
+    NOISES[size].get_or_init(|| {
+        let mut noise = vec![0; LENGTHS[size] + OFFSETS];
+        fastrand::Rng::with_seed(1).fill(&mut noise);
+        noise
+    })
+}
 
 /// A message that both ends can describe.
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +63,7 @@ impl Message {
     /// Its payload.
     pub fn bytes(&self) -> &'static [u8] {
         let offset = self.number * 257 + self.len % OFFSETS + self.tag as usize % OFFSETS * 31;
-        &NOISE[offset % OFFSETS..][..self.len]
+        &noise(self.len)[offset % OFFSETS..][..self.len]
     }
 
     /// A buffer with room to spare for it.

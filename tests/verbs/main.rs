@@ -1,4 +1,4 @@
-//! What is particular to verbs. It needs the two devices of `tests/rdma-vm`; see `tests/steps/90-verbs`.
+//! What is particular to verbs. It needs the two devices of `tests/rdma-vm`; see `tests/steps/65-guest`.
 
 mod costs;
 mod faults;
@@ -13,9 +13,10 @@ use spinwire_tests::*;
 
 fn main() -> ExitCode {
     let profile = |transport| Profile {
-        prefix: "env SPINWIRE_VERBS_DEVICE=rxe$((RANK % 2))".into(),
         slowdown: 10,
-        ..Profile::new(transport, transport).set("transports", "self,verbs,tcp")
+        ..Profile::new(transport, transport)
+            .set("transports", "self,verbs,tcp")
+            .set("test_devices", "rxe0,rxe1")
     };
     let cases = [costs::cases(), sharing::cases(), faults::cases(), words::cases()];
     let on_verbs = |case: Case| case.only(|profile| profile.transport == "verbs");

@@ -10,10 +10,10 @@ use zerocopy::IntoBytes;
 
 use super::protocol::{self, Ticket, encode};
 use super::server::Server;
-use super::{Client, socket};
+use super::{Client, door};
 use crate::fuzz::Target;
 use crate::job::{Launcher, Notice};
-use crate::sys::await_readable;
+use crate::sys::{await_readable, socket};
 
 pub(crate) const FROM_RANKS: Target =
     Target { name: "from_ranks", samples: requests, run: from_ranks };
@@ -26,14 +26,14 @@ fn from_ranks(mut input: &[u8]) -> bool {
     let mut server = Server::new(2).unwrap();
     let mut channels = [(); 4].map(|_| {
         let (ours, theirs) = socket::pair(SocketType::STREAM).unwrap();
-        socket::send_descriptor(server.door(), theirs.as_fd()).unwrap();
+        door::send_channel(server.door(), theirs.as_fd()).unwrap();
         server.serve(|_| false).unwrap();
         UnixStream::from(ours)
     });
     while let Some(&[channel, len]) = input.split_off(..2) {
         match input.split_off(..usize::from(len)) {
             Some([]) => server.rank_exited(u32::from(channel % 2)),
-            Some(piece) => _ = socket::send(&channels[usize::from(channel % 4)], piece),
+            Some(piece) => _ = socket::send(&channels[usize::from(channel % 4)], piece, &[]),
             None => break,
         }
         server.serve(|_| false).unwrap();
@@ -76,7 +76,7 @@ fn from_launcher(input: &[u8]) -> bool {
     let ticket = Ticket { door: ranks_door.as_raw_fd(), inode, rank: 0, name: String::new() };
     let launch = || {
         await_readable([door.as_fd()], None);
-        let mut channel = UnixStream::from(socket::receive_descriptor(&door).unwrap().unwrap());
+        let mut channel = UnixStream::from(door::receive_channel(&door).unwrap().unwrap());
         _ = channel.write(input);
         channel.shutdown(std::net::Shutdown::Write).unwrap();
         channel

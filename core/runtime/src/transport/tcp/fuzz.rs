@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use spinwire_engine::wire::Header;
-use spinwire_engine::{Departure, Destination, PeerId, Sink, Source};
+use spinwire_engine::{Departure, Destination, Lease, PeerId, Sink, Source};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::frame::{GOODBYE, Head, PAYLOAD_LIMIT, VALID, VOID};
@@ -43,6 +43,10 @@ impl Sink for Listener {
     fn frame(&mut self, _: PeerId, header: Header, payload: Source<'_>) {
         assert!(header.is_data() || payload.len() <= PAYLOAD_LIMIT);
         self.heard.add(header, payload);
+    }
+
+    fn loan(&mut self, _: PeerId, _: Header, _: Lease) {
+        unreachable!("a stream lends nothing");
     }
 
     fn data_destination(&mut self, _: PeerId, _: Header) -> Option<Destination<'_>> {
