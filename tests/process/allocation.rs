@@ -52,7 +52,7 @@ pub fn cases() -> Vec<Case> {
 fn count_allocations(me: &Member, ep: &Endpoint, operations: usize) {
     let (peer, mut buffer) = (me.peer(), vec![0u8; LARGE]);
     let (mut sends, mut receives) = (Vec::with_capacity(REQUESTS), Vec::with_capacity(REQUESTS));
-    Message::new(0, 1).bytes();
+    _ = [1, LARGE].map(|len| Message::new(0, len).bytes());
     let before = ALLOCATIONS.load(Relaxed);
     assert!(before > 0, "the allocator counts nothing");
 

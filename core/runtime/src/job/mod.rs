@@ -152,10 +152,11 @@ fn cannot_join(why: impl std::fmt::Display) -> Error {
 
 /// Names ranks, which are in order, briefly: "rank 3", or "ranks 0, 4-7".
 fn name_ranks(ranks: &[Rank]) -> String {
-    let runs = ranks.chunk_by(|rank, next| rank + 1 == *next).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
+    let runs =
+        ranks.chunk_by(|rank, &next| rank.checked_add(1) == Some(next)).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
     let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
     format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
 }

@@ -74,7 +74,10 @@ pub(super) fn count<const LEAST: u32>(text: &str) -> Parsed<u32> {
 }
 
 pub(super) fn size(text: &str) -> Parsed<u32> {
-    let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
+    // With more digits, the parser's rounding can overflow.
+    let is_short = text.bytes().filter(u8::is_ascii_digit).count() < 20;
+    let parse = || parse_size::Config::new().with_binary().parse_size(text).ok();
+    let bytes = is_short.then(parse).flatten();
     bytes
         .and_then(|bytes| bytes.try_into().ok())
         .ok_or_else(|| "write a size below 4 GiB, such as `65536`, `64K` or `4 MiB`".into())
