@@ -232,22 +232,26 @@ typedef struct {
  * A claimed message. It is a checked handle, and takes up a request until it is passed to
  * `spw_recv_claimed`, `spw_irecv_claimed` or `spw_discard`.
  */
-typedef uint64_t spw_message;
+typedef uint64_t spw_claimed;
 
 /**
  * A buffer from `spw_loan`, or a message from `spw_recv_loan`. All zeroes is none.
  *
- * It may be moved to another struct, but only one copy may be sent or given back.
+ * It may be moved to another struct. As with `free`, only one copy may be sent or given back.
  */
 typedef struct {
     /**
-     * The bytes, aligned to 64. Those of a message cannot be written.
+     * The bytes, aligned to 64. Those of a message must not be written. Leave the pointer as it is.
      */
     void *data;
     /**
      * Their number. Lower it to send fewer.
      */
     size_t len;
+    /**
+     * The library's.
+     */
+    size_t seal;
     /**
      * The library's.
      */
@@ -311,6 +315,13 @@ int spw_config_set_shared(spw_config *config, bool shared);
  * `config` may be NULL for the defaults.
  */
 int spw_config_footprint(const spw_config *config, uint32_t size, size_t *out);
+
+/**
+ * Every setting as an endpoint made now would have it, each on a line: `name = value (origin)`.
+ *
+ * `config` may be NULL for the defaults. It fills `buf` as `spw_explain` does.
+ */
+int spw_config_settings(const spw_config *config, char *buf, size_t capacity, size_t *len);
 
 /**
  * Frees a configuration; endpoints made with it are not affected. NULL is ignored.
@@ -560,7 +571,7 @@ int spw_claim(spw_endpoint *ep,
               uint64_t tag,
               uint64_t ignore,
               int64_t timeout_ns,
-              spw_message *message,
+              spw_claimed *message,
               spw_status *out);
 
 /**
@@ -570,14 +581,14 @@ int spw_try_claim(spw_endpoint *ep,
                   uint32_t source,
                   uint64_t tag,
                   uint64_t ignore,
-                  spw_message *message,
+                  spw_claimed *message,
                   spw_status *out);
 
 /**
  * Receives a claimed message.
  */
 int spw_recv_claimed(spw_endpoint *ep,
-                     spw_message message,
+                     spw_claimed message,
                      void *buf,
                      size_t capacity,
                      spw_status *out);
@@ -586,7 +597,7 @@ int spw_recv_claimed(spw_endpoint *ep,
  * Starts to receive a claimed message.
  */
 int spw_irecv_claimed(spw_endpoint *ep,
-                      spw_message message,
+                      spw_claimed message,
                       void *buf,
                       size_t capacity,
                       spw_request *out);
@@ -594,7 +605,7 @@ int spw_irecv_claimed(spw_endpoint *ep,
 /**
  * Throws a claimed message away. Its send ends as delivered.
  */
-int spw_discard(spw_endpoint *ep, spw_message message);
+int spw_discard(spw_endpoint *ep, spw_claimed message);
 
 /**
  * Takes a buffer of `len` bytes from the endpoint's pool, to fill and send.
@@ -642,7 +653,7 @@ int spw_recv_loan(spw_endpoint *ep,
  *
  * Any thread may call it, before or after the endpoint's end.
  */
-void spw_give_back(spw_loaned *loaned);
+int spw_give_back(spw_loaned *loaned);
 
 /**
  * Keeps memory registered with the RDMA devices that the endpoint uses, now or later.

@@ -2,9 +2,9 @@
 
 use std::ffi::{c_char, c_int};
 
-use spinwire::Config;
+use spinwire::{Config, Setting};
 
-use crate::arguments::{Output, text};
+use crate::arguments::{Output, TextOutput, text};
 use crate::codes::SPW_OK;
 use crate::failure::{Failure, guard};
 
@@ -74,6 +74,25 @@ pub unsafe extern "C" fn spw_config_footprint(
         let (config, out) =
             unsafe { (spw_config::or_default(config), Output::required(out, "out")?) };
         out.set(config.settings.footprint(size)?)
+    })
+}
+
+/// Every setting as an endpoint made now would have it, each on a line: `name = value (origin)`.
+///
+/// `config` may be NULL for the defaults. It fills `buf` as `spw_explain` does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spw_config_settings(
+    config: *const spw_config,
+    buf: *mut c_char,
+    capacity: usize,
+    len: *mut usize,
+) -> c_int {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let (config, out) =
+            unsafe { (spw_config::or_default(config), TextOutput::new(buf, capacity, len)?) };
+        let line = |Setting { name, value, origin, .. }| format!("{name} = {value} ({origin})\n");
+        out.set(config.settings.settings()?.into_iter().map(line).collect::<String>())
     })
 }
 

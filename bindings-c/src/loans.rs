@@ -14,15 +14,42 @@ use crate::types::{spw_request, spw_status};
 
 /// A buffer from `spw_loan`, or a message from `spw_recv_loan`. All zeroes is none.
 ///
-/// It may be moved to another struct, but only one copy may be sent or given back.
+/// It may be moved to another struct. As with `free`, only one copy may be sent or given back.
 #[repr(C)]
 pub struct spw_loaned {
-    /// The bytes, aligned to 64. Those of a message cannot be written.
+    /// The bytes, aligned to 64. Those of a message must not be written. Leave the pointer as it is.
     pub data: *mut c_void,
     /// Their number. Lower it to send fewer.
     pub len: usize,
     /// The library's.
+    pub seal: usize,
+    /// The library's.
     pub reserved: [u64; 8],
+}
+
+impl spw_loaned {
+    /// Tells a struct that we filled in from one that holds a pointer of the caller's, or garbage.
+    #[inline(always)]
+    fn seal_for(data: *mut c_void) -> usize {
+        data.addr().wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+
+    #[inline(always)]
+    fn check(&self) -> Result<()> {
+        if self.seal == Self::seal_for(self.data) && self.data.is_null() == (self.reserved[0] == 0)
+        {
+            return Ok(());
+        }
+        Err(Failure::invalid(format_args!(
+            "the struct is not as spw_loan or spw_recv_loan left it; do not change its `data`, and \
+             send memory of your own with spw_send"
+        )))
+    }
+
+    #[inline(always)]
+    fn forget_bytes(&mut self) {
+        (self.data, self.len, self.seal) = (null_mut(), 0, 0);
+    }
 }
 
 /// The caller's promise must make `place` writable.
@@ -31,6 +58,7 @@ unsafe fn store(place: *mut spw_loaned, loaned: Loaned) {
     // SAFETY: as promised.
     unsafe {
         ((*place).data, (*place).len) = (loaned.bytes().as_ptr() as _, loaned.bytes().len());
+        (*place).seal = spw_loaned::seal_for((*place).data);
         loaned.park(&raw mut (*place).reserved);
     }
 }
@@ -41,13 +69,13 @@ unsafe fn send<T>(
     place: *mut spw_loaned,
     call: impl FnOnce(Loan) -> std::result::Result<T, Refused<Loan>>,
 ) -> Result<T> {
-    // SAFETY: the caller's promise makes it null, all zeroes, or what `store` wrote.
-    unsafe {
-        let len = place.as_ref().ok_or_else(|| Failure::null("loan"))?.len;
-        let sent = Loaned::send_parked(&raw mut (*place).reserved, len, call)?;
-        ((*place).data, (*place).len) = (null_mut(), 0);
-        Ok(sent)
-    }
+    // SAFETY: the caller's promise.
+    let place = unsafe { place.as_mut() }.ok_or_else(|| Failure::null("loan"))?;
+    place.check()?;
+    // SAFETY: it is empty or from `store`, and the caller uses only one copy.
+    let sent = unsafe { Loaned::send_parked(&raw mut place.reserved, place.len, call) }?;
+    place.forget_bytes();
+    Ok(sent)
 }
 
 /// Takes a buffer of `len` bytes from the endpoint's pool, to fill and send.
@@ -133,12 +161,14 @@ pub unsafe extern "C" fn spw_recv_loan(
 ///
 /// Any thread may call it, before or after the endpoint's end.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn spw_give_back(loaned: *mut spw_loaned) {
-    if !loaned.is_null() {
-        // SAFETY: the caller's promise makes it all zeroes, or what `store` wrote.
-        unsafe {
-            drop(Loaned::unpark(&raw mut (*loaned).reserved));
-            ((*loaned).data, (*loaned).len) = (null_mut(), 0);
-        }
-    }
+pub unsafe extern "C" fn spw_give_back(loaned: *mut spw_loaned) -> c_int {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let Some(place) = (unsafe { loaned.as_mut() }) else { return Ok(SPW_OK) };
+        place.check()?;
+        // SAFETY: it is empty or from `store`, and the caller uses only one copy.
+        drop(unsafe { Loaned::unpark(&raw mut place.reserved) });
+        place.forget_bytes();
+        Ok(SPW_OK)
+    })
 }

@@ -13,7 +13,7 @@ use crate::types::{spw_request, spw_status};
 
 /// A claimed message. It is a checked handle, and takes up a request until it is passed to
 /// `spw_recv_claimed`, `spw_irecv_claimed` or `spw_discard`.
-pub type spw_message = u64;
+pub type spw_claimed = u64;
 
 /// Waits for a message that `spw_recv` would get, and describes it without receiving it.
 #[unsafe(no_mangle)]
@@ -50,7 +50,7 @@ pub unsafe extern "C" fn spw_try_probe(
 
 fn hand_over(
     claimed: spinwire::Result<Option<(Status, RequestId)>>,
-    message: Output<spw_message>,
+    message: Output<spw_claimed>,
     out: Optional<spw_status>,
 ) -> Result<c_int> {
     let Some((status, id)) = claimed.map_err(|error| out.failed(error))? else {
@@ -68,7 +68,7 @@ pub unsafe extern "C" fn spw_claim(
     tag: u64,
     ignore: u64,
     timeout_ns: i64,
-    message: *mut spw_message,
+    message: *mut spw_claimed,
     out: *mut spw_status,
 ) -> c_int {
     guard(|| {
@@ -87,7 +87,7 @@ pub unsafe extern "C" fn spw_try_claim(
     source: u32,
     tag: u64,
     ignore: u64,
-    message: *mut spw_message,
+    message: *mut spw_claimed,
     out: *mut spw_status,
 ) -> c_int {
     guard(|| {
@@ -102,7 +102,7 @@ pub unsafe extern "C" fn spw_try_claim(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spw_recv_claimed(
     ep: *mut spw_endpoint,
-    message: spw_message,
+    message: spw_claimed,
     buf: *mut c_void,
     capacity: usize,
     out: *mut spw_status,
@@ -118,7 +118,7 @@ pub unsafe extern "C" fn spw_recv_claimed(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spw_irecv_claimed(
     ep: *mut spw_endpoint,
-    message: spw_message,
+    message: spw_claimed,
     buf: *mut c_void,
     capacity: usize,
     out: *mut spw_request,
@@ -134,7 +134,7 @@ pub unsafe extern "C" fn spw_irecv_claimed(
 
 /// Throws a claimed message away. Its send ends as delivered.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn spw_discard(ep: *mut spw_endpoint, message: spw_message) -> c_int {
+pub unsafe extern "C" fn spw_discard(ep: *mut spw_endpoint, message: spw_claimed) -> c_int {
     guard(|| {
         // SAFETY: the caller's promise.
         unsafe { endpoint(ep) }?.raw().discard(RequestId::from_bits(message))?;

@@ -68,6 +68,16 @@ static inline bool has_pattern(const unsigned char *bytes, size_t len, uint64_t 
     return true;
 }
 
+/* It is shortened, so that every user tests that too. */
+static inline spw_loaned loan_pattern(spw_endpoint *ep, size_t len, uint64_t seed) {
+    spw_loaned loan;
+    OK(spw_loan(ep, len + 3, PATIENCE, &loan));
+    CHECK(loan.len == len + 3 && (uintptr_t)loan.data % 64 == 0);
+    loan.len = len;
+    for (size_t at = 0; at < len; at++) ((unsigned char *)loan.data)[at] = pattern_byte(at, seed);
+    return loan;
+}
+
 /* A job of one, with one setting unless `name` is NULL. */
 static inline spw_endpoint *standalone(const char *name, const char *value) {
     spw_config *config;

@@ -28,7 +28,7 @@ static void gather_unknown_lengths(void) {
         return;
     }
     for (uint32_t i = 1; i < size; i++) {
-        spw_message message;
+        spw_claimed message;
         spw_status status;
         OK(spw_claim(ep, SPW_ANY_SOURCE, 1, 0, PATIENCE, &message, &status));
         CHECK(status.len == status.source * 50000);
@@ -37,6 +37,19 @@ static void gather_unknown_lengths(void) {
         CHECK(has_pattern(got, status.len, status.source));
         free(got);
     }
+}
+
+/* Every rank sends first, so this ends only because a lent message does not wait for its receive. */
+static void lend_round_the_ring(void) {
+    const size_t len = 1 << 20;
+    spw_loaned loan = loan_pattern(ep, len, rank), message;
+    uint64_t borrowed;
+    OK(spw_send_loan(ep, next, 3, &loan, PATIENCE));
+    OK(spw_recv_loan(ep, previous, 3, 0, PATIENCE, &message, NULL));
+    CHECK(message.len == len && has_pattern(message.data, len, previous));
+    OK(spw_give_back(&message));
+    OK(spw_counter(ep, "borrowed", &borrowed));
+    CHECK(borrowed == 1);
 }
 
 static void stream_in_order(void) {
@@ -73,6 +86,7 @@ int main(void) {
     OK(spw_barrier(ep, PATIENCE));
     gather_unknown_lengths();
     OK(spw_barrier(ep, PATIENCE));
+    lend_round_the_ring();
     stream_in_order();
 
     /* Rank 1 enters only when told to, so rank 0 must time out and resume. */

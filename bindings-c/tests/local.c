@@ -46,6 +46,9 @@ static void settings_take_effect(void) {
     OK(spw_config_set(config, "requests", "16"));
     OK(spw_config_footprint(config, 2, &small));
     CHECK(0 < small && small < usual);
+    char listing[4096];
+    OK(spw_config_settings(config, listing, sizeof listing, NULL));
+    CHECK(strstr(listing, "\nrequests = 16 (") != NULL);
 
     spw_endpoint *ep;
     OK(spw_init(config, &ep));
@@ -165,7 +168,7 @@ static void drain_gives_each_once(spw_endpoint *ep) {
 }
 
 static void probe_and_claim(spw_endpoint *ep) {
-    spw_message first, second, third;
+    spw_claimed first, second, third;
     spw_request request;
     spw_status status;
     char text[8];

@@ -5,7 +5,7 @@
 
 static char buf[64];
 static spw_request request;
-static spw_message message;
+static spw_claimed message;
 static spw_completion completion;
 static spw_event event;
 static size_t count;

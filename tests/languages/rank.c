@@ -20,7 +20,7 @@ int main(void) {
         for (uint64_t tag = 0; tag < 2 * COUNT(SIZES); tag += 2) {
             const size_t len = SIZES[tag / 2];
             spw_request request;
-            spw_message claim;
+            spw_claimed claim;
             spw_status status;
             OK(spw_irecv(ep, source, tag, 0, received, len, &request));
             OK(spw_barrier(ep, SPW_FOREVER));

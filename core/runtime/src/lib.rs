@@ -37,9 +37,10 @@ mod transport;
 
 pub use connect::{Address, PeerEvent, PeerEventKind};
 pub use driver::Explanation;
+#[doc(hidden)]
+pub use endpoint::raw;
 pub use endpoint::{
     Claim, Endpoint, RecvBuffer, Refused, Registered, Request, Scope, SendBuffer, SharedEndpoint,
-    raw,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use job::Launch;
@@ -50,6 +51,9 @@ pub use message::{ANY_SOURCE, ANY_TAG, FOREVER, Rank, Status, Tag};
 pub use settings::{Config, Origin, Setting};
 pub use spinwire_engine::{Counters, RequestId};
 pub use transport::TransportKind;
+
+/// The library's version, such as "1.2.3".
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Runs the examples in the documentation.
 #[cfg(doctest)]

@@ -84,6 +84,9 @@ impl<'a> Claim<'a> {
         // SAFETY: a `'static` buffer that is forgotten lasts for ever.
         unsafe { Request::receive(raw, buffer, |bytes| raw.irecv_claimed(id, bytes).map(|()| id)) }
     }
+
+    /// Throws the message away, as dropping the claim does. Its send ends as delivered.
+    pub fn discard(self) {}
 }
 
 impl Drop for Claim<'_> {

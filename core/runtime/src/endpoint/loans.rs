@@ -109,6 +109,15 @@ impl Raw<'_> {
         started.map_err(|error| Refused { error, buffer: loan })
     }
 
+    /// [`isend_loan`](Self::isend_loan), unreported, for a caller that keeps the loan in case the
+    /// send fails.
+    ///
+    /// # Safety
+    /// The loan must not be written or sent again, unless the request has ended in failure.
+    pub unsafe fn start_send_loan(self, dest: Rank, tag: u64, loan: &Loan) -> Result<RequestId> {
+        self.0.enter()?.start_loan(dest, tag, loan, false)
+    }
+
     /// See [`Endpoint::recv_loan`].
     pub fn recv_loan(self, pattern: Pattern, timeout: Option<Duration>) -> Result<LoanedMessage> {
         let (mut access, deadline) = (self.0.enter()?, Deadline::new(timeout));
@@ -134,12 +143,14 @@ impl Arriving {
         self.request
     }
 
-    /// The message.
-    ///
-    /// # Safety
-    /// Its [request](Self::request), if it has one, must have ended.
-    pub unsafe fn into_message(self) -> LoanedMessage {
-        self.message
+    /// The message's source, tag and length.
+    pub fn status(&self) -> Status {
+        self.message.status
+    }
+
+    /// Where the message is, once its [request](Self::request), if it has one, has ended.
+    pub fn bytes(&self) -> Source<'_> {
+        self.message.lease.bytes()
     }
 }
 

@@ -134,7 +134,8 @@ impl Endpoint {
         Ok(self.gate.enter()?.arm())
     }
 
-    /// The API for bindings.
+    /// The API for spinwire's own bindings. It may change in any version.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn raw(&self) -> Raw<'_> {
         Raw(&self.gate)

@@ -33,6 +33,9 @@ impl Loan {
     pub fn truncate(&mut self, len: usize) {
         self.0.truncate(len);
     }
+
+    /// Gives it back unsent, as dropping it does.
+    pub fn give_back(self) {}
 }
 
 impl LoanedMessage {
@@ -40,6 +43,9 @@ impl LoanedMessage {
     pub fn status(&self) -> Status {
         self.status
     }
+
+    /// Gives its bytes back, as dropping it does.
+    pub fn give_back(self) {}
 }
 
 #[inline(always)]
