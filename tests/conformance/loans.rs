@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use spinwire::{ANY_SOURCE, ANY_TAG, Endpoint, ErrorKind, Loan, LoanedMessage, Rank};
+use spinwire::{ANY_SOURCE, ANY_TAG, Endpoint, ErrorKind, LoanedMessage, Rank};
 use spinwire_tests::*;
 
 const POOL: usize = 1 << 20;
@@ -20,25 +20,13 @@ pub fn cases() -> Vec<Case> {
         lent("outlive_their_dead_sender", outlive_their_sender).with_deaths(),
         lent("come_back_from_a_dead_peer", come_back_from_the_dead).with_deaths(),
         lent("are_copied_for_a_peer_that_cannot_map_them", unmappable),
+        Case::processes("loans::a_send_that_is_closed_on_keeps_no_bytes", 2, closed_in_mid_send)
+            .only(is_shared_memory),
     ]
 }
 
 fn is_shared_memory(profile: &Profile) -> bool {
     profile.transport == "shm"
-}
-
-#[track_caller]
-fn filled(ep: &Endpoint, message: Message) -> Loan {
-    let mut loan = ep.loan(message.len + 7, patience()).unwrap();
-    assert_eq!(loan.as_ptr().addr() % 64, 0);
-    loan.truncate(message.len);
-    loan.copy_from_slice(message.bytes());
-    loan
-}
-
-#[track_caller]
-fn lend(ep: &Endpoint, dest: Rank, message: Message) {
-    ep.send_loan(dest, message.tag, filled(ep, message), patience()).unwrap();
 }
 
 #[track_caller]
@@ -67,7 +55,7 @@ fn match_ordinary_calls(me: &Member, ep: &Endpoint) {
         let early = me.receives().then(|| ep.post(peer, ANY_TAG, posted.len));
         ep.barrier(patience()).unwrap();
         let sends = me.sends().then(|| {
-            let start = |message| ep.isend_loan(peer, 4, filled(ep, message)).unwrap();
+            let start = |message| ep.isend_loan(peer, 4, ep.filled(message)).unwrap();
             ([posted, in_place, late, cut, dropped].map(start), ep.start(peer, plain))
         });
         if let Some(early) = early {
@@ -97,7 +85,7 @@ fn match_ordinary_calls(me: &Member, ep: &Endpoint) {
 fn keep_order(me: &Member, ep: &Endpoint) {
     let (peer, messages) = (me.peer(), [1, 2, 1, 2].map(|tag| Message::new(tag, 300)));
     let messages = Vec::from_iter(messages.iter().enumerate().map(|(at, one)| one.numbered(at)));
-    let start = |&message: &Message| ep.isend_loan(peer, message.tag, filled(ep, message)).unwrap();
+    let start = |&message: &Message| ep.isend_loan(peer, message.tag, ep.filled(message)).unwrap();
     let sends = me.sends().then(|| Vec::from_iter(messages.iter().map(start)));
     if me.receives() {
         [1, 3, 0, 2].into_iter().for_each(|at| drop(borrow(ep, peer, messages[at])));
@@ -110,7 +98,7 @@ fn long_stream(me: &Member, ep: &Endpoint) {
     let (peer, mut kept) = (me.peer(), std::collections::VecDeque::new());
     for message in (0..scaled(4000)).map(|number| Message::mixed(1, number)) {
         if me.sends() {
-            lend(ep, peer, message);
+            ep.lend(peer, message);
             continue;
         }
         kept.push_back((message, borrow(ep, peer, message)));
@@ -131,7 +119,7 @@ fn refusals(me: &Member, ep: &Endpoint) {
     drop(all);
 
     let (small, large) = (Message::new(1, 100), Message::new(2, LARGE));
-    let refused = ep.send_loan(1000, 1, filled(ep, small), patience()).unwrap_err();
+    let refused = ep.send_loan(1000, 1, ep.filled(small), patience()).unwrap_err();
     assert_eq!(
         (refused.error.kind(), &refused.buffer[..]),
         (ErrorKind::InvalidRank, small.bytes())
@@ -158,7 +146,7 @@ fn stay_whole_after_closing(me: &Member, ep: &Endpoint) {
     let message = Message::new(1, POOL - 64);
     if me.sends() {
         let guest = ep.connect(&me.hear("address").parse().unwrap(), patience()).unwrap();
-        lend(ep, guest, message);
+        ep.lend(guest, message);
         assert_fails(ep.recv(guest, 0, &mut [0u8], patience()), ErrorKind::PeerLost);
         assert_fails(ep.loan(POOL, BRIEFLY), ErrorKind::Timeout);
         me.tell("tried", "");
@@ -178,7 +166,7 @@ fn outlive_their_sender(me: &Member, ep: &Endpoint) {
     let (peer, messages) = (me.peer(), [1, 2].map(|tag| Message::new(tag, 200_000)));
     me.prove_link(ep, peer);
     if me.sends() {
-        messages.into_iter().for_each(|message| lend(ep, peer, message));
+        messages.into_iter().for_each(|message| ep.lend(peer, message));
         me.die();
     }
     assert_fails(ep.recv(peer, 3, &mut [0u8], patience()), ErrorKind::PeerLost);
@@ -197,7 +185,7 @@ fn come_back_from_the_dead(me: &Member, ep: &Endpoint) {
         me.hear("tried");
         me.die();
     }
-    messages.into_iter().for_each(|message| lend(ep, peer, message));
+    messages.into_iter().for_each(|message| ep.lend(peer, message));
     assert_fails(ep.loan(POOL, BRIEFLY), ErrorKind::Timeout);
     me.tell("tried", "");
     ep.loan(POOL, patience()).unwrap();
@@ -210,7 +198,7 @@ fn unmappable(me: &Member, ep: &Endpoint) {
     let mut buffer = message.buffer();
     if me.sends() {
         me.hear("limited");
-        lend(ep, peer, message);
+        ep.lend(peer, message);
     } else {
         let limit = getrlimit(Resource::Nofile);
         me.tell("limited", "");
@@ -223,4 +211,22 @@ fn unmappable(me: &Member, ep: &Endpoint) {
     let cause = if me.sends() { "it cannot map them" } else { "ulimit -n" };
     assert!(explanation.contains(cause), "{explanation}");
     assert_eq!(ep.counters().unwrap().lent, 0);
+}
+
+/// The first loan waits for its peer, and the closing thread's last progress might still lend it.
+fn closed_in_mid_send(me: &Member) {
+    let ep = &me.join().into_shared();
+    me.link(ep);
+    me.prove_link(ep, me.peer());
+    me.meet();
+    if me.sends() {
+        std::thread::scope(|scope| {
+            let send = scope.spawn(|| ep.send_loan(1, 1, ep.filled(Message::new(1, 100)), None));
+            me.until("the send", || ep.dump().unwrap().contains("unfinished sends").then_some(()));
+            ep.close();
+            let refused = send.join().unwrap().unwrap_err();
+            assert_eq!((refused.error.kind(), refused.buffer.len()), (ErrorKind::Closed, 0));
+        });
+    }
+    me.meet();
 }

@@ -11,6 +11,7 @@ mod loans;
 mod matching;
 mod overload;
 mod probing;
+mod remapping;
 mod sending;
 mod sizes;
 mod sleeping;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
         sending::cases(),
         probing::cases(),
         loans::cases(),
+        remapping::cases(),
         completion::cases(),
         backing_out::cases(),
         overload::cases(),

@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         case("share_an_endpoint_with_little_room", share_an_endpoint).pools(2, 256),
         case("claims_are_exclusive", claims_are_exclusive),
         case("a_sleeper_blocks_nobody", a_sleeper_blocks_nobody).also_alone(),
+        case("loans_go_back_from_any_thread", loans_go_back_from_any_thread).also_alone(),
         case("an_endpoint_each", an_endpoint_each),
         case("an_endpoint_each_all_to_all", an_endpoint_each_all_to_all)
             .only(|profile| ["shm", "tcp"].contains(&&profile.transport[..])),
@@ -76,6 +77,21 @@ fn a_sleeper_blocks_nobody(me: &Member) {
         ep.close();
         assert_fails(by_close.join().unwrap(), ErrorKind::Closed);
     });
+}
+
+fn loans_go_back_from_any_thread(me: &Member) {
+    let (ep, peer) = (&me.join().into_shared(), me.peer());
+    let messages = |tag| (0..scaled(200)).map(move |number| Message::mixed(tag, number));
+    thread::scope(|scope| {
+        let (to_reader, arrivals) = std::sync::mpsc::sync_channel(4);
+        for (tag, to_reader) in (0..2).zip([to_reader.clone(), to_reader]) {
+            let swap = move |message| to_reader.send((message, ep.swap_loans(peer, message)));
+            scope.spawn(move || messages(tag).try_for_each(swap).unwrap());
+        }
+        arrivals.iter().for_each(|(message, got)| message.check(peer, got.status(), &got));
+    });
+    me.prove(ep, peer);
+    ep.barrier(patience()).unwrap();
 }
 
 fn an_endpoint_each(me: &Member) {

@@ -53,11 +53,16 @@ fn count_allocations(me: &Member, ep: &Endpoint, operations: usize) {
     let (peer, mut buffer) = (me.peer(), vec![0u8; LARGE]);
     let (mut sends, mut receives) = (Vec::with_capacity(REQUESTS), Vec::with_capacity(REQUESTS));
     _ = [1, LARGE].map(|len| Message::new(0, len).bytes());
+    // The pool, and each direction of a link, allocate for their first loan.
+    (0..4).for_each(|round| borrow_and_lend(ep, peer, round, &mut buffer));
     let before = ALLOCATIONS.load(Relaxed);
     assert!(before > 0, "the allocator counts nothing");
 
     for round in 0..scaled(operations).div_ceil(2 * BURST) {
         overload(ep, peer, round, &mut sends, &mut buffer);
+        if round % 4 == 0 {
+            borrow_and_lend(ep, peer, round, &mut buffer);
+        }
         if round % 16 == 0 {
             fail(ep, peer, round, &mut receives, &mut buffer);
         }
@@ -68,6 +73,18 @@ fn count_allocations(me: &Member, ep: &Endpoint, operations: usize) {
     assert!(counters.messages_sent + counters.messages_received >= scaled(operations) as u64);
     assert!(counters.rendezvous_sent > 0 && counters.arrived_unmatched > 0);
     assert!(counters.sends_starved > 0 && counters.replays > 0, "room never ran out");
+    assert_eq!(counters.lent > 100 && counters.borrowed > 100, me.profile.transport == "shm");
+}
+
+/// Loans meet both kinds of receive, and a receive in place meets both kinds of send.
+fn borrow_and_lend(ep: &Endpoint, peer: Rank, round: usize, buffer: &mut [u8]) {
+    let [first, second, plain] = [100, 101, 102].map(|tag| Message::mixed(tag, round));
+    ep.swap_loans(peer, first);
+    let mut loan = ep.isend_loan(peer, second.tag, ep.filled(second)).unwrap();
+    let mut send = ep.start(peer, plain);
+    second.check(peer, ep.recv(peer, second.tag, buffer, patience()).unwrap(), buffer);
+    ep.get_in_place(peer, plain);
+    loan.wait(patience()).and(send.wait(patience())).unwrap();
 }
 
 /// Sends more than the peer can hold, and receives as much in every way that there is.
@@ -124,6 +141,9 @@ fn fail<'a>(
     assert_fails(ep.send(peer, large.tag, large.bytes(), timeout), ErrorKind::Timeout);
     assert_fails(ep.send(12345, 0, large.bytes(), timeout), ErrorKind::InvalidRank);
     assert_fails(ep.raw().take(RequestId::from_bits(0)), ErrorKind::StaleRequest);
+    assert_fails(ep.recv_loan(peer, UNUSED, timeout), ErrorKind::Timeout);
+    assert_fails(ep.loan(usize::MAX, timeout), ErrorKind::Limit);
+    assert!(ep.send_loan(12345, 0, ep.loan(8, patience()).unwrap(), timeout).is_err());
     assert!(ep.try_send(peer, 0, large.bytes()).is_err());
     ep.try_peer_event().unwrap();
     ep.arm().unwrap();

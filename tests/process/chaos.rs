@@ -1,4 +1,4 @@
-//! Ranks exchange checked, numbered messages of every protocol, while guests join them and are
+//! Ranks exchange checked, numbered messages and loans of every protocol, while guests join them and are
 //! killed at random moments: connecting, copying, asleep, stopped or closing.
 //!
 //! `SPINWIRE_TEST_KILLS` sets the number of kills and `SPINWIRE_TEST_SEED` their timing. With
@@ -11,7 +11,9 @@ use std::{env, fs};
 use fastrand::Rng;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
-use spinwire::{ANY_TAG, Address, Endpoint, ErrorKind, PeerEventKind, Rank, Request};
+use spinwire::{
+    ANY_TAG, Address, Endpoint, ErrorKind, LoanedMessage, PeerEventKind, Rank, Request,
+};
 use spinwire_tests::{Case, Checked, Member, Message, patience, scaled};
 
 use crate::forking::fork;
@@ -21,9 +23,13 @@ const RANKS: u32 = 3;
 /// How far one side's sends may run ahead of what it has received.
 const LEAD: usize = 16;
 
+/// Enough for the living peers, and soon used up if the dead kept their loans.
+const POOL: usize = 24 << 20;
+
 pub fn cases() -> Vec<Case> {
     // So few places for guests that each is used many times.
-    let case = |name: &str| Case::job(name, RANKS, survive).set("guests", 24);
+    let case =
+        |name: &str| Case::job(name, RANKS, survive).set("guests", 24).set("loan_bytes", POOL);
     vec![case("chaos::kills"), case("chaos::kills_with_small_pools").pools(8, 8192)]
 }
 
@@ -44,9 +50,63 @@ struct Talk<'a> {
     their_tag: Option<u64>,
     sent: usize,
     received: usize,
-    send: Option<Request<'a, &'static [u8]>>,
-    /// `None` once the peer is gone and all that it had sent has been received.
+    send: Option<Send<'a>>,
+    /// `None` if the next message is to be received in place.
     receive: Option<Request<'a, Vec<u8>>>,
+    /// The last message that was received in place.
+    kept: Option<(Message, LoanedMessage)>,
+}
+
+enum Send<'a> {
+    Plain(Request<'a, &'static [u8]>),
+    Loan(Request<'a, ()>),
+}
+
+impl<'a> Talk<'a> {
+    /// Each of these two says whether it took a step.
+    fn send(&mut self, ep: &'a Endpoint, tag: u64, may_start: bool) -> spinwire::Result<bool> {
+        let ended = match &mut self.send {
+            Some(Send::Plain(send)) => send.test()?,
+            Some(Send::Loan(send)) => send.test()?,
+            None if may_start && self.sent < self.received + LEAD => {
+                let next = message(tag, self.sent);
+                self.send = Some(match self.sent % 3 == 1 && next.len <= 400_000 {
+                    true => Send::Loan(ep.isend_loan(self.peer, tag, ep.filled(next))?),
+                    false => Send::Plain(ep.start(self.peer, next)),
+                });
+                return Ok(true);
+            }
+            None => None,
+        };
+        if ended.is_some() {
+            (self.send, self.sent) = (None, self.sent + 1);
+        }
+        Ok(ended.is_some())
+    }
+
+    fn receive(&mut self, ep: &'a Endpoint) -> spinwire::Result<bool> {
+        let found = match &mut self.receive {
+            Some(receive) => receive.test()?,
+            None => ep.try_probe(self.peer, ANY_TAG)?,
+        };
+        let Some(status) = found else { return Ok(false) };
+        let tag = *self.their_tag.get_or_insert(status.tag);
+        let wanted = message(tag, self.received);
+        if let Some(receive) = self.receive.take() {
+            wanted.arrives(self.peer, receive);
+        } else if let Some((old, got)) =
+            self.kept.replace((wanted, ep.get_in_place(self.peer, wanted)))
+        {
+            old.check(self.peer, got.status(), &got);
+        }
+        self.received += 1;
+        // Receiving in place blocks, so it is not for a peer that may be stopped.
+        let is_host = self.peer < RANKS || ep.size() == 1;
+        if !is_host || self.received % 4 != 1 {
+            self.receive = Some(ep.post(self.peer, ANY_TAG, message(tag, self.received).len));
+        }
+        Ok(true)
+    }
 }
 
 struct Talks<'a> {
@@ -59,7 +119,15 @@ struct Talks<'a> {
 impl Talks<'_> {
     fn add(&mut self, peer: Rank) {
         let receive = Some(self.ep.post(peer, ANY_TAG, message(0, 0).len));
-        self.all.push(Talk { peer, their_tag: None, sent: 0, received: 0, send: None, receive });
+        self.all.push(Talk {
+            peer,
+            their_tag: None,
+            sent: 0,
+            received: 0,
+            send: None,
+            receive,
+            kept: None,
+        });
     }
 
     fn among_ranks(&self) -> impl Iterator<Item = &Talk<'_>> {
@@ -70,30 +138,17 @@ impl Talks<'_> {
     fn step(&mut self) {
         let (ep, mut moved) = (self.ep, false);
         let is_guest = |peer, kind| kind == ErrorKind::PeerLost && peer >= ep.size();
-        for talk in &mut self.all {
-            match talk.send.as_mut().map(Request::test) {
-                Some(Ok(Some(_))) => (talk.send, talk.sent, moved) = (None, talk.sent + 1, true),
-                Some(Err(error)) => assert!(is_guest(talk.peer, error.kind()), "{error}"),
-                None if self.is_sending && talk.sent < talk.received + LEAD => {
-                    talk.send = Some(ep.start(talk.peer, message(self.tag, talk.sent)));
-                    moved = true;
+        // A talk ends once its peer is gone and all that it had sent has been received.
+        self.all.retain_mut(|talk| {
+            let steps = [talk.send(ep, self.tag, self.is_sending), talk.receive(ep)];
+            for step in &steps {
+                match step {
+                    Ok(has_moved) => moved |= has_moved,
+                    Err(error) => assert!(is_guest(talk.peer, error.kind()), "{error}"),
                 }
-                _ => {}
             }
-            let Some(mut receive) = talk.receive.take() else { continue };
-            talk.receive = match receive.test() {
-                Ok(None) => Some(receive),
-                Ok(Some(status)) => {
-                    let tag = *talk.their_tag.get_or_insert(status.tag);
-                    message(tag, talk.received).arrives(talk.peer, receive);
-                    (talk.received, moved) = (talk.received + 1, true);
-                    Some(ep.post(talk.peer, ANY_TAG, message(tag, talk.received).len))
-                }
-                Err(error) if is_guest(talk.peer, error.kind()) => None,
-                Err(error) => panic!("{error}"),
-            };
-        }
-        self.all.retain(|talk| talk.receive.is_some());
+            steps[1].is_ok()
+        });
         if !moved && ep.arm().unwrap() {
             let nap = Timespec { tv_sec: 0, tv_nsec: 200_000 };
             poll(&mut [PollFd::new(&ep.fd().unwrap(), PollFlags::IN)], Some(&nap)).unwrap();
@@ -152,6 +207,10 @@ fn holdings() -> (usize, usize) {
 fn survive(me: &Member, ep: &Endpoint) {
     me.tell(&format!("address-{}", me.rank), ep.address().unwrap());
     ep.fd().unwrap();
+    for rank in me.others() {
+        (0..8).for_each(|_| _ = ep.swap_loans(rank, Message::new(0, 8)));
+    }
+    ep.barrier(patience()).unwrap();
     let before = holdings();
     me.meet();
     let hosts =
@@ -207,6 +266,7 @@ fn survive(me: &Member, ep: &Endpoint) {
     talks.serve("the last messages", |talks| talks.all.iter().all(has_all) && holdings() == before);
     assert!(talks.all.iter().all(|talk| talk.received > 0));
     drop(talks);
+    ep.loan(POOL, patience()).expect("every loan comes back");
     let dump = ep.dump().unwrap();
     assert!(dump.contains(": 0 of") && dump.lines().count() == 1, "{dump}");
 

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::{env, fs};
 
-use rustix::process::{Resource, Rlimit, getegid, geteuid, getrlimit, setrlimit};
+use rustix::process::{DumpableBehavior, Resource, Rlimit, getegid, geteuid, getrlimit, setrlimit};
 use spinwire::{Config, Endpoint, ErrorKind, Rank};
 use spinwire_tests::{Case, Checked, Member, Message, Profile, assert_fails, patience};
 
@@ -140,6 +140,15 @@ fn plain_user(me: &Member, may_be_traced: bool) {
     assert_eq!(explanation.contains("kernel.yama.ptrace_scope"), !may_be_traced, "{explanation}");
     exchange(me, &ep, peer);
     assert_eq!(ep.counters().unwrap().pulled > 0, may_be_traced);
+
+    // The permission may also go while the link is in use.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).unwrap();
+    me.meet();
+    let before = ep.counters().unwrap().pulled;
+    exchange(me, &ep, peer);
+    assert_eq!(ep.counters().unwrap().pulled, before);
+    let explanation = ep.explain(peer).unwrap().to_string();
+    assert!(explanation.contains("kernel.yama.ptrace_scope"), "{explanation}");
 }
 
 /// Runs `body` with exactly `free` descriptors to spare.

@@ -1,17 +1,23 @@
 //! A child of `fork` cannot use its parent's endpoint, harm it, or hide its death.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, waitpid};
 use spinwire::{ANY_SOURCE, Endpoint, ErrorKind, FOREVER};
 use spinwire_tests::*;
+
+const POOL: usize = 1 << 20;
 
 pub fn cases() -> Vec<Case> {
     vec![
         Case::processes("forking::child_gets_errors_and_does_no_harm", 2, child_does_no_harm),
         Case::processes("forking::child_makes_its_own_endpoint", 1, child_makes_its_own_endpoint),
         Case::processes("forking::child_does_not_hide_a_death", 2, child_does_not_hide_a_death)
-            .with_deaths(),
+            .with_deaths()
+            .set("loan_bytes", POOL),
+        Case::job("forking::child_neither_writes_nor_returns_loans", 2, child_leaves_loans_alone)
+            .set("loan_bytes", POOL),
         Case::processes("forking::while_other_threads_connect", 1, while_other_threads_connect)
             .only(crate::is_unforced),
     ]
@@ -75,6 +81,29 @@ fn child_does_no_harm(me: &Member) {
     ep.barrier(patience()).unwrap();
 }
 
+fn child_leaves_loans_alone(me: &Member, ep: &Endpoint) {
+    let (peer, [kept, unsent]) = (me.peer(), [1, 2].map(|tag| Message::new(tag, 100_000)));
+    let (got, mut loan) = (ep.swap_loans(peer, kept), ep.filled(unsent));
+    let Some(child) = fork() else {
+        assert!(*got == *kept.bytes() && *loan == *unsent.bytes());
+        loan.fill(0);
+        assert_fails(ep.loan(1, patience()), ErrorKind::Forked);
+        assert_fails(ep.recv_loan(peer, 1, patience()), ErrorKind::Forked);
+        assert_eq!(ep.send_loan(peer, 2, loan, None).unwrap_err().error.kind(), ErrorKind::Forked);
+        drop(got);
+        std::process::exit(0);
+    };
+    reap(child);
+    assert!(*loan == *unsent.bytes(), "the child wrote to its parent's loan");
+    drop(loan);
+    me.meet();
+    assert_fails(ep.loan(POOL, Some(Duration::from_millis(5))), ErrorKind::Timeout);
+    me.meet();
+    kept.check(peer, got.status(), &got);
+    drop(got);
+    ep.loan(POOL, patience()).unwrap();
+}
+
 fn child_makes_its_own_endpoint(me: &Member) {
     let ep = me.join();
     let address = ep.address().unwrap();
@@ -131,11 +160,12 @@ fn while_other_threads_connect(me: &Member) {
 }
 
 fn child_does_not_hide_a_death(me: &Member) {
-    let ep = me.standalone();
+    let (ep, lent) = (me.standalone(), Message::new(2, 100_000));
     if me.sends() {
         // Outside a job, no launcher brings the news instead.
         let peer = ep.connect(&me.hear("address").parse().unwrap(), patience()).unwrap();
         exchange(me, &ep, peer);
+        let _held = ep.get_in_place(peer, lent);
         me.hear_progressing(&ep, "exchanged");
         if fork().is_some() {
             me.die();
@@ -147,8 +177,10 @@ fn child_does_not_hide_a_death(me: &Member) {
     me.tell("address", ep.address().unwrap());
     let peer = ep.peer_event(patience()).unwrap().rank;
     exchange(me, &ep, peer);
+    ep.lend(peer, lent);
     me.tell("exchanged", "");
     assert_fails(ep.recv(peer, 9, &mut [0u8][..], patience()), ErrorKind::PeerLost);
+    ep.loan(POOL, patience()).unwrap();
     me.tell("noticed", "");
     me.hear("child lived");
 }

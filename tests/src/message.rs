@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::sync::OnceLock;
 
-use spinwire::{Endpoint, ErrorKind, Rank, Request, Status, Tag};
+use spinwire::{Endpoint, ErrorKind, Loan, LoanedMessage, Rank, Request, Status, Tag};
 
 use crate::member::patience;
 
@@ -128,6 +128,14 @@ pub trait Checked {
     fn get(&self, source: Rank, message: Message);
     /// Receives by a pattern, and must get this message from `sender`.
     fn get_by(&self, source: Rank, tag: impl Into<Tag>, sender: Rank, message: Message);
+    /// Takes a loan, and fills it with a message.
+    fn filled(&self, message: Message) -> Loan;
+    /// Sends a message as a loan.
+    fn lend(&self, dest: Rank, message: Message);
+    /// Receives in place by source and tag, and must get this message.
+    fn get_in_place(&self, source: Rank, message: Message) -> LoanedMessage;
+    /// Sends a loan and receives one in place, with a peer that does the same.
+    fn swap_loans(&self, peer: Rank, message: Message) -> LoanedMessage;
     /// Waits for requests.
     fn finish<'a, B>(&'a self, requests: impl IntoIterator<Item = Request<'a, B>>);
 }
@@ -160,6 +168,36 @@ impl Checked for Endpoint {
         let status = self.recv(source, tag, &mut buffer[..], patience()).unwrap();
         message.check(sender, status, &buffer);
         assert_untouched(&buffer[message.len..]);
+    }
+
+    #[track_caller]
+    fn filled(&self, message: Message) -> Loan {
+        let mut loan = self.loan(message.len + 7, patience()).unwrap();
+        assert_eq!(loan.as_ptr().addr() % 64, 0);
+        loan.truncate(message.len);
+        loan.copy_from_slice(message.bytes());
+        loan
+    }
+
+    #[track_caller]
+    fn lend(&self, dest: Rank, message: Message) {
+        self.send_loan(dest, message.tag, self.filled(message), patience()).unwrap();
+    }
+
+    #[track_caller]
+    fn get_in_place(&self, source: Rank, message: Message) -> LoanedMessage {
+        let got = self.recv_loan(source, message.tag, patience()).unwrap();
+        assert_eq!((got.len(), got.as_ptr().addr() % 64), (message.len, 0));
+        message.check(source, got.status(), &got);
+        got
+    }
+
+    #[track_caller]
+    fn swap_loans(&self, peer: Rank, message: Message) -> LoanedMessage {
+        let mut send = self.isend_loan(peer, message.tag, self.filled(message)).unwrap();
+        let got = self.get_in_place(peer, message);
+        send.wait(patience()).unwrap();
+        got
     }
 
     #[track_caller]

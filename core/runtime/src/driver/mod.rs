@@ -142,6 +142,7 @@ impl Driver {
         }
         if std::mem::replace(&mut self.swept_at, tick) != tick || is_due {
             parts.router.shm.park_idle_links();
+            parts.router.loans.iter_mut().for_each(|pool| pool.sweep(parts.engine));
             parts.router.networks().iter_mut().for_each(|network| network.on_tick(Instant::now()));
             // Whoever only ever tests for a large message also needs it from a sender that computes.
             moved |= !parts.router.shm.is_streaming() && parts.engine.hurry();

@@ -45,6 +45,9 @@ impl Endpoint {
 
     /// Sends a loan. Over shared memory nothing is copied, and it does not wait for the receive;
     /// elsewhere it is like [`send`](Self::send). Any receive can take it.
+    ///
+    /// After an error the loan is yours again. It is empty if the endpoint was closed during the
+    /// call, since the peer may then have the bytes.
     pub fn send_loan(
         &self,
         dest: Rank,
@@ -52,10 +55,14 @@ impl Endpoint {
         loan: Loan,
         timeout: Option<Duration>,
     ) -> Result<(), Refused<Loan>> {
-        let Err(loan) = self.raw().send_loan_promptly(dest, tag, loan) else { return Ok(()) };
-        let sent = self.gate.enter().map_err(Error::from).and_then(|mut access| {
+        let Err(mut loan) = self.raw().send_loan_promptly(dest, tag, loan) else { return Ok(()) };
+        let sent = self.gate.with_buffer(|access| {
             let id = access.start_loan(dest, tag, &loan, false)?;
-            access.finish_send(id, dest, tag, timeout)
+            let sent = access.finish_send(id, dest, tag, timeout);
+            if sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::Closed) {
+                loan.truncate(0);
+            }
+            sent
         });
         sent.map_err(|error| Refused { error, buffer: loan })
     }
@@ -104,8 +111,7 @@ impl Raw<'_> {
         loan: Loan,
         reported: bool,
     ) -> Result<RequestId, Refused<Loan>> {
-        let access = self.0.enter().map_err(Error::from);
-        let started = access.and_then(|mut access| access.start_loan(dest, tag, &loan, reported));
+        let started = self.0.with_buffer(|access| access.start_loan(dest, tag, &loan, reported));
         started.map_err(|error| Refused { error, buffer: loan })
     }
 
@@ -120,20 +126,22 @@ impl Raw<'_> {
 
     /// See [`Endpoint::recv_loan`].
     pub fn recv_loan(self, pattern: Pattern, timeout: Option<Duration>) -> Result<LoanedMessage> {
-        let (mut access, deadline) = (self.0.enter()?, Deadline::new(timeout));
-        loop {
-            let Arriving { message, request } = access.match_loan(pattern, &deadline)?;
-            let Some(id) = request else { return Ok(message) };
-            match access.finish_receive(id, pattern, deadline.time_left()) {
-                Err(error) if error.kind() == ErrorKind::Withdrawn => {}
-                ended => return ended.map(|_| message),
+        let deadline = Deadline::new(timeout);
+        self.0.with_buffer(|access| {
+            loop {
+                let Arriving { message, request } = access.match_loan(pattern, &deadline)?;
+                let Some(id) = request else { return Ok(message) };
+                match access.finish_receive(id, pattern, deadline.time_left()) {
+                    Err(error) if error.kind() == ErrorKind::Withdrawn => {}
+                    ended => return ended.map(|_| message),
+                }
             }
-        }
+        })
     }
 
     /// The first half of [`recv_loan`](Self::recv_loan), which waits only for a match and for room.
     pub fn start_recv_loan(self, pattern: Pattern, timeout: Option<Duration>) -> Result<Arriving> {
-        self.0.enter()?.match_loan(pattern, &Deadline::new(timeout))
+        self.0.with_buffer(|access| access.match_loan(pattern, &Deadline::new(timeout)))
     }
 }
 
@@ -176,7 +184,8 @@ enum Found {
 impl Access<'_> {
     fn await_room(&mut self, len: usize, deadline: &Deadline) -> Result<Loan> {
         loop {
-            self.router.loans.iter_mut().for_each(Pool::check_borrowers);
+            let Driver { engine, router, .. } = &mut **self;
+            router.loans.iter_mut().for_each(|pool| pool.sweep(engine));
             let slice = deadline.time_left().map_or(LOOK_INTERVAL, |left| left.min(LOOK_INTERVAL));
             if let Some(taken) =
                 self.wait(Some(slice), |driver| driver.take_loan(len).transpose())?

@@ -23,6 +23,9 @@ pub struct Loan(pub(crate) Lease);
 
 /// A message to read where it lies, from [`Endpoint::recv_loan`](crate::Endpoint::recv_loan). Its
 /// bytes are aligned to 64. Dropping it gives them back.
+///
+/// A lent message lies in its sender's memory. A sender that writes there regardless, as safe Rust
+/// cannot, changes it under the reader. So take an ordinary receive from a peer that you distrust.
 pub struct LoanedMessage {
     pub(crate) lease: Lease,
     pub(crate) status: Status,
@@ -51,7 +54,8 @@ impl LoanedMessage {
 #[inline(always)]
 fn slice(lease: &Lease) -> &[u8] {
     let bytes = lease.bytes();
-    // SAFETY: the lease keeps them mapped, and the pool lets nobody else write them until it ends.
+    // SAFETY: the lease keeps them mapped, and their pool lets nobody else write them until it ends.
+    // For a peer's pool, and for a lease inherited through `fork`, that rests on another process.
     unsafe { std::slice::from_raw_parts(bytes.as_ptr(), bytes.len()) }
 }
 

@@ -11,7 +11,7 @@ use spinwire_engine::{Engine, Lease, Lent, RequestId, Source};
 use super::Loan;
 use super::sharing::{Lender, Place};
 use crate::raw::Registration;
-use crate::sys::{Mapping, SparseFile};
+use crate::sys::SparseFile;
 
 /// How many loans can be out at once.
 pub(crate) const MAX_LOANS: usize = 1024;
@@ -24,7 +24,7 @@ const LOANS_PER_LOOK: usize = 32;
 
 /// What a [`Loan`] keeps alive.
 struct Pages {
-    memory: Mapping,
+    file: SparseFile,
     /// By ticket, whether its `Loan` exists.
     held: [AtomicBool; MAX_LOANS],
 }
@@ -47,7 +47,6 @@ pub(crate) struct Pool {
     /// First, so that it ends before the pages can.
     pub registration: Option<Registration>,
     pages: Arc<Pages>,
-    file: SparseFile,
     /// In order of address. This and `tickets` never grow.
     blocks: Vec<Block>,
     tickets: Vec<usize>,
@@ -61,11 +60,10 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub fn new(bytes: usize) -> io::Result<Self> {
-        let (file, memory) = SparseFile::map(bytes.next_multiple_of(LINE).max(LINE))?;
+        let file = SparseFile::map(bytes.next_multiple_of(LINE).max(LINE))?;
         Ok(Self {
             registration: None,
-            pages: Arc::new(Pages { memory, held: [const { AtomicBool::new(false) }; _] }),
-            file,
+            pages: Arc::new(Pages { file, held: [const { AtomicBool::new(false) }; _] }),
             blocks: Vec::with_capacity(MAX_LOANS),
             tickets: (0..MAX_LOANS).rev().collect(),
             cursor: 0,
@@ -76,7 +74,7 @@ impl Pool {
     }
 
     pub fn bytes(&self) -> Source<'_> {
-        let memory = &self.pages.memory;
+        let memory = self.pages.file.memory();
         // SAFETY: that is the mapping.
         unsafe { Source::from_raw(memory.start().as_ptr(), memory.len()) }
     }
@@ -95,7 +93,7 @@ impl Pool {
             self.find_gap(span)
         });
         let Some((index, start)) = gap else { return Ok(None) };
-        self.file.reserve(start + span)?;
+        self.pages.file.reserve(start + span)?;
         let Some(ticket) = self.tickets.pop() else { return Ok(None) };
         self.blocks.insert(index, Block { start, end: start + span, ticket, user: User::Nobody });
         self.cursor = index + 1;
@@ -136,9 +134,13 @@ impl Pool {
         });
     }
 
-    /// Notices the peers that can no longer return what they have. The next look frees that.
-    pub fn check_borrowers(&mut self) {
+    /// Takes back what departed peers had, once they can no longer be reading it.
+    pub fn sweep(&mut self, engine: &Engine<'_>) {
+        let before = self.lenders.len();
         self.lenders.retain(|lender| !lender.check_for_end());
+        if self.lenders.len() < before {
+            self.collect(engine);
+        }
     }
 
     fn block_of(&mut self, bytes: Source<'_>) -> Option<&mut Block> {
@@ -165,8 +167,7 @@ impl Pool {
         &mut self,
         share: impl FnOnce([BorrowedFd<'_>; 3]) -> io::Result<()>,
     ) -> io::Result<Arc<Lender>> {
-        self.check_borrowers();
-        let lender = Arc::new(Lender::new(self.file.as_fd(), share)?);
+        let lender = Arc::new(Lender::new(self.pages.file.as_fd(), share)?);
         self.lenders.push(lender.clone());
         Ok(lender)
     }

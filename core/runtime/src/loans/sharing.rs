@@ -19,6 +19,9 @@ use crate::sys::{Descriptor, Mapping, fork_generation};
 
 const RECEIPT_BYTES: usize = MAX_LOANS * size_of::<u64>();
 
+/// No value of `loan_bytes` makes a pool larger.
+const MAX_POOL_BYTES: usize = 1 << 32;
+
 /// What a frame says of a loan. Writing `receipt` to its word of the table gives the loan back.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -31,7 +34,8 @@ pub(crate) struct Place {
 pub(crate) struct Lender {
     receipts: Mapping,
     pipe: Descriptor,
-    /// Reached only with access to the driver, which orders it.
+    /// These two are reached only with access to the driver, which orders them.
+    is_unlinked: AtomicBool,
     has_ended: AtomicBool,
 }
 
@@ -47,7 +51,12 @@ impl Lender {
             let (ours, theirs) = io::pipe()?;
             share([pool, table.as_fd(), theirs.as_fd()]).map(|()| ours)
         })?;
-        Ok(Self { receipts, pipe, has_ended: AtomicBool::new(false) })
+        Ok(Self { receipts, pipe, is_unlinked: false.into(), has_ended: false.into() })
+    }
+
+    /// The link has ended, so the pipe is worth watching from now on.
+    pub fn unlink(&self) {
+        self.is_unlinked.store(true, Relaxed);
     }
 
     pub(super) fn has_back(&self, receipt: u64) -> bool {
@@ -59,7 +68,8 @@ impl Lender {
     /// Says whether the peer has died, or has closed and let go of every loan.
     pub(super) fn check_for_end(&self) -> bool {
         let fds = &mut [PollFd::new(&self.pipe, PollFlags::empty())];
-        let has_ended = rustix::event::poll(fds, Some(&Timespec::default())) == Ok(1);
+        let has_ended = self.is_unlinked.load(Relaxed)
+            && rustix::event::poll(fds, Some(&Timespec::default())) == Ok(1);
         self.has_ended.store(has_ended, Relaxed);
         has_ended
     }
@@ -77,7 +87,7 @@ impl Borrower {
         let [pool, table, pipe] = files.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
         Ok(Arc::new(Self {
             _pipe: Descriptor::open(|| io::Result::Ok(pipe))?,
-            pool: Mapping::read_only(pool)?,
+            pool: Mapping::read_only(pool, MAX_POOL_BYTES)?,
             receipts: Mapping::shared(table, RECEIPT_BYTES)?,
             generation: fork_generation(),
         }))
@@ -108,4 +118,40 @@ unsafe fn give_back(owner: *const (), receipt: u64) {
     }
     // Pairs with the load in `has_back`.
     borrower.receipts.word(receipt as usize % MAX_LOANS).store(receipt, Release);
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
+
+    use super::*;
+    use crate::sys::SparseFile;
+
+    fn attach(pool: impl AsFd) -> io::Result<Arc<Borrower>> {
+        let mut files = Vec::new();
+        Lender::new(pool.as_fd(), |shared| {
+            files.extend(shared.map(|file| file.try_clone_to_owned().unwrap()));
+            Ok(())
+        })?;
+        Borrower::attach(files)
+    }
+
+    #[test]
+    fn a_place_outside_the_pool_is_refused() {
+        let borrower = attach(SparseFile::map(4096).unwrap()).unwrap();
+        let is_taken = |(start, len)| borrower.lease(Place { start, len, receipt: !0 }).is_some();
+        assert_eq!([(0, 4096), (4032, 64), (4096, 0)].map(is_taken), [true; 3]);
+        let lies = [(0, 4097), (4096, 1), (4160, 0), (8, 8), (64, !0), (!63, 64)];
+        assert_eq!(lies.map(is_taken), [false; 6]);
+    }
+
+    #[test]
+    fn a_pool_that_could_shrink_or_is_vast_is_refused() {
+        let unsealed = memfd_create("pool", MemfdFlags::ALLOW_SEALING).unwrap();
+        ftruncate(&unsealed, 4096).unwrap();
+        let refusal = |pool: BorrowedFd<'_>| attach(pool).err().unwrap().to_string();
+        assert!(refusal(unsealed.as_fd()).contains("not sealed"));
+        let vast = SparseFile::map(MAX_POOL_BYTES + 4096).unwrap();
+        assert!(refusal(vast.as_fd()).contains("larger"));
+    }
 }

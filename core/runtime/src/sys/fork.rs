@@ -1,15 +1,19 @@
-//! Keeps a forked child from holding the parent's links open, which would hide its death.
+//! Keeps a forked child from holding the parent's links open, which would hide its death, and from
+//! writing to the parent's loans.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-type Registry = MutexGuard<'static, BTreeSet<RawFd>>;
+/// Each descriptor, and the addresses at which a child gets a private view of its file.
+type Open = BTreeMap<RawFd, Option<Range<usize>>>;
+type Registry = MutexGuard<'static, Open>;
 
 static GENERATION: AtomicU64 = AtomicU64::new(0);
-static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+static OPEN: Mutex<Open> = Mutex::new(Open::new());
 
 thread_local! {
     static HELD_OVER_FORK: Cell<Option<Registry>> = const { Cell::new(None) };
@@ -39,8 +43,16 @@ impl Descriptor {
         });
         let mut registry = registry();
         let fd = open()?.into().into_raw_fd();
-        registry.insert(fd);
+        registry.insert(fd, None);
         Ok(Self { fd, generation: fork_generation() })
+    }
+
+    /// What a forked child writes to these addresses stays in the child.
+    ///
+    /// # Safety
+    /// They must be a writable mapping of this file, from its start, that outlasts `self`.
+    pub unsafe fn unshare_in_children(&self, addresses: Range<usize>) {
+        registry().insert(self.fd, Some(addresses));
     }
 }
 
@@ -83,7 +95,13 @@ extern "C" fn free() {
 extern "C" fn sever() {
     GENERATION.fetch_add(1, Relaxed);
     if let Ok(Some(mut registry)) = HELD_OVER_FORK.try_with(Cell::take) {
-        for &fd in registry.iter() {
+        for (&fd, view) in registry.iter() {
+            if let Some(view) = view {
+                let access = libc::PROT_READ | libc::PROT_WRITE;
+                let flags = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
+                // SAFETY: it replaces a mapping of this file with one that reads the same.
+                unsafe { libc::mmap(view.start as _, view.len(), access, flags, fd, 0) };
+            }
             // SAFETY: its owner is of an earlier generation, so will neither use nor close it.
             unsafe { libc::close(fd) };
         }

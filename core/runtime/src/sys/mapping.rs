@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -55,9 +55,12 @@ impl Mapping {
         Self::adopt(start?.cast(), len)
     }
 
-    /// Maps a peer's [`SparseFile`].
-    pub fn read_only(file: impl AsFd) -> io::Result<Self> {
-        Self::inherited(&file, sealed_len(&file)?, ProtFlags::READ)
+    /// Maps a peer's [`SparseFile`], unless it is longer than `most`.
+    pub fn read_only(file: impl AsFd, most: usize) -> io::Result<Self> {
+        match sealed_len(&file)? {
+            len if len > most => Err(io::Error::other("it is larger than any of ours")),
+            len => Self::inherited(&file, len, ProtFlags::READ),
+        }
     }
 
     fn inherited(file: impl AsFd, len: usize, access: ProtFlags) -> io::Result<Self> {
@@ -100,30 +103,41 @@ impl Drop for Mapping {
     }
 }
 
-/// A file to share that takes memory only as its start is reserved, and that only we can write.
+/// A file to share that takes memory only as its start is reserved, and that only we can write:
+/// not a peer, and not a forked child.
 pub(crate) struct SparseFile {
+    /// First, so that it ends before the mapping.
     file: Descriptor,
-    len: usize,
-    reserved: usize,
+    memory: Mapping,
+    /// Only a hint, since reserving twice does no harm.
+    reserved: AtomicUsize,
 }
 
 impl SparseFile {
-    pub fn map(len: usize) -> io::Result<(Self, Mapping)> {
+    pub fn map(len: usize) -> io::Result<Self> {
         let file = Descriptor::open(|| create(len))?;
         let memory = Mapping::inherited(&file, len, READ_WRITE)?;
         // Linux before 5.1 lacks this seal, and peers then merely do not write.
         _ = fs::fcntl_add_seals(&file, SealFlags::FUTURE_WRITE);
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        Ok((Self { file, len, reserved: 0 }, memory))
+        let start = memory.start.addr().get();
+        // SAFETY: that is the mapping, which the order of the fields keeps for longer.
+        unsafe { file.unshare_in_children(start..start + len) };
+        Ok(Self { file, memory, reserved: AtomicUsize::new(0) })
+    }
+
+    pub fn memory(&self) -> &Mapping {
+        &self.memory
     }
 
     /// Afterwards, using the first `len` bytes cannot fault.
     #[inline]
-    pub fn reserve(&mut self, len: usize) -> io::Result<()> {
-        if len > self.reserved {
-            let end = len.next_multiple_of(STEP).min(self.len);
-            reserve(&self.file, self.reserved..end)?;
-            self.reserved = end;
+    pub fn reserve(&self, len: usize) -> io::Result<()> {
+        let reserved = self.reserved.load(Relaxed);
+        if len > reserved {
+            let end = len.next_multiple_of(STEP).min(self.memory.len);
+            reserve(&self.file, reserved..end)?;
+            self.reserved.store(end, Relaxed);
         }
         Ok(())
     }

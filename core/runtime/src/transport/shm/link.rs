@@ -300,6 +300,7 @@ impl Link {
 
     /// Gives the number of offers that were still open.
     pub(super) fn close(mut self: Box<Self>, departure: Departure) -> usize {
+        self.lender.iter().flatten().for_each(|lender| lender.unlink());
         self.copier.stop_pull(&self.segment);
         let started = Instant::now();
         while self.copier.help_received(&self.segment).is_none() && !self.has_hung_up {
