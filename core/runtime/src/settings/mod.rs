@@ -1,9 +1,9 @@
 //! The settings, and where each came from.
 
+mod devices;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod network;
-mod ports;
 mod rendezvous;
 mod source;
 mod table;
@@ -18,6 +18,7 @@ use source::Assignment;
 pub use source::Origin;
 pub(crate) use table::Settings;
 use table::TABLE;
+use transports::Transports;
 pub use value::duration as parse_duration;
 pub(crate) use value::{SingleCopy, Wait};
 
@@ -135,6 +136,19 @@ impl Settings {
     /// Where the setting of this name, which must be in the table, got its value.
     pub fn origin(&self, name: &str) -> &Origin {
         &self.origins[source::row_named(name).expect("the setting is in the table")]
+    }
+
+    /// For the short-lived endpoint by which a rank meets the root, or is the root at `port`.
+    pub fn for_meeting(&self, port: Option<u16>, guests: u32) -> Self {
+        let mut meeting = Self::default();
+        meeting.origins.clone_from(&self.origins);
+        meeting.transports = Transports::parse("tcp").expect("it is a transport");
+        meeting.interface = self.interface.clone();
+        meeting.port = port.map(|port| port..=port);
+        (meeting.key, meeting.guests) = (self.key, guests);
+        meeting.connect_timeout = self.connect_timeout;
+        meeting.handshake_timeout = self.handshake_timeout;
+        meeting
     }
 
     pub fn list(&self) -> Vec<Setting> {

@@ -24,21 +24,18 @@ enum Selector {
 
 impl Interfaces {
     pub(crate) fn parse(text: &str) -> Parsed<Self> {
-        let selector = |word: &str| match word
-            .parse()
-            .or_else(|_| word.parse::<IpAddr>().map(IpNet::from))
-        {
-            Ok(subnet) if subnet.addr().is_unspecified() => Ok(Selector::Subnet(
-                IpNet::new(subnet.addr(), 0).expect("0 is a valid prefix length"),
-            )),
-            Ok(subnet) => Ok(Selector::Subnet(subnet)),
-            Err(_) if word.contains(['/', '^', '*']) || word.len() >= libc::IFNAMSIZ => Err(
-                format!("{word:?} is neither a name like `eth0` nor a subnet like `10.1.0.0/16`"),
-            ),
-            Err(_) => Ok(Selector::Name(word.into())),
-        };
-        let words = text.split(|c: char| matches!(c, ',' | ';') || c.is_whitespace());
-        words.filter(|word| !word.is_empty()).map(selector).collect::<Parsed<_>>().map(Self)
+        let selector =
+            |word: &str| match word.parse().or_else(|_| word.parse::<IpAddr>().map(IpNet::from)) {
+                Ok(subnet) if subnet.addr().is_unspecified() => Ok(Selector::Subnet(
+                    IpNet::new(subnet.addr(), 0).expect("0 is a valid prefix length"),
+                )),
+                Ok(subnet) => Ok(Selector::Subnet(subnet)),
+                Err(_) if !value::is_name(word) || word.len() >= libc::IFNAMSIZ => Err(format!(
+                    "{word:?} is neither a name like `eth0` nor a subnet like `10.1.0.0/16`"
+                )),
+                Err(_) => Ok(Selector::Name(word.into())),
+            };
+        value::words(text).map(selector).collect::<Parsed<_>>().map(Self)
     }
 
     pub fn is_pinned(&self) -> bool {

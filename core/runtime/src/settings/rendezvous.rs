@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use super::Settings;
-use super::transports::Transports;
 use super::value::{self, Parsed, Show};
 
 /// Where ranks meet when their launcher only numbers them.
@@ -20,21 +18,26 @@ pub(crate) enum Rendezvous {
 
 impl Rendezvous {
     pub(super) fn parse(text: &str) -> Parsed<Self> {
-        let bare = text.strip_prefix("tcp://").unwrap_or(text);
-        match bare.rsplit_once(':').filter(|_| !bare.contains('/') || text.contains("://")) {
-            None if bare == text => Ok(value::path(text)?.map_or(Self::Home, Self::Directory)),
-            root => {
-                let root = root.map(|(host, port)| (host.trim(), port.trim().parse()));
-                match root {
-                    Some((host, Ok(port @ 1..))) if !host.is_empty() && !host.contains('/') => {
-                        Ok(Self::Root { host: host.into(), port })
-                    }
-                    _ => Err("write a directory, such as `/scratch/me`, or rank 0's host and a \
-                              port up to 65535, such as `node7:7000` or `[fd00::7]:7000`"
-                        .into()),
-                }
-            }
+        if text.is_empty() || text.contains('/') && !text.contains("://") {
+            return Ok(value::path(text)?.map_or(Self::Home, Self::Directory));
         }
+        // A lone word is refused, since it is as likely to be a host without its port.
+        Self::root(&text.to_lowercase()).ok_or_else(|| {
+            "write a directory, such as `/scratch/me` or `./meeting`, or rank 0's host and a port \
+             up to 65535, such as `node7:7000` or `[fd00::7]:7000`"
+                .into()
+        })
+    }
+
+    /// torch.distributed has people used to writing `tcp://` in front.
+    fn root(text: &str) -> Option<Self> {
+        let (host, port) = text.strip_prefix("tcp://").unwrap_or(text).rsplit_once(':')?;
+        let (host, port) = (host.trim(), port.trim().parse().ok().filter(|&port| port != 0)?);
+        let is_host = match host.strip_prefix('[') {
+            Some(address) => address.ends_with(']'),
+            None => host.starts_with(char::is_alphanumeric) && !host.contains(':'),
+        };
+        (is_host && !host.contains('/')).then(|| Self::Root { host: host.into(), port })
     }
 }
 
@@ -45,31 +48,5 @@ impl Show for Rendezvous {
             Self::Directory(path) => path.display().to_string(),
             Self::Root { host, port } => format!("{host}:{port}"),
         }
-    }
-}
-
-impl Settings {
-    /// For the short-lived endpoint by which a rank meets the root, or is the root at `port`.
-    pub fn for_meeting(&self, port: Option<u16>, guests: u32) -> Self {
-        let mut meeting = Self::default();
-        meeting.origins.clone_from(&self.origins);
-        meeting.transports = Transports::parse("tcp").expect("it is a transport");
-        meeting.interface = self.interface.clone();
-        meeting.port = port.map(|port| port..=port);
-        (meeting.key, meeting.guests) = (self.key, guests);
-        meeting.connect_timeout = self.connect_timeout;
-        meeting.handshake_timeout = self.handshake_timeout;
-        meeting
-    }
-}
-
-#[test]
-fn a_root_is_told_from_a_directory() {
-    let root = |host: &str| Ok(Rendezvous::Root { host: host.into(), port: 7000 });
-    assert_eq!(Rendezvous::parse("node7: 7000"), root("node7"));
-    assert_eq!(Rendezvous::parse("tcp://[fd00::7]:7000"), root("[fd00::7]"));
-    assert_eq!(Rendezvous::parse("/run/12:30"), Ok(Rendezvous::Directory("/run/12:30".into())));
-    for bad in ["node7:", ":7000", "node7:70000", "node7:0", "tcp://node7", "file:///x", "~/x"] {
-        assert!(Rendezvous::parse(bad).is_err(), "{bad}");
     }
 }

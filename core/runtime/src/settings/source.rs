@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use toml::{Spanned, Value};
 
-use super::table::{Settings, TABLE};
-use super::value::nearest;
+use super::table::{Row, Settings, TABLE};
+use super::value::{self, nearest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job;
 
@@ -82,8 +82,14 @@ impl Assignment {
     pub fn apply(&self, settings: &mut Settings) -> Result<()> {
         let Self { row, text, origin } = self;
         if !text.is_empty() {
-            let (name, shown) = (TABLE[*row].name, self.shown());
-            (TABLE[*row].store)(settings, text).map_err(|advice| {
+            let (Row { name, default, store, .. }, shown) = (&TABLE[*row], self.shown());
+            // A key may be any text.
+            let text = if *name == SECRET {
+                Ok(&**text)
+            } else {
+                value::literal(text, default.is_empty())
+            };
+            text.and_then(|text| store(settings, text)).map_err(|advice| {
                 refuse(format!("the setting `{name}` cannot be {shown} (from {origin}): {advice}"))
             })?;
             settings.origins[*row] = origin.clone();
@@ -145,9 +151,12 @@ fn read_file(path: &Path) -> Result<Vec<Assignment>> {
         ))
     };
     let mut text = String::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES + 1).read_to_string(&mut text))
-        .map_err(|cause| unreadable(&cause))?;
+    File::open(path).and_then(|file| file.take(FILE_BYTES + 1).read_to_string(&mut text)).map_err(
+        |cause| match value::path(&path.to_string_lossy()) {
+            Ok(_) => unreadable(&cause),
+            Err(advice) => unreadable(&format_args!("{cause}; {advice}")),
+        },
+    )?;
     if text.len() as u64 > FILE_BYTES {
         return Err(unreadable(&"it is larger than 1 MiB"));
     }
@@ -253,7 +262,7 @@ fn unknown_name(name: &str, origin: &Origin) -> Error {
     let names = || TABLE.iter().map(|row| row.name);
     let all = names().collect::<Vec<_>>().join(", ");
     refuse(if let Origin::Variable(_) = origin {
-        let advice = match nearest(&canonical(name), names().chain(["config"])) {
+        let advice = match nearest(&canonical(name), names().chain(["config", "rank", "size"])) {
             Some(near) => format!("did you mean {PREFIX}{}?", near.to_uppercase()),
             None => format!("unset it, or choose from {all}"),
         };

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Origin;
+use super::devices::Devices;
 use super::network::{self, Interfaces};
-use super::ports::Ports;
 use super::rendezvous::Rendezvous;
 use super::transports::Transports;
 use super::value::{self, Parsed, Show, SingleCopy, Wait};
@@ -60,7 +60,7 @@ settings! {
     require: Option<Transports> = "", Transports::parse_unless_empty;
 
     /// The RDMA devices or ports that verbs may use, such as `mlx5_0` or `mlx5_0:1,mlx5_1:1`.
-    verbs_device: Ports = "", Ports::parse;
+    verbs_device: Devices = "", Devices::parse;
 
     /// A libfabric provider, such as `psm3` or `tcp;ofi_rxm`, to try first between hosts.
     ofi_provider: Option<String> = "", value::provider;
@@ -105,7 +105,7 @@ settings! {
     key: Option<Key> = "", network::key;
 
     /// How long each of a peer's addresses gets to answer before the next is tried.
-    connect_timeout: Duration = "5s", value::duration;
+    connect_timeout: Duration = "5s", value::patience;
 
     /// How long a peer's host may be silent before the peer counts as lost. It is at least 2
     /// seconds.
@@ -116,10 +116,10 @@ settings! {
     rendezvous: Rendezvous = "", Rendezvous::parse;
 
     /// How long `init` waits for the other ranks of the job.
-    start_timeout: Duration = "2m", value::duration;
+    start_timeout: Duration = "2m", value::patience;
 
     /// How long a peer that connects may take to prove that it holds the key.
-    handshake_timeout: Duration = "10s", value::duration;
+    handshake_timeout: Duration = "10s", value::patience;
 
     /// How long closing an endpoint waits to deliver what was sent.
     close_timeout: Duration = "10s", value::duration;

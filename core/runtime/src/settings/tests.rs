@@ -1,3 +1,5 @@
+//! Settings as people write them, in code, variables and files.
+
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
@@ -102,6 +104,14 @@ fn values_are_read_as_people_type_them_and_shown_so_that_they_read_back() {
         ("transports", "^ofi, ^verbs", "^verbs,ofi"),
         ("transports", "All", "all"),
         ("shm_dir", "/Run/My Job", "/Run/My Job"),
+        ("unmatched_bytes", "16\u{a0}MiB", "16777216"),
+        ("start_timeout", "5\u{202f}min", "5m"),
+        ("close_timeout", "0", "0s"),
+        ("verbs_device", "mlx5_0 mlx5_1:2;", "mlx5_0,mlx5_1:2"),
+        ("interface", "eth0:1,6in4", "eth0:1,6in4"),
+        ("rendezvous", "node7: 7000", "node7:7000"),
+        ("rendezvous", "TCP://[fd00::7]:7000", "[fd00::7]:7000"),
+        ("rendezvous", "/run/12:30", "/run/12:30"),
     ] {
         let row = source::row_named(name).unwrap();
         assert_eq!(values(&with(name, typed).unwrap())[row], standard, "{name} = {typed}");
@@ -128,9 +138,32 @@ fn bad_values_get_the_remedy() {
         ("close_timeout", "nan", "such as"),
         ("close_timeout", "1e18", "up to 365 days"),
         ("shm_dir", "~/sockets", "in full"),
+        ("rendezvous", "/scratch/$USER", "in full"),
+        ("shm_dir", "'/run/job'", "leave out the quotes"),
+        ("verbs_device", "None", "unset or empty"),
+        ("ofi_provider", "none", "unset or empty"),
+        ("ofi_provider", "tcp;", "write one provider"),
+        ("transports", "!verbs", "as in `^verbs,ofi`"),
+        ("transports", "-verbs", "as in `^verbs,ofi`"),
+        ("interface", "10.1.0.300", "nor a subnet"),
+        ("interface", "10.1.0.3:7000", "nor a subnet"),
+        ("interface", "[fd00::7]", "nor a subnet"),
+        ("start_timeout", "0", "above 0"),
+        ("connect_timeout", "0s", "above 0"),
+        ("handshake_timeout", "0.0", "above 0"),
     ] {
         assert_refused(with(name, value), &[name, value, "from code", remedy]);
     }
+}
+
+#[test]
+fn half_a_root_is_not_taken_for_a_directory() {
+    let halves = ["node7", "10.0.0.7", "fd00::7", "node7:", ":7000", "tcp://node7"];
+    for text in halves.into_iter().chain(["node7:70000", "node7:0", "file:///x"]) {
+        assert_refused(with("rendezvous", text), &["`./meeting`", "`node7:7000`"]);
+    }
+    let here = std::env::current_dir().unwrap().join("meeting");
+    assert_eq!(with("rendezvous", "./meeting").unwrap().rendezvous, Rendezvous::Directory(here));
 }
 
 #[test]
@@ -138,8 +171,11 @@ fn unknown_names_get_the_nearest() {
     assert_refused(with("transport", "tcp"), &["did you mean `transports`?"]);
     assert_refused(with("xyzzy", "1"), &["choose from transports, ", "requests"]);
     assert_refused(with_file("\nreqeusts = 1"), &["site.toml:2", "`requests`"]);
-    for (typed, meant) in [("SPINWIRE_WIAT", "SPINWIRE_WAIT"), ("SPINWIRE_CONF", "SPINWIRE_CONFIG")]
-    {
+    for (typed, meant) in [
+        ("SPINWIRE_WIAT", "SPINWIRE_WAIT"),
+        ("SPINWIRE_CONF", "SPINWIRE_CONFIG"),
+        ("SPINWIRE_RNAK", "SPINWIRE_RANK"),
+    ] {
         assert_refused(with_variables(&Config::new(), &[(typed, "x")]), &[typed, meant]);
     }
 }
@@ -203,7 +239,11 @@ fn bad_files_are_explained() {
     assert_refused(with_file("[spinwire]\nwait = 'spin'"), &["site.toml:1", "[section]"]);
     assert_refused(with_file("wait = 'spin'\nWait = 'spin'"), &["twice", ":1", ":2"]);
     assert_refused(with_file("requests = 1.5"), &["site.toml:1", "whole number"]);
-    for (path, cause) in [("/no/such.toml", "No such file"), ("/dev/zero", "larger than 1 MiB")] {
+    for (path, cause) in [
+        ("/no/such.toml", "No such file"),
+        ("/dev/zero", "larger than 1 MiB"),
+        ("~/site.toml", "in full"),
+    ] {
         let result = with_variables(&Config::new(), &[("SPINWIRE_CONFIG", path)]);
         assert_refused(result, &[path, cause, "SPINWIRE_CONFIG"]);
     }

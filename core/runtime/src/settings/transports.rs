@@ -1,4 +1,4 @@
-//! The value of the setting `transports`.
+//! The values of the settings `transports` and `require`.
 
 use super::value::{self, Parsed, Show};
 use crate::transport::TransportKind;
@@ -17,13 +17,11 @@ impl Transports {
             return Ok(Self { listed: Vec::new(), excludes: true });
         }
         let excludes = text.starts_with('^');
-        if !excludes && text.contains('^') {
+        if !excludes && text.contains('^') || text.contains(['!', '-', '~']) {
             return Err("either allow, as in `shm,tcp`, or exclude, as in `^verbs,ofi`".into());
         }
         let names = TransportKind::ALL.map(TransportKind::name);
-        let mut listed = text
-            .split(|c: char| matches!(c, ',' | ';' | '^') || c.is_whitespace())
-            .filter(|word| !word.is_empty())
+        let mut listed = value::words(&text.replace('^', ","))
             .map(|word| match value::position(word, &names) {
                 Ok(index) => Ok(TransportKind::ALL[index]),
                 Err(advice) => Err(format!("no transport is named {word:?}; {advice}")),

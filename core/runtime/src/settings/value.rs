@@ -11,6 +11,9 @@ pub(super) type Parsed<T> = Result<T, String>;
 /// Short enough to add to any instant.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// What reports and the manual write for a setting that has no value.
+const NONE: &str = "none";
+
 pub(super) trait Show {
     fn show(&self) -> String;
 }
@@ -67,6 +70,36 @@ pub(super) fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> O
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
+/// Refuses what some settings would take for a name or a path, which it was not meant as.
+pub(super) fn literal(text: &str, may_be_empty: bool) -> Parsed<&str> {
+    if text.starts_with(['"', '\'', '“', '‘']) {
+        return Err("leave out the quotes, which only a shell removes".into());
+    }
+    if may_be_empty && text.eq_ignore_ascii_case(NONE) {
+        return Err("leave it unset or empty to have the default".into());
+    }
+    Ok(text)
+}
+
+/// The entries of a list.
+pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| matches!(c, ',' | ';') || c.is_whitespace());
+    words.filter(|word| !word.is_empty())
+}
+
+/// Whether it could name a device or an interface, and is no pattern or mistyped address.
+pub(super) fn is_name(word: &str) -> bool {
+    word.starts_with(char::is_alphanumeric)
+        && word.contains(char::is_alphabetic)
+        && !word.contains(['/', '^', '*'])
+        && !word.eq_ignore_ascii_case(NONE)
+}
+
+/// Text that was pasted may have a no-break space before a unit.
+fn with_plain_spaces(text: &str) -> String {
+    text.replace(char::is_whitespace, " ")
+}
+
 pub(super) fn count<const LEAST: u32>(text: &str) -> Parsed<u32> {
     let most = Sizes::MAX_COUNT;
     let count = text.parse().ok().filter(|count| (LEAST..=most).contains(count));
@@ -76,7 +109,7 @@ pub(super) fn count<const LEAST: u32>(text: &str) -> Parsed<u32> {
 pub(super) fn size(text: &str) -> Parsed<u32> {
     // With more digits, the parser's rounding can overflow.
     let is_short = text.bytes().filter(u8::is_ascii_digit).count() < 20;
-    let parse = || parse_size::Config::new().with_binary().parse_size(text).ok();
+    let parse = || parse_size::Config::new().with_binary().parse_size(with_plain_spaces(text)).ok();
     let bytes = is_short.then(parse).flatten();
     bytes
         .and_then(|bytes| bytes.try_into().ok())
@@ -87,17 +120,24 @@ pub(super) fn size(text: &str) -> Parsed<u32> {
 pub fn duration(text: &str) -> Result<Duration, String> {
     let duration = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+        Err(_) => humantime::parse_duration(&with_plain_spaces(text).to_lowercase()).ok(),
     };
     duration.filter(|&duration| duration <= LONGEST).ok_or_else(|| {
         "write a time of up to 365 days, such as `10s`, `500 ms`, `2m`, or `2.5` for seconds".into()
     })
 }
 
+/// A time to wait for somebody. Elsewhere 0 often means no limit, but here nobody would be in time.
+pub(super) fn patience(text: &str) -> Parsed<Duration> {
+    Some(duration(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or_else(|| "write a time above 0; `365d` serves for no limit".into())
+}
+
 /// Made absolute, so that it keeps its meaning if the process changes directory.
 pub(super) fn path(text: &str) -> Parsed<Option<PathBuf>> {
-    if text.starts_with('~') {
-        return Err("write the path in full, since only a shell expands `~`".into());
+    if text.starts_with('~') || text.contains('$') {
+        return Err("write the path in full, since only a shell expands `~` and `$`".into());
     }
     let path = (!text.is_empty()).then(|| std::path::absolute(text));
     path.transpose().map_err(|cause| format!("write an absolute path ({cause})"))
@@ -106,7 +146,8 @@ pub(super) fn path(text: &str) -> Parsed<Option<PathBuf>> {
 pub(super) fn provider(text: &str) -> Parsed<Option<String>> {
     let name = text.split(';').map(str::trim).collect::<Vec<_>>().join(";").to_lowercase();
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-;".contains(letter);
-    if name.len() > 64 || !name.chars().all(is_plain) {
+    let lacks_a_layer = name.contains(';') && name.split(';').any(str::is_empty);
+    if name.len() > 64 || lacks_a_layer || !name.chars().all(is_plain) {
         return Err("write one provider as `fi_info` names it, such as `tcp;ofi_rxm`".into());
     }
     Ok((!name.is_empty()).then_some(name))

@@ -1,23 +1,21 @@
 //! The value of the setting `verbs_device`.
 
-use super::value::{Parsed, Show};
+use super::value::{self, Parsed, Show};
 
 /// RDMA devices, or single ports of them. An empty list allows all.
 #[derive(Clone, Debug)]
-pub(crate) struct Ports(Vec<(String, Option<u8>)>);
+pub(crate) struct Devices(Vec<(String, Option<u8>)>);
 
-impl Ports {
+impl Devices {
     pub(super) fn parse(text: &str) -> Parsed<Self> {
         let entry = |word: &str| {
             let (name, port) = match word.split_once(':') {
-                Some((name, port)) => (name.trim(), Some(port.trim().parse().ok()?)),
+                Some((name, port)) => (name, Some(port.parse().ok()?)),
                 None => (word, None),
             };
-            let is_name = !name.is_empty() && !name.contains([' ', '/', '^']);
-            (is_name && port != Some(0)).then(|| (name.to_owned(), port))
+            (value::is_name(name) && port != Some(0)).then(|| (name.to_owned(), port))
         };
-        let words = text.split([',', ';']).map(str::trim).filter(|word| !word.is_empty());
-        words.map(entry).collect::<Option<_>>().map(Self).ok_or_else(|| {
+        value::words(text).map(entry).collect::<Option<_>>().map(Self).ok_or_else(|| {
             "write a device such as `mlx5_0`, a port such as `mlx5_0:1`, or several with commas; \
              `spinwire info` lists them"
                 .into()
@@ -32,7 +30,7 @@ impl Ports {
     }
 }
 
-impl Show for Ports {
+impl Show for Devices {
     fn show(&self) -> String {
         let entries = self.0.iter().map(|(name, port)| match port {
             Some(port) => format!("{name}:{port}"),
