@@ -7,6 +7,7 @@ use spinwire::{Config, Endpoint};
 
 use super::examination::{Examination, Link};
 use super::measure::{self, Deadline, words};
+use super::page;
 use super::summary::Summary;
 
 pub(super) fn run(examination: Examination, timeout: Duration) -> bool {
@@ -18,14 +19,16 @@ pub(super) fn run(examination: Examination, timeout: Duration) -> bool {
         Link { to: 0, transport: Some(transport.name.clone()), is_planned: true, ..link }
     });
     let links = links.collect();
-    Summary::new(1, vec![examination], links).print()
+    page::print(&Summary::new(1, vec![examination], links))
 }
 
 fn try_transport(name: &str, deadline: Deadline) -> Result<Link, String> {
     let mut config = Config::new();
     config.set("transports", name).map_err(words)?;
-    let open = || Endpoint::standalone(&config).map_err(words);
-    let (leader, follower) = (open()?, open()?.into_shared());
+    let follower = Endpoint::standalone(&config).map_err(words)?.into_shared();
+    // The settings may allow just one port, and only the follower is called.
+    let leader = config.set("port", "0").and_then(|config| Endpoint::standalone(config));
+    let leader = leader.map_err(words)?;
     let address = follower.address().map_err(words)?;
     std::thread::scope(|scope| {
         // Whatever goes wrong for it, the leader sees too.

@@ -11,7 +11,7 @@ pub(super) struct Examination {
     pub rank: Rank,
     pub version: String,
     /// Tells hosts, and network namespaces, of one name apart.
-    pub place: String,
+    pub place: Option<String>,
     pub report: Report,
     pub settings: Vec<(String, String)>,
 }
@@ -22,7 +22,7 @@ impl Examination {
         let settings = config.settings()?.into_iter();
         Ok(Self {
             rank,
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: spinwire::VERSION.into(),
             place: diagnosis::place(),
             report: Report::gather(&config)?,
             settings: settings.map(|setting| (setting.name.into(), setting.value)).collect(),

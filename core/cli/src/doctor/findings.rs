@@ -6,8 +6,8 @@ use spinwire::Rank;
 use spinwire::diagnosis::State;
 
 use super::examination::{Examination, Link};
-use super::summary::{Summary, count, sorted};
-use crate::units;
+use super::summary::Summary;
+use crate::units::{self, count, sorted};
 
 /// What an endpoint needs besides one for each peer, with the standard three.
 const OWN_DESCRIPTORS: u64 = 16;

@@ -6,6 +6,7 @@ use spinwire::Endpoint;
 
 use super::examination::{Examination, Link};
 use super::measure::{self, Deadline};
+use super::page;
 use super::plan::{self, Pair};
 use super::summary::Summary;
 use super::tree::Tree;
@@ -54,6 +55,6 @@ fn take_part(
     let start = pairs.last().map_or(start, end_of);
     tree.gather(&mut links, start);
     links.append(&mut tree.links.borrow_mut());
-    let summarize = || Summary::new(endpoint.size(), examinations, links.clone()).print();
+    let summarize = || page::print(&Summary::new(endpoint.size(), examinations, links.clone()));
     tree.consult(&links, start, summarize)
 }

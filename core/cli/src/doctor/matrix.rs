@@ -6,7 +6,8 @@ use std::fmt::{self, Formatter};
 use super::examination::Link;
 use super::measure::Speed;
 use super::plan::FEW_HOSTS;
-use super::summary::{Summary, count};
+use super::summary::Summary;
+use crate::units::{count, median};
 
 pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
     let rows = match summary.hosts.len() {
@@ -74,10 +75,4 @@ fn by_kind(summary: &Summary) -> Vec<Vec<String>> {
     };
     let heading = ["", "", "", "median", "worst"].map(String::from).into();
     [heading].into_iter().chain(kinds.into_iter().map(row)).collect()
-}
-
-pub(super) fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied()
 }

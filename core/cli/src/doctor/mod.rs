@@ -2,7 +2,8 @@
 //!
 //! Each rank examines itself (`examination`). In a job, rank 0 learns which host each is on
 //! (`tree`), chooses pairs to test (`plan`), and gathers what they measured (`measure`). Alone, two
-//! threads test each transport in turn (`alone`). Every wait has a deadline.
+//! threads test each transport in turn (`alone`). Either way the `summary` of it all becomes a
+//! `page`. Every wait has a deadline.
 
 mod alone;
 mod examination;
@@ -11,6 +12,7 @@ mod job;
 mod matrix;
 mod measure;
 mod odd;
+mod page;
 mod plan;
 mod summary;
 #[cfg(test)]
@@ -35,7 +37,11 @@ pub(crate) fn run(options: &Options) -> u8 {
     let is_healthy = Endpoint::init().and_then(|endpoint| {
         let examination = Examination::new(endpoint.rank())?;
         Ok(match endpoint.size() {
-            1 => alone::run(examination, options.timeout),
+            1 => {
+                // It may hold the one port that the settings allow.
+                drop(endpoint);
+                alone::run(examination, options.timeout)
+            }
             _ => job::run(&endpoint, examination, options.timeout),
         })
     });

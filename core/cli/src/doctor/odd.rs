@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::examination::{Examination, Link};
-use super::matrix::median;
-use super::summary::{Summary, abridge, count};
-use crate::units;
+use super::summary::Summary;
+use crate::units::{self, abridge, count, median};
 
 /// How many times worse than usual a host's paths must all be.
 const SLOWER: f64 = 3.0;
@@ -29,9 +28,9 @@ fn traits(examination: &Examination) -> Vec<(String, String)> {
     let ports =
         report.devices.iter().flat_map(|device| device.ports.iter().map(move |p| (device, p)));
     let ports = ports.filter(|(_, port)| port.trouble.is_none()).map(|(device, port)| {
-        let rate = f64::from(port.megabits_per_second) / 1000.0;
+        let rate = units::rate(port);
         let mtu = port.mtu.map(|mtu| format!(" with MTU {mtu}")).unwrap_or_default();
-        format!("{} at {rate} Gb/s{mtu}", device.driver)
+        format!("{} at {rate}{mtu}", device.driver)
     });
     let ports = ports.collect::<Vec<_>>().join(" + ");
     let mut traits =

@@ -5,8 +5,9 @@ use spinwire::diagnosis::{State, TransportReport};
 use super::examination::{Examination, Link};
 use super::findings::Findings;
 use super::measure::Speed;
+use super::page::Page;
 use super::plan;
-use super::summary::{Page, Summary};
+use super::summary::Summary;
 
 const RANKS_PER_HOST: u32 = 8;
 
@@ -60,7 +61,7 @@ fn a_plan_takes_few_rounds_and_no_rank_twice_in_one() {
         let between = if hosts > 4 { hosts } else { hosts * (hosts - 1) / 2 };
         assert_eq!(pairs.len() as u32, hosts + between);
         let turns = pairs.iter().flat_map(|p| [(p.round, p.leader), (p.round, p.follower)]);
-        assert_eq!(super::summary::sorted(turns).len(), 2 * pairs.len());
+        assert_eq!(crate::units::sorted(turns).len(), 2 * pairs.len());
         assert!(pairs.iter().all(|pair| pair.round < 4));
     }
 }

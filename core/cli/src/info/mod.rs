@@ -67,7 +67,7 @@ impl Info {
         };
         Ok(Self {
             format: FORMAT,
-            version: env!("CARGO_PKG_VERSION"),
+            version: spinwire::VERSION,
             report: Report::gather(&config)?,
             launcher: Launcher { name, reason },
             settings: settings.collect(),

@@ -63,8 +63,8 @@ fn write_device(f: &mut Formatter<'_>, device: &DeviceReport) -> fmt::Result {
 
 fn write_port(f: &mut Formatter<'_>, port: &PortReport) -> fmt::Result {
     let PortReport { number, state, link_layer, .. } = port;
-    let rate = f64::from(port.megabits_per_second) / 1000.0;
-    write!(f, "    port {number}: {state}, {link_layer}, {rate} Gb/s")?;
+    let rate = units::rate(port);
+    write!(f, "    port {number}: {state}, {link_layer}, {rate}")?;
     port.mtu.iter().try_for_each(|mtu| write!(f, ", MTU {mtu}"))?;
     port.lid.iter().try_for_each(|lid| write!(f, ", LID {lid}"))?;
     writeln!(f)?;
@@ -72,7 +72,11 @@ fn write_port(f: &mut Formatter<'_>, port: &PortReport) -> fmt::Result {
     for gid in &port.gids {
         write!(f, "      GID {}: {}, {}", gid.index, gid.kind, gid.address)?;
         gid.interface.iter().try_for_each(|name| write!(f, " on {name}"))?;
-        writeln!(f, "{}", if gid.is_foreign { " (in another network namespace)" } else { "" })?;
+        writeln!(
+            f,
+            "{}",
+            if gid.in_other_namespace { " (in another network namespace)" } else { "" }
+        )?;
     }
     Ok(())
 }

@@ -1,11 +1,7 @@
 //! `spinwire doctor`.
 
-use crate::sample::{DEFAULT_PREFIX, Sysfs};
-use crate::site::{assert_has, run};
-
-fn port_down() -> Sysfs {
-    Sysfs::new().infiniband("mlx5_0", "mlx5_core", DEFAULT_PREFIX, 1).state("mlx5_0", "1: DOWN")
-}
+use crate::sample::Sysfs;
+use crate::site::{assert_has, port_down, run};
 
 /// How many paths of this transport have figures.
 fn timed(page: &str, transport: &str) -> usize {
@@ -23,6 +19,12 @@ fn alone_it_times_each_usable_transport() {
     let page = run(&Sysfs::new(), "spinwire doctor").expect(0, &[]).stdout;
     assert_eq!([timed(&page, "shm"), timed(&page, "tcp")], [1, 1], "{page}");
     assert_has(&page, &["1 rank on 1 host", "no problems found"]);
+}
+
+#[test]
+fn alone_it_makes_do_with_one_port() {
+    let page = run(&Sysfs::new(), "SPINWIRE_PORT=7000 spinwire doctor").expect(0, &[]).stdout;
+    assert_eq!(timed(&page, "tcp"), 1, "{page}");
 }
 
 #[test]

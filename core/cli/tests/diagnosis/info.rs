@@ -1,5 +1,7 @@
 //! `spinwire info`.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::sample::{DEFAULT_PREFIX, Sysfs};
@@ -74,6 +76,32 @@ fn the_json_has_the_same_facts_and_neither_form_has_the_key() {
     assert!(
         settings.contains(&json!({"name": "key", "value": "(hidden)", "origin": "SPINWIRE_KEY"}))
     );
+}
+
+#[test]
+fn the_manual_has_every_key_of_the_json() {
+    /// A row of the table for each kind of object, with its keys in alphabetical order.
+    fn rows(path: &str, value: &Value, found: &mut String) {
+        match value {
+            Value::Array(items) => {
+                items.iter().take(1).for_each(|it| rows(&format!("{path}[]"), it, found))
+            }
+            Value::Object(fields) => {
+                let keys: BTreeSet<_> = fields.keys().collect();
+                let quoted: Vec<_> = keys.iter().map(|key| format!("`{key}`")).collect();
+                let shown = if path.is_empty() { "." } else { path };
+                *found += &format!("| `{shown}` | {} |\n", quoted.join(", "));
+                keys.iter().for_each(|&key| rows(&format!("{path}.{key}"), &fields[key], found));
+            }
+            _ => {}
+        }
+    }
+    let script = r#"cd "$SYSFS"; cp "$COMMAND" .; touch libspinwire-fi.so; ./spinwire info --json"#;
+    let json = run(&devices(), script).expect(0, &[]).stdout;
+    let mut table = String::new();
+    rows("", &serde_json::from_str(&json).unwrap(), &mut table);
+    let manual = include_str!("../../../../docs/troubleshooting.md");
+    assert!(manual.contains(&format!("--- |\n{table}\n")), "the manual should have:\n{table}");
 }
 
 #[test]

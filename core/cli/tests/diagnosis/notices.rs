@@ -6,7 +6,7 @@ use spinwire::Endpoint;
 
 use crate::job::{Ended, Job};
 use crate::sample::{DEFAULT_PREFIX, Sysfs};
-use crate::site::{self, assert_has};
+use crate::site::{self, assert_has, port_down};
 
 const IS_RANK: &str = "SPINWIRE_TEST_IS_RANK";
 const LONG: Option<Duration> = Some(Duration::from_secs(100));
@@ -42,10 +42,6 @@ fn run(devices: &Sysfs, script: &str) -> Ended {
         site::command(devices, &format!("{script} \"$RANK_PROGRAM\" --exact {test} --nocapture"));
     command.env(IS_RANK, "1").env("RANK_PROGRAM", std::env::current_exe().unwrap());
     Job::start(&mut command).finish()
-}
-
-fn port_down() -> Sysfs {
-    Sysfs::new().infiniband("mlx5_0", "mlx5_core", DEFAULT_PREFIX, 1).state("mlx5_0", "1: DOWN")
 }
 
 #[test]

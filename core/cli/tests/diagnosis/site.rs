@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::job::{Ended, Job, SPINWIRE};
-use crate::sample::Sysfs;
+use crate::sample::{DEFAULT_PREFIX, Sysfs};
 
 /// `ranks N COMMAND...` starts a job whose rank R first runs `$ON_R`.
 ///
@@ -43,6 +43,10 @@ const PRELUDE: &str = r#"
         echo "statuses: ${status[*]}"
     }
 "#;
+
+pub fn port_down() -> Sysfs {
+    Sysfs::new().infiniband("mlx5_0", "mlx5_core", DEFAULT_PREFIX, 1).state("mlx5_0", "1: DOWN")
+}
 
 pub fn command(devices: &Sysfs, script: &str) -> Command {
     let mut command = Command::new("unshare");

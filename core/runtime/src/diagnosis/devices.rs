@@ -38,7 +38,7 @@ pub struct GidReport {
     pub address: String,
     pub interface: Option<String>,
     /// The interface belongs to another network namespace.
-    pub is_foreign: bool,
+    pub in_other_namespace: bool,
 }
 
 impl DeviceReport {
@@ -79,7 +79,7 @@ impl GidReport {
             kind: gid.kind.to_string(),
             address,
             interface: netdev.map(|netdev| netdev.name.clone()),
-            is_foreign: netdev.is_some_and(|netdev| netdev.is_foreign),
+            in_other_namespace: netdev.is_some_and(|netdev| netdev.is_foreign),
         }
     }
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use transports::{State, TransportReport};
 
 pub use crate::connect::silence_notices;
+pub use crate::hardware::place;
 use crate::{Config, Explanation, Result, hardware};
 
 /// What this process could use. It does not vary from one run to the next.
@@ -34,12 +35,6 @@ impl Report {
             limits: Limits::gather(),
         })
     }
-}
-
-/// The same for processes that share a kernel and a network namespace.
-pub fn place() -> String {
-    let namespace = std::fs::read_link("/proc/self/ns/net").unwrap_or_default();
-    format!("{} {}", hardware::kernel_id().unwrap_or_default(), namespace.display())
 }
 
 /// What the notice of a slower path says of this link, or would if it were the first.

@@ -98,7 +98,7 @@ fn verbs(facts: &HostFacts, reports: &mut [DeviceReport]) -> (State, String) {
     match trouble {
         _ if !usable.is_empty() => (State::Usable, usable.join(", ")),
         Some(trouble) => (State::Unusable, trouble),
-        None => (State::Absent, "there is no InfiniBand or RoCE device".into()),
+        None => (State::Absent, HostFacts::NO_VERBS_DEVICE.into()),
     }
 }
 
@@ -117,7 +117,7 @@ fn ofi(facts: &HostFacts) -> (State, String) {
             }
         },
         _ if facts.is_asked_for => ofi::probe(None),
-        _ => return (State::Absent, "no device needs it, and no setting asks for it".into()),
+        _ => return (State::Absent, HostFacts::NO_NEED_FOR_OFI.into()),
     })
 }
 

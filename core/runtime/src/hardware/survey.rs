@@ -22,6 +22,13 @@ pub(crate) fn kernel_id() -> Option<String> {
     read("/proc/sys/kernel/random/boot_id")
 }
 
+/// The same for two threads only if they share a kernel and a network namespace. Host names prove
+/// neither. It takes `/proc` to tell.
+pub fn place() -> Option<String> {
+    let network = fs::read_link("/proc/thread-self/ns/net").ok()?;
+    Some(format!("{} {}", kernel_id()?, network.display()))
+}
+
 pub(super) fn survey_tree(
     root: &Path,
     interfaces: impl FnOnce() -> Vec<Interface>,
@@ -55,7 +62,7 @@ impl Tree<'_> {
         let ports = numbered(&path.join("ports")).into_iter();
         Device {
             ports: ports.map(|(number, path)| self.port(number, &path, &driver)).collect(),
-            is_iwarp: labelled(path.join("node_type")).is_some_and(|kind| kind == "rnic"),
+            is_iwarp: is_iwarp(path),
             ..self.device(name, driver, path)
         }
     }
@@ -122,12 +129,15 @@ impl Tree<'_> {
 fn driver(device: &Path) -> String {
     // The software devices have no driver of their own on a bus.
     if read(device.join("parent")).is_some() {
-        let is_iwarp = labelled(device.join("node_type")).is_some_and(|kind| kind == "rnic");
-        return if is_iwarp { "siw" } else { "rxe" }.into();
+        return if is_iwarp(device) { "siw" } else { "rxe" }.into();
     }
     let link = fs::read_link(device.join("device/driver")).unwrap_or_default();
     let module = link.file_name().map_or("unknown".into(), |name| name.to_string_lossy());
     module.trim_start_matches("ib_").trim_end_matches("_core").into()
+}
+
+fn is_iwarp(device: &Path) -> bool {
+    labelled(device.join("node_type")).is_some_and(|kind| kind == "rnic")
 }
 
 fn read(path: impl AsRef<Path>) -> Option<String> {

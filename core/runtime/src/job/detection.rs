@@ -73,7 +73,7 @@ impl Launch {
     }
 
     /// [`detect`](Self::detect) for the environment that `variable` looks names up in.
-    pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    pub(super) fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let variables = Variables(&variable);
         // A launcher inherits the variables of the one that started it, so inner ones come first.
         let tests = [

@@ -4,7 +4,6 @@
 //! it must know before it listens. The second carries the cards. A rank that fails says so in its
 //! next round, so nobody waits for it. After that the launcher is not needed again.
 
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
 
 use sha2::{Digest, Sha256};
@@ -14,6 +13,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::detection::Seat;
 use super::{Launcher, Start, cannot_join, name_ranks};
 use crate::error::{ErrorKind, Result};
+use crate::hardware;
 use crate::key::Key;
 use crate::message::Rank;
 use crate::sys::random;
@@ -109,15 +109,10 @@ pub(super) fn garbled(rank: Rank) -> crate::Error {
     ))
 }
 
-/// The same for two threads only if they share a kernel and a network namespace. Host names prove
-/// neither. Without `/proc` it is random, so that the ranks count as far apart.
+/// Where it is unknown it is random, so that the ranks count as far apart.
 fn place() -> Result<[u8; 16]> {
-    let boot = std::fs::read("/proc/sys/kernel/random/boot_id");
-    let (Ok(boot), Ok(network)) = (boot, std::fs::metadata("/proc/thread-self/ns/net")) else {
-        return random();
-    };
-    let digest = Sha256::new().chain_update(boot).chain_update(network.ino().to_le_bytes());
-    Ok(digest.finalize()[..16].try_into().expect("it is 16 bytes long"))
+    let Some(place) = hardware::place() else { return random() };
+    Ok(Sha256::digest(place)[..16].try_into().expect("it is 16 bytes long"))
 }
 
 #[derive(Default)]

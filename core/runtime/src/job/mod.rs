@@ -4,10 +4,11 @@
 //! (`pmix`, `pmi`, `rendezvous`, `supplied`) is an all-gather, of which `gathered` makes a job.
 
 mod detection;
+mod farewell;
 mod gathered;
+mod loaded;
 mod pmi;
 mod pmix;
-mod process;
 mod rendezvous;
 pub(crate) mod run;
 mod session;

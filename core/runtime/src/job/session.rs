@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::detection::Seat;
 use super::gathered::{self, AllGather};
-use super::{Start, cannot_join, process};
+use super::{Start, cannot_join, farewell};
 use crate::error::Result;
 
 pub(super) trait Server: Send {
@@ -48,7 +48,7 @@ pub(super) fn join<T>(
         none => {
             let server = connect(deadline)?;
             OWNER.store(std::process::id(), Relaxed);
-            process::at_successful_exit(finalize);
+            farewell::at_successful_exit(finalize);
             none.insert(Session { server, rounds: 0, is_broken: false })
         }
     };

@@ -36,6 +36,9 @@ pub(crate) struct HostFacts {
 }
 
 impl HostFacts {
+    pub const NO_VERBS_DEVICE: &str = "there is no InfiniBand or RoCE device";
+    pub const NO_NEED_FOR_OFI: &str = "no device needs it, and no setting asks for it";
+
     pub fn survey(settings: &Settings) -> Self {
         let is_needed = [TransportKind::Verbs, TransportKind::Ofi]
             .into_iter()

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::facts::brief;
-use super::{Blame, Path, Rejection};
+use super::{Blame, HostFacts, Path, Rejection};
 use crate::hardware::{Device, Fabric};
 use crate::settings::Settings;
 use crate::transport::ofi::JobId;
@@ -85,7 +85,7 @@ pub(super) fn paths(dialer: &OfiFacts, listener: &OfiFacts) -> Result<Vec<Path>,
     let fabric = dialer.natives.iter().chain(&listener.natives).map(|native| native.fabric).min();
     let words = match fabric {
         Some(fabric) => format!("only one of the two is on {fabric}"),
-        None => "no device needs it, and no setting asks for it".into(),
+        None => HostFacts::NO_NEED_FOR_OFI.into(),
     };
     Err(Rejection::mutual(Blame::Absence, words))
 }

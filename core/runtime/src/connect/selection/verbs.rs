@@ -7,7 +7,7 @@ use std::net::Ipv6Addr;
 use serde::{Deserialize, Serialize};
 
 use super::facts::brief;
-use super::{Blame, Path, Rejection};
+use super::{Blame, HostFacts, Path, Rejection};
 use crate::hardware::{Device, GidKind, Port};
 use crate::settings::Settings;
 
@@ -72,7 +72,7 @@ impl VerbsFacts {
     fn obstacle(&self) -> Option<(Blame, String)> {
         self.ends.is_empty().then(|| match &self.trouble {
             Some(trouble) => (Blame::Fault, trouble.clone()),
-            None => (Blame::Absence, "there is no InfiniBand or RoCE device".into()),
+            None => (Blame::Absence, HostFacts::NO_VERBS_DEVICE.into()),
         })
     }
 

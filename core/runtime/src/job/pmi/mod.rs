@@ -20,7 +20,7 @@ use wire::{Reply, Wire};
 use super::detection::Seat;
 use super::gathered::garbled;
 use super::session::Server;
-use super::{cannot_join, late, process, time_left};
+use super::{cannot_join, late, loaded, time_left};
 use crate::error::{Error, Result};
 use crate::message::Rank;
 use crate::sys::Descriptor;
@@ -42,8 +42,8 @@ pub(super) struct Client {
 
 /// The connection takes one client, and an MPI counts on being it.
 pub(super) fn refuse_beside_mpi() -> Result<()> {
-    let other = process::loaded_mpi();
-    match other.or_else(|| process::loaded_library(&["libpmi.", "libpmi2."])) {
+    let other = loaded::mpi();
+    match other.or_else(|| loaded::library(&["libpmi.", "libpmi2."])) {
         None => Ok(()),
         Some(library) => Err(cannot_join(format!(
             "the launcher speaks PMI-1, whose one connection belongs to {library} in this \

@@ -90,7 +90,7 @@ pub type GetLater = unsafe extern "C" fn(
 pub type ErrorString = unsafe extern "C" fn(Status) -> *const c_char;
 
 /// Prints the declarations above as C assertions, which `tests/steps/80-launchers` compiles against
-/// each real `pmix.h`.
+/// the real `pmix.h`.
 #[cfg(test)]
 #[test]
 fn layout_as_c() {

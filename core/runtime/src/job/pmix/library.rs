@@ -7,7 +7,7 @@ use std::ptr::{null, null_mut};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::abi::{self, Bytes, Data, Info, Process, Status, Value};
-use crate::job::process;
+use crate::job::loaded;
 
 const NAME: &CStr = c"libpmix.so.2";
 
@@ -42,7 +42,7 @@ impl Library {
         // A server takes one client for each rank, so we must share an MPI's copy.
         let loaded = open(NAME, libc::RTLD_NOLOAD);
         // Open MPI 5 fails unless it is the first to initialise PMIx, and 4 may have a private copy.
-        if let Some(mpi) = process::loaded_mpi()
+        if let Some(mpi) = loaded::mpi()
             && !loaded.as_ref().is_ok_and(|&handle| is_initialised(handle))
         {
             return Err(format!("{mpi} is loaded, and has not initialised a shared PMIx"));
