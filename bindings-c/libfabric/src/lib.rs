@@ -7,6 +7,7 @@
 mod api;
 mod library;
 mod offer;
+mod settings;
 mod state;
 
 use std::ffi::c_int;

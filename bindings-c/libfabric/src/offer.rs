@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use spinwire::{Address, Config, Origin};
+use spinwire::Address;
 use spinwire_fabric_abi::*;
 
 use crate::library::flag_names;
@@ -10,6 +10,7 @@ use crate::library::flag_names;
 /// Of the provider, its fabric and its domain.
 pub const NAME: &CStr = c"spinwire";
 pub const NAME_BYTES: usize = Address::MAX_BYTES;
+const _: () = assert!(NAME_BYTES <= FI_NAME_MAX, "MPI libraries keep no more of a name");
 /// As much as Open MPI's own shared memory buffers, which programs have come to rely on.
 pub const INJECT_BYTES: usize = 4096;
 
@@ -24,34 +25,6 @@ pub const SEND_FLAGS: u64 =
 pub const RECEIVE_FLAGS: u64 = FI_COMPLETION | FI_MULTI_RECV;
 /// For objects that only memory limits.
 const MANY: usize = 1 << 16;
-
-/// An endpoint's settings. Every peer is a guest here, and MPI programs keep many requests open.
-pub struct Settings {
-    pub config: Config,
-    pub requests: usize,
-    pub close_timeout: std::time::Duration,
-}
-
-impl Settings {
-    pub fn read() -> spinwire::Result<Self> {
-        let mut config = Config::new();
-        for setting in config.settings()? {
-            match (setting.name, setting.origin) {
-                ("requests", Origin::Default) => config.set("requests", "32768")?,
-                ("guests", Origin::Default) => config.set("guests", "16384")?,
-                _ => continue,
-            };
-        }
-        let settings = config.settings()?;
-        let value = |name| &settings.iter().find(|row| row.name == name).expect("it exists").value;
-        Ok(Self {
-            requests: value("requests").parse().expect("a standard form"),
-            close_timeout: humantime::parse_duration(value("close_timeout"))
-                .expect("a standard form"),
-            config,
-        })
-    }
-}
 
 /// An `fi_info` with its attributes in place. In hints, zero asks for nothing.
 #[derive(Default)]

@@ -1,15 +1,11 @@
-//! Flags, enumerations and error numbers.
+//! The flags, enumerations and error numbers that the provider or the transport uses.
 
 use crate::*;
 
 constants! {
     // Capabilities and flags of operations.
     FI_MSG: u64 = 1 << 1;
-    FI_RMA: u64 = 1 << 2;
     FI_TAGGED: u64 = 1 << 3;
-    FI_ATOMIC: u64 = 1 << 4;
-    FI_MULTICAST: u64 = 1 << 5;
-    FI_COLLECTIVE: u64 = 1 << 6;
     FI_READ: u64 = 1 << 8;
     FI_WRITE: u64 = 1 << 9;
     FI_RECV: u64 = 1 << 10;
@@ -21,26 +17,16 @@ constants! {
     FI_REMOTE_CQ_DATA: u64 = 1 << 17;
     FI_MORE: u64 = 1 << 18;
     FI_PEEK: u64 = 1 << 19;
-    FI_TRIGGER: u64 = 1 << 20;
-    FI_FENCE: u64 = 1 << 21;
     FI_COMPLETION: u64 = 1 << 24;
     FI_INJECT: u64 = 1 << 25;
     FI_INJECT_COMPLETE: u64 = 1 << 26;
     FI_TRANSMIT_COMPLETE: u64 = 1 << 27;
     FI_DELIVERY_COMPLETE: u64 = 1 << 28;
     FI_AFFINITY: u64 = 1 << 29;
-    FI_COMMIT_COMPLETE: u64 = 1 << 30;
     FI_MATCH_COMPLETE: u64 = 1 << 31;
-    FI_HMEM: u64 = 1 << 47;
-    FI_SOURCE_ERR: u64 = 1 << 50;
     FI_LOCAL_COMM: u64 = 1 << 51;
     FI_REMOTE_COMM: u64 = 1 << 52;
-    FI_SHARED_AV: u64 = 1 << 53;
-    FI_PROV_ATTR_ONLY: u64 = 1 << 54;
-    FI_NUMERICHOST: u64 = 1 << 55;
-    FI_RMA_EVENT: u64 = 1 << 56;
     FI_SOURCE: u64 = 1 << 57;
-    FI_NAMED_RX_CTX: u64 = 1 << 58;
     FI_DIRECTED_RECV: u64 = 1 << 59;
     FI_CLAIM: u64 = 1 << 59;
     FI_DISCARD: u64 = 1 << 58;
@@ -50,94 +36,60 @@ constants! {
 
     // Modes: what a provider asks of its caller.
     FI_CONTEXT: u64 = 1 << 59;
-    FI_MSG_PREFIX: u64 = 1 << 58;
-    FI_ASYNC_IOV: u64 = 1 << 57;
-    FI_RX_CQ_DATA: u64 = 1 << 56;
-    FI_LOCAL_MR: u64 = 1 << 55;
     FI_CONTEXT2: u64 = 1 << 52;
 
     // Orders.
     FI_ORDER_NONE: u64 = 0;
     FI_ORDER_SAS: u64 = 1 << 8;
 
-    // Special addresses and keys.
+    // Special addresses.
     FI_ADDR_UNSPEC: u64 = u64::MAX;
     FI_ADDR_NOTAVAIL: u64 = u64::MAX;
-    FI_KEY_NOTAVAIL: u64 = u64::MAX;
 
     // Modes of memory registration.
-    FI_MR_UNSPEC: c_int = 0;
     FI_MR_BASIC: c_int = 1;
     FI_MR_SCALABLE: c_int = 2;
     FI_MR_LOCAL: c_int = 1 << 2;
-    FI_MR_RAW: c_int = 1 << 3;
     FI_MR_VIRT_ADDR: c_int = 1 << 4;
     FI_MR_ALLOCATED: c_int = 1 << 5;
     FI_MR_PROV_KEY: c_int = 1 << 6;
-    FI_MR_MMU_NOTIFY: c_int = 1 << 7;
-    FI_MR_RMA_EVENT: c_int = 1 << 8;
     FI_MR_ENDPOINT: c_int = 1 << 9;
-    FI_MR_HMEM: c_int = 1 << 10;
 
     // Attributes.
-    FI_FORMAT_UNSPEC: u32 = 0;
-    FI_SOCKADDR: u32 = 1;
     FI_SOCKADDR_IN: u32 = 2;
     FI_SOCKADDR_IN6: u32 = 3;
-    FI_SOCKADDR_IB: u32 = 4;
-    FI_ADDR_STR: u32 = 9;
     FI_AV_UNSPEC: u32 = 0;
     FI_AV_MAP: u32 = 1;
     FI_AV_TABLE: u32 = 2;
     FI_PROGRESS_UNSPEC: u32 = 0;
     FI_PROGRESS_AUTO: u32 = 1;
     FI_PROGRESS_MANUAL: u32 = 2;
-    FI_THREAD_UNSPEC: u32 = 0;
     FI_THREAD_SAFE: u32 = 1;
-    FI_THREAD_FID: u32 = 2;
     FI_THREAD_DOMAIN: u32 = 3;
-    FI_THREAD_COMPLETION: u32 = 4;
-    FI_THREAD_ENDPOINT: u32 = 5;
-    FI_RM_UNSPEC: u32 = 0;
-    FI_RM_DISABLED: u32 = 1;
     FI_RM_ENABLED: u32 = 2;
     FI_EP_UNSPEC: u32 = 0;
-    FI_EP_MSG: u32 = 1;
-    FI_EP_DGRAM: u32 = 2;
     FI_EP_RDM: u32 = 3;
-    FI_PROTO_UNSPEC: u32 = 0;
     FI_PROV_SPECIFIC: u32 = 1 << 31;
 
     // Queues, counters and waits.
     FI_WAIT_NONE: u32 = 0;
     FI_WAIT_UNSPEC: u32 = 1;
-    FI_WAIT_SET: u32 = 2;
     FI_WAIT_FD: u32 = 3;
     FI_WAIT_YIELD: u32 = 5;
-    FI_WAIT_POLLFD: u32 = 6;
     FI_CQ_FORMAT_UNSPEC: u32 = 0;
     FI_CQ_FORMAT_CONTEXT: u32 = 1;
     FI_CQ_FORMAT_MSG: u32 = 2;
     FI_CQ_FORMAT_DATA: u32 = 3;
     FI_CQ_FORMAT_TAGGED: u32 = 4;
-    FI_CQ_COND_NONE: u32 = 0;
-    FI_CQ_COND_THRESHOLD: u32 = 1;
     FI_CNTR_EVENTS_COMP: u32 = 0;
 
     // Logging, and what `fi_tostr` can print.
     FI_LOG_WARN: u32 = 0;
     FI_LOG_INFO: u32 = 2;
     FI_LOG_CORE: u32 = 0;
-    FI_LOG_EP_CTRL: u32 = 3;
-    FI_LOG_AV: u32 = 5;
-    FI_TYPE_INFO: u32 = 0;
-    FI_TYPE_EP_TYPE: u32 = 1;
     FI_TYPE_CAPS: u32 = 2;
     FI_TYPE_OP_FLAGS: u32 = 3;
-    FI_TYPE_ADDR_FORMAT: u32 = 4;
     FI_TYPE_MSG_ORDER: u32 = 13;
-    FI_TYPE_MODE: u32 = 14;
-    FI_TYPE_MR_MODE: u32 = 21;
 
     // Classes of object, and the longest name.
     FI_CLASS_FABRIC: usize = 1;
@@ -155,19 +107,14 @@ constants! {
     FI_SETOPSFLAG: c_int = 3;
     FI_GETWAIT: c_int = 5;
     FI_ENABLE: c_int = 6;
-    FI_GETWAITOBJ: c_int = 16;
     FI_OPT_ENDPOINT: c_int = 0;
     FI_OPT_MIN_MULTI_RECV: c_int = 0;
 
     // Errors. Calls return them negated.
-    FI_ENOENT: c_int = 2;
-    FI_EINTR: c_int = 4;
     FI_EIO: c_int = 5;
     FI_EAGAIN: c_int = 11;
     FI_ENOMEM: c_int = 12;
-    FI_EACCES: c_int = 13;
     FI_EBUSY: c_int = 16;
-    FI_ENODEV: c_int = 19;
     FI_EINVAL: c_int = 22;
     FI_ENOSPC: c_int = 28;
     FI_ENOSYS: c_int = 38;
@@ -175,13 +122,8 @@ constants! {
     FI_ENODATA: c_int = 61;
     FI_EMSGSIZE: c_int = 90;
     FI_ENOPROTOOPT: c_int = 92;
-    FI_EOPNOTSUPP: c_int = 95;
-    FI_EADDRNOTAVAIL: c_int = 99;
     FI_ECONNRESET: c_int = 104;
-    FI_ENOTCONN: c_int = 107;
     FI_ETIMEDOUT: c_int = 110;
-    FI_ECONNREFUSED: c_int = 111;
-    FI_EHOSTUNREACH: c_int = 113;
     FI_ECANCELED: c_int = 125;
     FI_EOTHER: c_int = 256;
     FI_ETOOSMALL: c_int = 257;
@@ -192,5 +134,4 @@ constants! {
     FI_ENOCQ: c_int = 263;
     FI_ETRUNC: c_int = 265;
     FI_ENOAV: c_int = 267;
-    FI_ENORX: c_int = 269;
 }

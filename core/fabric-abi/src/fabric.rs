@@ -108,12 +108,6 @@ structs! {
         pub wait_set: *mut c_void,
     }
 
-    pub struct fi_eq_entry {
-        pub fid: *mut fid,
-        pub context: *mut c_void,
-        pub data: u64,
-    }
-
     pub struct fi_eq_err_entry {
         pub fid: *mut fid,
         pub context: *mut c_void,

@@ -6,7 +6,8 @@ use spinwire_fabric_abi::*;
 
 use super::object::status;
 use crate::library::{allocate_info, log, refuse};
-use crate::offer::{self, Attributes, NAME, NAME_BYTES, Settings};
+use crate::offer::{self, Attributes, NAME, NAME_BYTES};
+use crate::settings::Settings;
 
 /// libfabric's own mark on a query from a provider that would layer itself over us.
 const FROM_LAYER: u64 = 1 << 59;

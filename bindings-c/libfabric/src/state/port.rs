@@ -13,7 +13,7 @@ use super::inject::{Copied, Copies};
 use super::{Entry, Receive, Reports, Side};
 use crate::Result;
 use crate::library::{is_logging, log, refuse};
-use crate::offer::Settings;
+use crate::settings::Settings;
 
 pub struct Port {
     /// First, so that it closes before the copies that it may point to are freed.
