@@ -10,6 +10,7 @@ from pathlib import Path
 
 WORK = Path(os.environ["SPINWIRE_TEST_WORK"])
 MEMBER = [str(WORK / "program")]
+COMMAND = str(WORK / "spinwire")
 SCRIPT = [os.environ["SPINWIRE_TEST_PYTHON"], str(Path(__file__).with_name("member.py"))]
 PATIENCE = 150
 

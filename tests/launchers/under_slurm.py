@@ -1,11 +1,13 @@
 """A real Slurm of two nodes, each in a network namespace of its own."""
 
 import functools
+import json
 import socket
 import subprocess
 import threading
 
 from harness import (
+    COMMAND,
     MEMBER,
     SCRIPT,
     WORK,
@@ -100,6 +102,20 @@ def a_dead_rank_with_no_link_is_lost(mpi):
     assert end[1] == "rank 1 is lost\n", end
 
 
+def info_names_the_launcher(mpi):
+    wrapper = ["sh", "-c", 'test $SLURM_PROCID = 0 || exec "$0" info --json']
+    _, output, _ = end = finish(srun(mpi, "-N2", "-n2", *wrapper, COMMAND))
+    name = {"none": "srun", "pmi2": "PMI-1", "pmix": "PMIx"}[mpi]
+    assert end[0] == 0 and json.loads(output)["launcher"]["name"] == name, end
+
+
+def doctor_shows_the_limits_that_ranks_have():
+    wrapper = ["sh", "-c", 'ulimit -n $((300 + SLURM_PROCID)); exec "$0" doctor --timeout 100s']
+    _, page, _ = end = finish(srun("pmi2", "-N2", "-n2", *wrapper, COMMAND))
+    phrases = ["2 ranks on 2 hosts", "300 (rank 0 on ", "301 (rank 1 on ", "GB/s"]
+    assert all(phrase in page for phrase in phrases), end
+
+
 def batch(name, text):
     """Runs a batch script, and gives a process that prints the ranks' reports."""
     script, output = WORK / f"{name}.sh", WORK / f"{name}.out"
@@ -120,11 +136,12 @@ def srun_in_a_batch_script():
 CHECKS = {
     "slurm::a_lone_program_in_a_batch_script": a_lone_program_in_a_batch_script,
     "slurm::srun_in_a_batch_script": srun_in_a_batch_script,
+    "slurm::doctor_shows_the_limits_that_ranks_have": doctor_shows_the_limits_that_ranks_have,
 }
 for mpi in ("none", "pmi2", "pmix"):
     CHECKS[f"slurm::{mpi}::program"] = functools.partial(two_nodes, mpi, [*MEMBER, "several"])
     CHECKS[f"slurm::{mpi}::script"] = functools.partial(two_nodes, mpi, SCRIPT)
     # With PMIx, Slurm itself ends the others.
     losses = [] if mpi == "pmix" else [a_dead_rank_with_no_link_is_lost]
-    for check in [one_node, missing_ranks_are_named, *losses]:
+    for check in [one_node, info_names_the_launcher, missing_ranks_are_named, *losses]:
         CHECKS[f"slurm::{mpi}::{check.__name__}"] = functools.partial(check, mpi)
