@@ -4,6 +4,7 @@ use crate::completion::*;
 use crate::config::*;
 use crate::endpoint::*;
 use crate::failure::last_failure;
+use crate::loans::*;
 use crate::peers::*;
 use crate::probe::*;
 use crate::registration::*;
@@ -27,6 +28,7 @@ pub(crate) mod ffi {
         #[namespace = "spinwire"]
         type Status = crate::types::Status;
         type Operation = crate::types::Operation;
+        type Parked = crate::types::Parked;
         type Failure = crate::failure::Failure;
         type Text = crate::types::Text;
         type Answer;
@@ -170,6 +172,26 @@ pub(crate) mod ffi {
         ) -> bool;
         unsafe fn irecv_claimed(core: &Core, id: u64, data: *mut u8, len: usize) -> bool;
         unsafe fn discard(core: *mut Core, id: u64);
+
+        unsafe fn loan(core: &Core, len: usize, timeout: i64, out: *mut Parked) -> bool;
+        unsafe fn send_loan(
+            core: &Core,
+            dest: u32,
+            tag: u64,
+            loan: &mut Parked,
+            timeout: i64,
+        ) -> bool;
+        unsafe fn isend_loan(core: &Core, dest: u32, tag: u64, loan: &mut Parked) -> u64;
+        unsafe fn recv_loan(
+            core: &Core,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            timeout: i64,
+            message: *mut Parked,
+            out: &mut Status,
+        ) -> bool;
+        unsafe fn give_back(loaned: &mut Parked);
 
         unsafe fn register_buffer(core: &Core, data: *const u8, len: usize) -> *mut Registered;
         unsafe fn deregister(registered: *mut Registered);

@@ -21,7 +21,7 @@ fn synchronous(mut message: Outgoing<'static>) -> Outgoing<'static> {
 
 /// The number of a new request, which has a hold on `core`; or 0.
 #[inline(always)]
-fn start(core: &Core, body: impl FnOnce() -> spinwire::Result<RequestId>) -> u64 {
+pub fn start(core: &Core, body: impl FnOnce() -> spinwire::Result<RequestId>) -> u64 {
     let Ok(id) = contain(|| Ok(body()?)) else { return 0 };
     core.hold();
     id.to_bits()

@@ -49,6 +49,13 @@ pub struct Operation {
 // request.hpp asserts the same.
 assert_eq_size!(Operation, [u64; 6]);
 
+#[repr(C)]
+pub struct Parked {
+    pub data: *mut u8,
+    pub len: usize,
+    pub held: [u64; 8],
+}
+
 /// Borrowed bytes.
 #[repr(C)]
 pub struct Text {
@@ -95,6 +102,7 @@ macro_rules! same_in_cpp {
 same_in_cpp! {
     Status = "spinwire::Status",
     Operation = "spinwire::detail::Operation",
+    Parked = "spinwire::detail::Parked",
     Failure = "spinwire::detail::Failure",
     Text = "spinwire::detail::Text",
 }

@@ -32,6 +32,18 @@ TEST(every_size_crosses_shared_memory) {
     check(ep.counters().at("messages_received") >= std::size(SIZES));
 }
 
+TEST(a_loan_is_read_in_place) {
+    for (const std::size_t size : SIZES) {
+        Loan loan = ep.loan(size, PATIENCE);
+        std::ranges::copy(pattern(size, own), loan.as<unsigned char>().begin());
+        ep.send_loan(other, 1, std::move(loan), PATIENCE);
+        const LoanedMessage message = ep.recv_loan(other, 1, PATIENCE);
+        check(!loan.data() && message.status() == Status{1, size, other});
+        check(std::ranges::equal(message.as<unsigned char>(), pattern(size, other)));
+    }
+    check(ep.counters().at("borrowed") == std::size(SIZES));
+}
+
 TEST(no_message_allocates) {
     const auto sent = pattern(LARGE + 1, 0);
     auto received = sent;
@@ -56,6 +68,11 @@ TEST(no_message_allocates) {
             while (!ep.try_send(other, 6, std::span<char>())) {}
             ep.probe(other, 6);
             ep.irecv(other, 6, std::span<char>()).wait();
+
+            ep.send_loan(other, 7, ep.loan(size));
+            requests = {ep.isend_loan(other, 7, ep.loan(size)), ep.isend(other, 7, data)};
+            for (int count = 0; count < 3; count++) check(ep.recv_loan(other, 7).size() == size);
+            ep.wait_all(requests);
             ep.barrier();
         }
     check(allocations == 0);

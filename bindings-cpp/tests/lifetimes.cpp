@@ -1,10 +1,11 @@
-// Requests, claims and endpoints that die in every order.
+// Requests, claims, loans and endpoints that die in every order.
 #include "check.hpp"
 
 #include <dirent.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <thread>
 
 static int open_descriptors() {
@@ -158,4 +159,45 @@ TEST(statics_end_after_main) {
     static auto ep = Endpoint::standalone();
     request = ep.irecv(0, 0, byte);
     check(request.pending());
+}
+
+static_assert(!std::is_copy_constructible_v<Loan> && std::is_nothrow_move_assignable_v<Loan>);
+static_assert(RecvBuffer<Loan &> && SendBuffer<LoanedMessage> && !RecvBuffer<LoanedMessage &>);
+template <class T> constexpr bool gives_spans = requires { std::declval<T>().template as<int>(); };
+static_assert(gives_spans<LoanedMessage &> && !gives_spans<LoanedMessage>);
+
+TEST(a_loan_goes_back_once_however_it_ends) {
+    auto ep = Endpoint::standalone(Config().set("loan_bytes", "1 MiB"));
+    fails(ErrorKind::Limit, [&] { return ep.loan(LARGE + 1); });
+    Loan first = ep.loan(LARGE), second = std::move(first);
+    check(!first.data() && second.size() == LARGE);
+    fails(ErrorKind::Timeout, [&] { return ep.loan(1, 1ms); });
+    fails(ErrorKind::InvalidArgument, [&] { ep.send_loan(0, 1, std::move(first)); });
+    second = Loan();
+    static_cast<void>(ep.loan(LARGE, 0s));
+    static_cast<void>(ep.isend_loan(0, 1, ep.loan(LARGE, 0s)));
+
+    ep.send(0, 2, "abc");
+    LoanedMessage message = ep.recv_loan(ANY_SOURCE, 2, PATIENCE), moved = std::move(message);
+    check(!message.data() && moved.status() == Status{2, 4, 0} && moved.as<char>()[2] == 'c');
+    moved.give_back();
+    moved.give_back();
+    check(moved.size() == 0 && ep.loan(LARGE, 0s).size() == LARGE);
+}
+
+TEST(a_loan_outlives_failed_sends_and_its_endpoint) {
+    const auto bytes = pattern(LARGE, 1);
+    Loan loan;
+    {
+        auto ep = Endpoint::standalone(), stranger = Endpoint::standalone();
+        loan = ep.loan(LARGE + 9);
+        loan.truncate(LARGE);
+        loan.truncate(LARGE + 1);
+        std::ranges::copy(bytes, loan.as<unsigned char>().begin());
+        fails(ErrorKind::InvalidRank, [&] { return ep.isend_loan(9, 1, std::move(loan)); });
+        fails(ErrorKind::InvalidArgument, [&] { stranger.send_loan(0, 1, std::move(loan)); });
+        fails(ErrorKind::Timeout, [&] { ep.send_loan(0, 1, std::move(loan), 1ms); });
+        fails(ErrorKind::Timeout, [&] { return ep.recv_loan(0, 2, 1ms); });
+    }
+    check(std::ranges::equal(loan.as<unsigned char>(), bytes));
 }

@@ -44,6 +44,13 @@ struct Operation {
     Status status;
 };
 
+/// The inside of a loan or a loaned message. All zeroes is none.
+struct Parked {
+    std::byte *data;
+    std::size_t len;
+    std::uint64_t held[8];
+};
+
 struct Failure {
     std::int32_t code;
     bool has_status;
@@ -78,7 +85,7 @@ protected:
 namespace abi {
 
 using detail::Answer, detail::Choices, detail::Collector, detail::Core, detail::Failure,
-    detail::Gatherer, detail::Operation, detail::Registered, detail::Text;
+    detail::Gatherer, detail::Operation, detail::Parked, detail::Registered, detail::Text;
 using std::int32_t, std::int64_t, std::size_t, std::uint32_t, std::uint64_t, std::uint8_t;
 
 const Failure *last_failure() noexcept;
@@ -139,6 +146,14 @@ Answer try_claim(const Core &core, uint32_t source, uint64_t tag, uint64_t ignor
 bool recv_claimed(Core *core, uint64_t id, uint8_t *data, size_t len, Status &out) noexcept;
 bool irecv_claimed(const Core &core, uint64_t id, uint8_t *data, size_t len) noexcept;
 void discard(Core *core, uint64_t id) noexcept;
+
+bool loan(const Core &core, size_t len, int64_t timeout, Parked *out) noexcept;
+bool send_loan(const Core &core, uint32_t dest, uint64_t tag, Parked &loan,
+               int64_t timeout) noexcept;
+uint64_t isend_loan(const Core &core, uint32_t dest, uint64_t tag, Parked &loan) noexcept;
+bool recv_loan(const Core &core, uint32_t source, uint64_t tag, uint64_t ignore, int64_t timeout,
+               Parked *message, Status &out) noexcept;
+void give_back(Parked &loaned) noexcept;
 
 Registered *register_buffer(const Core &core, const uint8_t *data, size_t len) noexcept;
 void deregister(Registered *registered) noexcept;

@@ -8,8 +8,10 @@
 #include <string>
 #include <utility>
 
+#include "claim.hpp"
 #include "config.hpp"
 #include "error.hpp"
+#include "loan.hpp"
 #include "message.hpp"
 #include "peers.hpp"
 #include "registration.hpp"
@@ -212,6 +214,37 @@ public:
         if (!detail::is_yes(abi::try_claim(core(), source, tag.value_, tag.ignore_, id, status)))
             return std::nullopt;
         return Claim(core_, id, status);
+    }
+
+    /// Takes `len` bytes from this endpoint's pool, waiting for earlier loans to come back if it must.
+    Loan loan(std::size_t len, Timeout timeout = FOREVER) {
+        Loan taken;
+        detail::check(abi::loan(core(), len, timeout.nanoseconds_, &taken.parked_));
+        return taken;
+    }
+
+    /// Sends a loan, which leaves it empty unless this throws. Over shared memory nothing is copied,
+    /// and it does not wait for the receive; elsewhere it is like `send`. Any receive can take it.
+    void send_loan(Rank dest, std::uint64_t tag, Loan &&filled, Timeout timeout = FOREVER) {
+        detail::check(abi::send_loan(core(), dest, tag, filled.parked_, timeout.nanoseconds_));
+        filled.parked_ = {};
+    }
+
+    /// Starts a `send_loan`. However the request ends, the buffer goes back to the pool.
+    Request isend_loan(Rank dest, std::uint64_t tag, Loan &&filled) {
+        detail::Core &owner = core();
+        Request request = started(owner, abi::isend_loan(owner, dest, tag, filled.parked_));
+        filled.parked_ = {};
+        return request;
+    }
+
+    /// Receives a message of any length, to be read where it lies: in its sender's pool if it was
+    /// lent over shared memory, and otherwise in ours. After a timeout nothing has been consumed.
+    LoanedMessage recv_loan(Rank source, Tag tag, Timeout timeout = FOREVER) {
+        LoanedMessage message;
+        detail::check(abi::recv_loan(core(), source, tag.value_, tag.ignore_, timeout.nanoseconds_,
+                                     &message.parked_, message.status_));
+        return message;
     }
 
     /// Keeps a buffer registered with the RDMA devices that this endpoint uses, now or later. Large
