@@ -8,7 +8,7 @@ use spinwire::ErrorKind;
 use crate::failure::exception;
 
 /// Getting the GIL back can take milliseconds, so a prompt answer is worth this wait.
-const HOLD_GIL_FOR: Duration = Duration::from_micros(20);
+pub const HOLD_GIL_FOR: Duration = Duration::from_micros(20);
 
 const SLICE: Duration = Duration::from_millis(25);
 

@@ -7,7 +7,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::{ffi, intern};
-use spinwire::raw::{Destination, Source};
+use spinwire::raw::{Arriving, Destination, Source};
 
 use crate::dlpack;
 use crate::failure::invalid;
@@ -30,6 +30,7 @@ enum Keeper {
     Tensor(#[expect(dead_code, reason = "held for its drop")] dlpack::Managed),
     /// One that we have made. Its bytes are used only while nobody else could resize it.
     Object(Py<PyAny>),
+    Loaned(#[expect(dead_code, reason = "held for its drop")] Arriving),
 }
 
 struct View(ffi::Py_buffer);
@@ -161,10 +162,11 @@ impl Buffer {
         Ok(copy)
     }
 
-    /// The object of a buffer that we have made.
-    pub fn object<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
+    /// The object of a full buffer that we have made. For a loaned one, that is a copy.
+    pub fn object<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         match &self.keeper {
-            Keeper::Object(object) => object.bind(py).clone(),
+            Keeper::Object(object) => Ok(object.bind(py).clone()),
+            Keeper::Loaned(_) => Self::copy_of(py, self.bytes())?.object(py),
             _ => unreachable!("only buffers that we made are handed out"),
         }
     }
@@ -248,6 +250,14 @@ impl From<View> for Buffer {
     #[inline]
     fn from(view: View) -> Self {
         Self { start: view.0.buf.cast(), len: view.0.len as usize, keeper: Keeper::View(view) }
+    }
+}
+
+impl From<Arriving> for Buffer {
+    /// It is not writable.
+    fn from(message: Arriving) -> Self {
+        let (start, len) = (message.bytes().as_ptr().cast_mut(), message.bytes().len());
+        Self { start, len, keeper: Keeper::Loaned(message) }
     }
 }
 

@@ -17,9 +17,12 @@ use crate::blocking::resume;
 use crate::buffer::{Buffer, Use};
 use crate::claim::Claim;
 use crate::failure::exception;
+use crate::fetching::Fetching;
+use crate::filling::Filling;
+use crate::lending::Lending;
+use crate::loans::Loan;
 use crate::operation::Operation;
 use crate::prompt;
-use crate::receiving::{Fetching, Filling};
 use crate::registration::Registration;
 use crate::request::{self, Request};
 use crate::sending::Sending;
@@ -220,6 +223,62 @@ impl Endpoint {
     ) -> PyResult<Py<PyAny>> {
         let wanted = Wanted::new(source, tag, ignore).on(Channel::Pickles);
         self.run(py, Operation::Fetch(Fetching::new(wanted)), timeout)
+    }
+
+    /// Takes a buffer from this endpoint's pool, waiting for earlier ones to come back if it must.
+    #[pyo3(signature = (nbytes, timeout=None))]
+    fn loan(
+        &self,
+        py: Python<'_>,
+        nbytes: usize,
+        #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
+    ) -> PyResult<Py<PyAny>> {
+        self.run(py, Operation::Loan(nbytes), timeout)
+    }
+
+    /// Sends a loan, of which no view may exist. If the send fails, the loan is still yours.
+    ///
+    /// Over shared memory nothing is copied, and it does not wait for the receive; elsewhere it is
+    /// like send. Any receive can take the message.
+    #[pyo3(signature = (loan, dest, tag=0, *, timeout=None))]
+    fn send_loan(
+        &self,
+        py: Python<'_>,
+        loan: Py<Loan>,
+        #[pyo3(from_py_with = arguments::rank)] dest: Rank,
+        #[pyo3(from_py_with = arguments::tag)] tag: u64,
+        #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
+    ) -> PyResult<()> {
+        self.run(py, Operation::Lend(Lending::new(loan, dest, tag)), timeout).map(drop)
+    }
+
+    /// Starts a send_loan. However the request ends, the buffer goes back to the pool.
+    #[pyo3(signature = (loan, dest, tag=0))]
+    fn isend_loan(
+        &self,
+        loan: &Loan,
+        #[pyo3(from_py_with = arguments::rank)] dest: Rank,
+        #[pyo3(from_py_with = arguments::tag)] tag: u64,
+    ) -> PyResult<Request> {
+        Request::send_loan(&self.station, loan, dest, tag)
+    }
+
+    /// Receives a message of any length, to be read where it lies.
+    ///
+    /// That is in its sender's pool if it was lent over shared memory, and otherwise in ours. After
+    /// a timeout or Ctrl-C nothing has been consumed.
+    #[pyo3(signature = (source=None, tag=None, timeout=None, *, ignore=0))]
+    fn recv_loan(
+        &self,
+        py: Python<'_>,
+        #[pyo3(from_py_with = arguments::source)] source: Option<Rank>,
+        #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
+        #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
+        #[pyo3(from_py_with = arguments::tag)] ignore: u64,
+    ) -> PyResult<Py<PyAny>> {
+        let wanted = Wanted::new(source, tag, ignore);
+        let found = prompt::recv_loan(&self.station, wanted, timeout)?;
+        self.run(py, Operation::Fetch(Fetching::in_place(wanted, found)), timeout)
     }
 
     /// Waits for a message, and describes it without receiving it.

@@ -11,9 +11,12 @@ mod claim;
 mod dlpack;
 mod endpoint;
 mod failure;
+mod fetching;
+mod filling;
+mod lending;
+mod loans;
 mod operation;
 mod prompt;
-mod receiving;
 mod registration;
 mod request;
 mod sending;
@@ -23,6 +26,7 @@ mod station;
 mod stepper;
 mod transfer;
 mod values;
+mod window;
 
 use pyo3::prelude::*;
 
@@ -37,6 +41,7 @@ mod _spinwire {
         address::Address,
         claim::Claim,
         endpoint::Endpoint,
+        loans::{Loan, LoanedMessage},
         registration::Registration,
         request::Request,
         settings::{Setting, footprint, list_settings},
@@ -47,7 +52,7 @@ mod _spinwire {
 
     #[pymodule_init]
     fn add_version(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        module.add("__version__", env!("CARGO_PKG_VERSION"))
+        module.add("__version__", spinwire::VERSION)
     }
 
     #[pyfunction]

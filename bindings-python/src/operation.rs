@@ -5,13 +5,17 @@ use std::time::Duration;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use spinwire::ErrorKind;
 use spinwire::raw::{Awaited, RequestId};
 
 use crate::arguments::Wanted;
 use crate::blocking::Pace;
 use crate::claim::Claim;
 use crate::failure::exception;
-use crate::receiving::{Fetching, Filling};
+use crate::fetching::Fetching;
+use crate::filling::Filling;
+use crate::lending::Lending;
+use crate::loans::Loan;
 use crate::request::Request;
 use crate::sending::Sending;
 use crate::station::Station;
@@ -21,6 +25,8 @@ pub enum Operation {
     Send(Sending),
     Fill(Filling),
     Fetch(Fetching),
+    Loan(usize),
+    Lend(Lending),
     Probe(Wanted),
     Claim(Wanted),
     PeerEvent,
@@ -33,6 +39,8 @@ pub enum Operation {
 pub enum Need {
     Request(RequestId),
     Message(Wanted),
+    /// Room to loan so many bytes.
+    Room(usize),
     PeerEvent,
 }
 
@@ -42,11 +50,24 @@ pub enum Step {
 }
 
 impl Need {
-    pub fn awaited(self) -> Awaited {
+    /// `Err` has the bytes of room that it needs, which nothing announces.
+    pub fn awaited(self) -> Result<Awaited, usize> {
         match self {
-            Self::Request(id) => Awaited::Request(id),
-            Self::Message(wanted) => Awaited::Message(wanted.pattern()),
-            Self::PeerEvent => Awaited::PeerEvent,
+            Self::Request(id) => Ok(Awaited::Request(id)),
+            Self::Message(wanted) => Ok(Awaited::Message(wanted.pattern())),
+            Self::PeerEvent => Ok(Awaited::PeerEvent),
+            Self::Room(len) => Err(len),
+        }
+    }
+
+    /// Waits until it is met, and says whether it is.
+    fn wait(self, station: &Station, time: Duration) -> spinwire::Result<bool> {
+        match self.awaited() {
+            Ok(awaited) => station.raw().await_ready(awaited, time),
+            Err(len) => match station.endpoint.loan(len, Some(time)) {
+                Err(error) if error.kind() == ErrorKind::Timeout => Ok(false),
+                taken => taken.map(|_| true),
+            },
         }
     }
 }
@@ -80,14 +101,13 @@ impl Operation {
                 Step::Gives(result) => return Ok(result),
             };
             if is_late {
-                let late = station.raw().timeout(format_args!("{}", self.describe()));
+                let late = self.lateness(station, need);
                 if !self.halt(py, station) {
                     return Err(exception(late));
                 }
                 continue;
             }
-            let wait = |slice| station.raw().await_ready(need.awaited(), slice);
-            let is_ready = pace.slice(py, wait)?.map_err(exception)?;
+            let is_ready = pace.slice(py, |slice| need.wait(station, slice))?.map_err(exception)?;
             is_late = !is_ready && pace.is_over();
         }
     }
@@ -115,8 +135,16 @@ impl Operation {
             },
             Self::Fetch(fetching) => match fetching.advance(py, station)? {
                 Some(need) => Ok(Step::Waits(need)),
+                None if fetching.is_in_place => {
+                    py.check_signals()?;
+                    fetching.result_in_place(py).map(Step::Gives)
+                }
                 None => unless_interrupted(fetching.result(py)?),
             },
+            &mut Self::Loan(len) => either(py, Loan::try_new(station, len), Need::Room(len)),
+            Self::Lend(lending) => {
+                Ok(lending.advance(station)?.map_or_else(|| Step::Gives(py.None()), Step::Waits))
+            }
             &mut Self::Probe(wanted) => either(
                 py,
                 station.probe(wanted).map(|found| found.map(Status::from)),
@@ -133,7 +161,7 @@ impl Operation {
                 Ok(outcome) => Status::from(outcome?).into_py_any(py).map(Step::Gives),
                 Err(id) => Ok(Step::Waits(Need::Request(id))),
             },
-            Self::Ended => Err(exception(spinwire::ErrorKind::StaleRequest)),
+            Self::Ended => Err(exception(ErrorKind::StaleRequest)),
         }
     }
 
@@ -142,6 +170,7 @@ impl Operation {
         match self {
             Self::Send(sending) => sending.halt(py, station),
             Self::Fill(filling) => filling.halt(py, station),
+            Self::Lend(lending) => lending.halt(py, station),
             _ => false,
         }
     }
@@ -151,13 +180,23 @@ impl Operation {
             Self::Send(sending) => sending.back_out(py, station)?,
             Self::Fill(filling) => filling.back_out(py, station)?,
             Self::Fetch(fetching) => fetching.back_out(station),
+            Self::Lend(lending) => lending.back_out(py, station),
             _ => {}
         }
         Ok(())
     }
 
+    /// The error of a timeout. The pool has its own words for being full.
+    fn lateness(&self, station: &Station, need: Need) -> spinwire::Error {
+        let lack_of_room = |len| station.endpoint.loan(len, Some(Duration::ZERO)).err();
+        let lack = need.awaited().err().and_then(lack_of_room);
+        lack.unwrap_or_else(|| station.raw().timeout(format_args!("{}", self.describe())))
+    }
+
     fn describe(&self) -> String {
         match self {
+            Self::Loan(len) => format!("room to loan {len} bytes"),
+            Self::Lend(lending) => lending.describe(),
             Self::Send(sending) => sending.describe(),
             Self::Fill(filling) => filling.describe(),
             Self::Fetch(fetching) => fetching.describe(),

@@ -11,8 +11,10 @@ use spinwire::Status;
 use spinwire::raw::{Destination, Source};
 
 use crate::arguments::Wanted;
+use crate::blocking::HOLD_GIL_FOR;
 use crate::buffer::{Buffer, Use};
-use crate::station::Station;
+use crate::failure::exception;
+use crate::station::{Found, Station};
 use crate::transfer::Label;
 use crate::values::Message;
 
@@ -64,6 +66,16 @@ pub fn recv(
     let data = unsafe { std::slice::from_raw_parts(room.as_ptr().cast::<u8>(), status.len) };
     unless_interrupted(py, station, status, data.into())?;
     Ok(Some(Message::new(status.source, status.tag, PyBytes::new(py, data).into_any().unbind())))
+}
+
+/// Sets aside, in place, a message that comes within microseconds.
+pub fn recv_loan(
+    station: &Station,
+    wanted: Wanted,
+    timeout: Option<Duration>,
+) -> PyResult<Option<Found>> {
+    let time = timeout.map_or(HOLD_GIL_FOR, |timeout| timeout.min(HOLD_GIL_FOR));
+    station.find_in_place(wanted, time).map_err(exception)
 }
 
 #[inline(always)]

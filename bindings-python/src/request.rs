@@ -1,16 +1,18 @@
 //! Operations that run while their caller does other things.
 
+use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use spinwire::ErrorKind;
 use spinwire::raw::{Awaited, RequestId};
+use spinwire::{ErrorKind, Rank};
 
 use crate::arguments::{self, Channel, Wanted};
 use crate::blocking::{Pace, resume};
 use crate::buffer::Buffer;
 use crate::failure::{Outcome, exception, invalid};
+use crate::loans::Loan;
 use crate::operation::Operation;
 use crate::station::{Body, Found, Station, lock};
 use crate::transfer::{Label, Transfer};
@@ -39,9 +41,27 @@ enum Kind {
 impl Request {
     #[inline]
     fn started(station: &Arc<Station>, id: RequestId, buffer: Buffer, kind: Kind) -> Self {
+        Self::new(station, id, Transfer::started(id, buffer), kind)
+    }
+
+    #[inline]
+    fn new(station: &Arc<Station>, id: RequestId, transfer: Transfer, kind: Kind) -> Self {
         station.tidy();
-        let transfer = Mutex::new(Transfer::started(id, buffer));
-        Self { station: station.clone(), transfer, id: id.to_bits(), kind }
+        Self { station: station.clone(), transfer: Mutex::new(transfer), id: id.to_bits(), kind }
+    }
+
+    pub fn send_loan(station: &Arc<Station>, loan: &Loan, dest: Rank, tag: u64) -> PyResult<Self> {
+        let unsent = Cell::new(Some(loan.take()?));
+        let started = station.with_request(|raw| {
+            let taken = unsent.take().expect("each refusal returns it");
+            raw.isend_loan(dest, tag, taken, true).map_err(|refused| {
+                unsent.set(Some(refused.buffer));
+                refused.error
+            })
+        });
+        unsent.take().into_iter().for_each(|refused| loan.restore(refused));
+        let id = started.map_err(exception)?;
+        Ok(Self::new(station, id, Transfer::of_loan(id), Kind::Send))
     }
 
     pub fn send(station: &Arc<Station>, label: Label, buffer: Buffer) -> PyResult<Self> {

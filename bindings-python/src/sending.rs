@@ -74,9 +74,7 @@ impl Sending {
     /// Withdraws the current message, and says whether the whole has ended in some other way.
     pub fn halt(&mut self, py: Python<'_>, station: &Station) -> bool {
         let Some(current) = &mut self.current else { return false };
-        if !current.cancel(station.raw()) {
-            py.detach(|| current.give_up(station.raw()));
-        }
+        current.stop(py, station);
         let kind = current.outcome().and_then(|outcome| Some(outcome.as_ref().err()?.kind));
         match kind {
             None => self.is_partial = !self.unsent.is_empty(),

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use spinwire::raw::{Awaited, Raw, RequestId, Source};
@@ -143,6 +144,25 @@ impl Station {
             ticket: self.ticket(),
             body: Body::Claimed(id),
         }))
+    }
+
+    /// [`Self::find`] for a message that stays in, or goes to, a pool. `None` if the time runs out
+    /// before there is both a message and room for it.
+    pub fn find_in_place(&self, wanted: Wanted, time: Duration) -> spinwire::Result<Option<Found>> {
+        if let Some(found) = self.take_returned(wanted) {
+            return Ok(Some(found));
+        }
+        let message =
+            match self.with_request(|raw| raw.start_recv_loan(wanted.pattern(), Some(time))) {
+                Err(error) if error.kind() == ErrorKind::Timeout => return Ok(None),
+                started => started?,
+            };
+        let status = message.status();
+        let body = Body::Fetched(match message.request() {
+            Some(id) => Transfer::started(id, message.into()),
+            None => Transfer::done(status, message.into()),
+        });
+        Ok(Some(Found { status, channel: wanted.channel, ticket: self.ticket(), body }))
     }
 
     pub fn probe(&self, wanted: Wanted) -> spinwire::Result<Option<Status>> {

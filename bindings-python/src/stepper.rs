@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use spinwire::Rank;
+use spinwire::raw::Awaited;
 
 use crate::arguments::{self, Channel, Wanted};
 use crate::buffer::{Buffer, Use};
 use crate::endpoint::Endpoint;
 use crate::failure::exception;
+use crate::fetching::Fetching;
+use crate::filling::Filling;
+use crate::lending::Lending;
+use crate::loans::Loan;
 use crate::operation::{Need, Operation, Step};
-use crate::receiving::{Fetching, Filling};
 use crate::request::Request;
 use crate::sending::Sending;
 use crate::station::Station;
@@ -86,6 +90,32 @@ impl Stepper {
     }
 
     #[staticmethod]
+    fn loaning(endpoint: &Endpoint, nbytes: usize) -> Self {
+        Self::new(endpoint, Operation::Loan(nbytes))
+    }
+
+    #[staticmethod]
+    fn lending(
+        endpoint: &Endpoint,
+        loan: Py<Loan>,
+        #[pyo3(from_py_with = arguments::rank)] dest: Rank,
+        #[pyo3(from_py_with = arguments::tag)] tag: u64,
+    ) -> Self {
+        Self::new(endpoint, Operation::Lend(Lending::new(loan, dest, tag)))
+    }
+
+    #[staticmethod]
+    fn borrowing(
+        endpoint: &Endpoint,
+        #[pyo3(from_py_with = arguments::source)] source: Option<Rank>,
+        #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
+        #[pyo3(from_py_with = arguments::tag)] ignore: u64,
+    ) -> Self {
+        let fetching = Fetching::in_place(Wanted::new(source, tag, ignore), None);
+        Self::new(endpoint, Operation::Fetch(fetching))
+    }
+
+    #[staticmethod]
     fn probing(
         endpoint: &Endpoint,
         #[pyo3(from_py_with = arguments::source)] source: Option<Rank>,
@@ -125,7 +155,8 @@ impl Stepper {
         let station = &endpoint.station;
         station.tidy();
         let need_of = |stepper: &PyRef<'_, Self>| stepper.need.unwrap_or(Need::PeerEvent);
-        let awaited: Vec<_> = steppers.iter().map(|stepper| need_of(stepper).awaited()).collect();
+        let awaited = |stepper| need_of(stepper).awaited().unwrap_or(Awaited::PeerEvent);
+        let awaited: Vec<_> = steppers.iter().map(awaited).collect();
         let ready = station.raw().ready_or_arm(&awaited).map_err(exception)?;
         let may_sleep = ready.is_none();
         let mut ready: Ready = ready
@@ -155,6 +186,11 @@ impl Stepper {
                 Ok(Some((result,)))
             }
         }
+    }
+
+    /// Whether it waits for room in the pool, which the descriptor does not announce.
+    fn lacks_room(&self) -> bool {
+        matches!(self.need, Some(Need::Room(_)))
     }
 
     /// Withdraws a send, or leaves a receive's message for the next receive.

@@ -1,11 +1,13 @@
 //! One send or receive, tied to its buffer.
 
+use pyo3::prelude::*;
 use spinwire::raw::{Outgoing, Raw, RequestId, Source};
 use spinwire::{ErrorKind, Rank, Status};
 
 use crate::arguments::Channel;
 use crate::buffer::Buffer;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, exception};
+use crate::station::Station;
 
 /// If it is dropped while the engine can still reach its buffer, it leaks that.
 pub struct Transfer {
@@ -65,6 +67,19 @@ impl Transfer {
         Self { state: State::InEngine(id), buffer: Some(buffer) }
     }
 
+    /// Starts receiving a claimed message into a writable buffer.
+    pub fn of_claim(station: &Station, claim: RequestId, buffer: Buffer) -> PyResult<Self> {
+        // SAFETY: the transfer keeps the buffer, which is writable.
+        let started =
+            station.raw().irecv_claimed_unreported(claim, unsafe { buffer.destination() });
+        started.map(|()| Self::started(claim, buffer)).map_err(exception)
+    }
+
+    /// The operation `id` is sending a loan, which the pool keeps for it.
+    pub fn of_loan(id: RequestId) -> Self {
+        Self { state: State::InEngine(id), buffer: None }
+    }
+
     pub fn done(status: Status, buffer: Buffer) -> Self {
         Self { state: State::Ended(Ok(status)), buffer: Some(buffer) }
     }
@@ -118,9 +133,12 @@ impl Transfer {
     }
 
     /// Ends it. A receive that is too far along finishes, which may wait for its sender.
-    pub fn give_up(&mut self, raw: Raw<'_>) {
-        if let State::InEngine(id) = self.state {
-            self.state = State::Ended(raw.give_up(id).map_err(Failure::from));
+    pub fn stop(&mut self, py: Python<'_>, station: &Station) {
+        if !self.cancel(station.raw())
+            && let State::InEngine(id) = self.state
+        {
+            let ended = py.detach(|| station.raw().give_up(id).map_err(Failure::from));
+            self.state = State::Ended(ended);
         }
     }
 

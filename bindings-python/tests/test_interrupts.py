@@ -1,4 +1,6 @@
+import _thread
 import contextlib
+import operator
 import os
 import signal
 import sys
@@ -32,6 +34,9 @@ CALLS = {
     "recv": lambda ep: ep.recv(),
     "recv_into": lambda ep: ep.recv_into(bytearray(8)),
     "recv_object": lambda ep: ep.recv_object(),
+    "recv_loan": lambda ep: ep.recv_loan(),
+    "loan": lambda ep: [ep.loan(1) for _ in range(1025)],
+    "send_loan": lambda ep: ep.send_loan(ep.loan(1 << 20), 0),
     "probe": lambda ep: ep.probe(),
     "claim": lambda ep: ep.claim(),
     "ssend": lambda ep: ep.ssend(b"never", 0),
@@ -104,6 +109,7 @@ def after_a_cancelled_request(ep):
         into(lambda ep, buffer: ep.recv_into(buffer)),
         into(lambda ep, buffer: ep.claim().recv_into(buffer)),
         into(drained),
+        lambda ep: ep.recv_loan().data,
         after_a_cancelled_request,
     ],
 )
@@ -118,6 +124,25 @@ def test_a_message_that_arrives_with_ctrl_c_keeps_its_place(ep, receive):
         ep.recv_into(buffer)
     assert buffer == b"first", "the interrupted call was to have had the message"
     assert ep.try_probe(tag=1) is None
+    assert (receive(ep), ep.recv().data) == (b"first", b"later")
+
+
+@pytest.mark.parametrize(
+    "receive",
+    [
+        lambda ep: ep.recv().data,
+        lambda ep: ep.recv_loan().data,
+        into(lambda ep, buffer: ep.recv_into(buffer)),
+        into(drained),
+    ],
+)
+def test_a_loaned_message_that_arrives_with_ctrl_c_keeps_its_place(ep, receive):
+    ep.send(b"first", 0)
+    ep.send(b"later", 0)
+    with pytest.raises(KeyboardInterrupt):
+        # Both are called from C, so that no handler runs between them.
+        list(map(operator.call, [_thread.interrupt_main, ep.recv_loan]))
+    assert ep.counters()["messages_received"] == 1, "the interrupted call was to have had it"
     assert (receive(ep), ep.recv().data) == (b"first", b"later")
 
 

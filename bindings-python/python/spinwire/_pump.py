@@ -8,6 +8,9 @@ from ._spinwire import Endpoint, _Stepper
 
 T = TypeVar("T")
 
+# Nothing wakes the loop when a loan comes back, so a task that lacks room looks this often.
+_LOOK_INTERVAL = 0.001
+
 
 class _Pump:
     def __init__(self, endpoint: Endpoint) -> None:
@@ -84,7 +87,10 @@ async def _wait_and_step(endpoint: Endpoint, stepper: "_Stepper[T]") -> tuple[T]
     pump.tasks += 1
     try:
         while True:
-            await pump.until_ready(stepper)
+            if stepper.lacks_room():
+                await asyncio.sleep(_LOOK_INTERVAL)
+            else:
+                await pump.until_ready(stepper)
             if result := stepper.step():
                 return result
     finally:

@@ -10,7 +10,18 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ._errors import TimeoutError
 from ._pump import finish
-from ._spinwire import Address, Claim, Endpoint, Message, PeerEvent, Request, Status, _Stepper
+from ._spinwire import (
+    Address,
+    Claim,
+    Endpoint,
+    Loan,
+    LoanedMessage,
+    Message,
+    PeerEvent,
+    Request,
+    Status,
+    _Stepper,
+)
 
 if TYPE_CHECKING:
     from ._spinwire import _Data
@@ -74,6 +85,20 @@ class AsyncEndpoint:
         return await finish(
             self.endpoint, _Stepper.fetching(self.endpoint, source, tag, ignore, True)
         )
+
+    async def loan(self, nbytes: int) -> Loan:
+        """Takes a buffer from the endpoint's pool, waiting for room if it must."""
+        return await finish(self.endpoint, _Stepper.loaning(self.endpoint, nbytes))
+
+    async def send_loan(self, loan: Loan, dest: int, tag: int = 0) -> None:
+        """Sends a loan. If the send fails or is withdrawn, the loan is still yours."""
+        await finish(self.endpoint, _Stepper.lending(self.endpoint, loan, dest, tag))
+
+    async def recv_loan(
+        self, source: int | None = None, tag: int | None = None, *, ignore: int = 0
+    ) -> LoanedMessage:
+        """Receives a message of any length, to be read where it lies."""
+        return await finish(self.endpoint, _Stepper.borrowing(self.endpoint, source, tag, ignore))
 
     async def probe(
         self, source: int | None = None, tag: int | None = None, *, ignore: int = 0
