@@ -17,8 +17,8 @@ int main(void) {
     const uint32_t rank = spw_rank(ep), size = spw_size(ep);
     for (uint32_t step = 1; step < size; step++) {
         const uint32_t dest = (rank + step) % size, source = (rank + size - step) % size;
-        for (uint64_t tag = 0; tag < 2 * COUNT(SIZES); tag += 2) {
-            const size_t len = SIZES[tag / 2];
+        for (uint64_t tag = 0; tag < 3 * COUNT(SIZES); tag += 3) {
+            const size_t len = SIZES[tag / 3];
             spw_request request;
             spw_claimed claim;
             spw_status status;
@@ -33,12 +33,23 @@ int main(void) {
             OK(spw_recv_claimed(ep, claim, received, len, NULL));
             CHECK(status.len == len && !memcmp(received, fill(expected, source, rank, tag + 1, len), len));
             OK(spw_wait(ep, request, SPW_FOREVER, NULL));
+
+            spw_loaned loan, message;
+            OK(spw_loan(ep, len, SPW_FOREVER, &loan));
+            fill(loan.data, rank, dest, tag + 2, len);
+            OK(spw_isend_loan(ep, dest, tag + 2, &loan, &request));
+            OK(spw_recv_loan(ep, source, tag + 2, 0, SPW_FOREVER, &message, NULL));
+            fill(expected, source, rank, tag + 2, len);
+            CHECK(message.len == len && !memcmp(message.data, expected, len));
+            OK(spw_give_back(&message));
+            OK(spw_wait(ep, request, SPW_FOREVER, NULL));
         }
-        uint64_t bytes, pulled;
+        uint64_t bytes, pulled, borrowed;
+        OK(spw_peer_counter(ep, source, "borrowed", &borrowed));
         OK(spw_peer_counter(ep, source, "bytes_received", &bytes));
         OK(spw_peer_counter(ep, source, "pulled", &pulled));
-        printf("c from %u: %" PRIu64 " bytes by %s, pulled %d\n", source, bytes,
-               spw_transport(ep, source), pulled > 0);
+        printf("c from %u: %" PRIu64 " bytes by %s, pulled %d, borrowed %" PRIu64 "\n", source,
+               bytes, spw_transport(ep, source), pulled > 0, borrowed);
     }
     OK(spw_barrier(ep, SPW_FOREVER));
     OK(spw_finalize(ep));

@@ -1,6 +1,7 @@
 // The C++ rank. See rank.rs.
 #include <spinwire.hpp>
 
+#include <algorithm>
 #include <cassert>
 #include <iostream>
 
@@ -20,8 +21,8 @@ int main() {
     const Rank rank = ep.rank(), size = ep.size();
     for (Rank step = 1; step < size; step++) {
         const Rank dest = (rank + step) % size, source = (rank + size - step) % size;
-        for (std::uint64_t tag = 0; tag < 2 * std::size(SIZES); tag += 2) {
-            const std::size_t len = SIZES[tag / 2];
+        for (std::uint64_t tag = 0; tag < 3 * std::size(SIZES); tag += 3) {
+            const std::size_t len = SIZES[tag / 3];
             Bytes received(len);
             auto receive = ep.irecv(source, tag, received);
             ep.barrier();
@@ -35,11 +36,18 @@ int main() {
             claim.recv(received);
             assert(claim.status().len == len && received == pattern(source, rank, tag + 1, len));
             send.wait();
+
+            auto loan = ep.loan(len);
+            std::ranges::copy(pattern(rank, dest, tag + 2, len), loan.as<unsigned char>().begin());
+            send = ep.isend_loan(dest, tag + 2, std::move(loan));
+            const auto message = ep.recv_loan(source, tag + 2);
+            assert(std::ranges::equal(message.as<unsigned char>(), pattern(source, rank, tag + 2, len)));
+            send.wait();
         }
         const auto counters = ep.peer_counters(source);
         std::cout << "cpp from " << source << ": " << counters.at("bytes_received") << " bytes by "
                   << ep.explain(source).transport().value() << ", pulled "
-                  << (counters.at("pulled") > 0) << '\n';
+                  << (counters.at("pulled") > 0) << ", borrowed " << counters.at("borrowed") << '\n';
     }
     ep.barrier();
 }

@@ -16,7 +16,7 @@ with spinwire.init() as ep:
     for step in range(1, size):
         dest, source = (rank + step) % size, (rank - step) % size
         for index, length in enumerate(SIZES):
-            tag, received = 2 * index, bytearray(length)
+            tag, received = 3 * index, bytearray(length)
             receive = ep.irecv(received, source, tag)
             ep.barrier()
             ep.send(pattern(rank, dest, tag, length), dest, tag)
@@ -26,10 +26,18 @@ with spinwire.init() as ep:
             send = ep.issend(pattern(rank, dest, tag + 1, length), dest, tag + 1)
             assert ep.claim(source, tag + 1).recv().data == pattern(source, rank, tag + 1, length)
             send.wait()
+
+            loan = ep.loan(length)
+            loan.data[:] = pattern(rank, dest, tag + 2, length)
+            send = ep.isend_loan(loan, dest, tag + 2)
+            with ep.recv_loan(source, tag + 2) as message:
+                assert bytes(message.data) == pattern(source, rank, tag + 2, length)
+            send.wait()
         counters = ep.peer_counters(source)
         lines.append(
             f"python from {source}: {counters['bytes_received']} bytes by "
-            f"{ep.explain(source).transport}, pulled {int(counters['pulled'] > 0)}\n"
+            f"{ep.explain(source).transport}, pulled {int(counters['pulled'] > 0)}, "
+            f"borrowed {counters['borrowed']}\n"
         )
     # One write, so that no other rank's output lands inside a line.
     print("".join(lines), end="")

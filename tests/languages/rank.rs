@@ -1,7 +1,7 @@
 //! The Rust rank of a job in four languages. The files beside it do the same.
 //!
 //! For each size, every pair of ranks trades a plain message that finds its receive posted, then a
-//! synchronous one that arrives first and is claimed. Each rank then prints what it saw.
+//! synchronous one that arrives first and is claimed, then a loan. Each rank then prints what it saw.
 
 use spinwire::{Endpoint, FOREVER, Rank};
 
@@ -18,7 +18,7 @@ fn main() -> spinwire::Result<()> {
     let (rank, size) = (ep.rank(), ep.size());
     for step in 1..size {
         let (dest, source) = ((rank + step) % size, (rank + size - step) % size);
-        for (tag, len) in (0..).step_by(2).zip(SIZES) {
+        for (tag, len) in (0..).step_by(3).zip(SIZES) {
             let mut receive = ep.irecv(source, tag, vec![0u8; len])?;
             ep.barrier(FOREVER)?;
             ep.send(dest, tag, &pattern(rank, dest, tag, len), FOREVER)?;
@@ -31,11 +31,22 @@ fn main() -> spinwire::Result<()> {
             claim.recv(&mut received)?;
             assert!(received == pattern(source, rank, tag + 1, len));
             send.wait(FOREVER)?;
+
+            let mut loan = ep.loan(len, FOREVER)?;
+            loan.copy_from_slice(&pattern(rank, dest, tag + 2, len));
+            let mut send = ep.isend_loan(dest, tag + 2, loan)?;
+            assert!(
+                *ep.recv_loan(source, tag + 2, FOREVER)? == pattern(source, rank, tag + 2, len)
+            );
+            send.wait(FOREVER)?;
         }
         let counters = ep.peer_counters(source)?;
         let transport = ep.explain(source)?.transport().map_or("none", |kind| kind.name());
         let (bytes, pulled) = (counters.bytes_received, u8::from(counters.pulled > 0));
-        println!("rust from {source}: {bytes} bytes by {transport}, pulled {pulled}");
+        let borrowed = counters.borrowed;
+        println!(
+            "rust from {source}: {bytes} bytes by {transport}, pulled {pulled}, borrowed {borrowed}"
+        );
     }
     ep.barrier(FOREVER)
 }
