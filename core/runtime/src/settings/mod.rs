@@ -129,13 +129,13 @@ impl Settings {
 
     /// Words that give the value and the origin of a setting, which must be in the table.
     pub fn cite(&self, name: &str) -> String {
-        let row = &TABLE[source::row_named(name).expect("the setting is in the table")];
+        let row = &TABLE[known_row(name)];
         format!("the setting `{name}` is \"{}\" (from {})", (row.show)(self), self.origin(name))
     }
 
     /// Where the setting of this name, which must be in the table, got its value.
     pub fn origin(&self, name: &str) -> &Origin {
-        &self.origins[source::row_named(name).expect("the setting is in the table")]
+        &self.origins[known_row(name)]
     }
 
     /// For the short-lived endpoint by which a rank meets the root, or is the root at `port`.
@@ -145,6 +145,7 @@ impl Settings {
         meeting.transports = Transports::parse("tcp").expect("it is a transport");
         meeting.interface = self.interface.clone();
         meeting.port = port.map(|port| port..=port);
+        meeting.origins[known_row("port")] = self.origin("rendezvous").clone();
         (meeting.key, meeting.guests) = (self.key, guests);
         meeting.connect_timeout = self.connect_timeout;
         meeting.handshake_timeout = self.handshake_timeout;
@@ -171,4 +172,8 @@ impl Settings {
         engine.unmatched_bytes = self.unmatched_bytes;
         engine
     }
+}
+
+fn known_row(name: &str) -> usize {
+    source::row_named(name).expect("the setting is in the table")
 }

@@ -167,6 +167,13 @@ fn half_a_root_is_not_taken_for_a_directory() {
 }
 
 #[test]
+fn a_roots_port_is_traced_to_the_setting_that_gave_it() {
+    let variables = [("SPINWIRE_RENDEZVOUS", "node7:7000"), ("SPINWIRE_PORT", "8000")];
+    let meeting = with_variables(&Config::new(), &variables).unwrap().for_meeting(Some(7000), 1);
+    assert!(meeting.cite("port").ends_with("\"7000\" (from SPINWIRE_RENDEZVOUS)"));
+}
+
+#[test]
 fn unknown_names_get_the_nearest() {
     assert_refused(with("transport", "tcp"), &["did you mean `transports`?"]);
     assert_refused(with("xyzzy", "1"), &["choose from transports, ", "requests"]);
