@@ -33,10 +33,11 @@ impl Fabric {
         }
     }
 
-    /// Whether it is some fabric's own provider.
+    /// Whether it is some fabric's own provider. That of Intel Ethernet, `psm3`, is one too,
+    /// though no device selects it.
     pub fn is_native(provider: &str) -> bool {
         let all = [Self::Slingshot, Self::OmniPath, Self::Efa, Self::TrueScale];
-        all.iter().any(|fabric| fabric.providers().contains(&provider))
+        provider == "psm3" || all.iter().any(|fabric| fabric.providers().contains(&provider))
     }
 
     /// What goes before the reason why a provider does not work.

@@ -98,6 +98,12 @@ fn devices_are_known_by_their_drivers_and_listed_in_order() {
 }
 
 #[test]
+fn hardware_providers_are_told_from_those_that_need_a_layer() {
+    assert!(["psm", "psm2", "psm3", "opx", "efa", "cxi"].into_iter().all(Fabric::is_native));
+    assert!(!["verbs", "tcp", "udp"].into_iter().any(Fabric::is_native));
+}
+
+#[test]
 fn each_trouble_has_its_remedy() {
     let infiniband = || Sysfs::new().infiniband("a", "mlx4_core", DEFAULT_PREFIX, 1);
     let roce = || Sysfs::new().roce("a", &[]);
