@@ -20,9 +20,7 @@ pub fn cases() -> Vec<Case> {
         Case::job("sizes::truncation", 2, truncation).also_alone(),
         Case::job("sizes::truncation_without_room", 2, truncation).pools(0, 0).also_alone(),
         // On shared memory, the two forced profiles cover both paths.
-        Case::job("sizes::past_4_gib", 2, past_4_gib)
-            .only(|profile| profile.name != "shm")
-            .at_full_speed(),
+        Case::job("sizes::past_4_gib", 2, past_4_gib).only(|profile| profile.name != "shm"),
     ]
 }
 

@@ -19,6 +19,7 @@ int main(int argc, char **argv) {
     hints->caps = FI_TAGGED;
     hints->ep_attr->type = FI_EP_RDM;
     hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
     hints->fabric_attr->prov_name = strdup(argv[1]);
     assert(!fi_getinfo(FI_VERSION(1, 9), NULL, NULL, 0, hints, &info));
     assert(!fi_fabric(info->fabric_attr, &fabric, NULL) && !fi_domain(fabric, info, &domain, NULL));

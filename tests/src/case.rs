@@ -22,7 +22,6 @@ pub struct Case {
     body: Body,
     is_linked: bool,
     runs_alone: bool,
-    pub(crate) needs_full_speed: bool,
     condition: fn(&Profile) -> bool,
 }
 
@@ -48,7 +47,6 @@ impl Case {
             body,
             is_linked: true,
             runs_alone: false,
-            needs_full_speed: false,
             condition: |_| true,
         }
     }
@@ -88,11 +86,6 @@ impl Case {
     /// Runs only under the profiles that meet a condition.
     pub fn only(self, condition: fn(&Profile) -> bool) -> Self {
         Self { condition, ..self }
-    }
-
-    /// Leaves it out, with a line that says so, where there is a slowdown.
-    pub fn at_full_speed(self) -> Self {
-        Self { needs_full_speed: true, ..self }
     }
 
     pub(crate) fn applies_to(&self, profile: &Profile) -> bool {

@@ -16,6 +16,7 @@
 //! | `SPINWIRE_TEST_PREFIX` | shell words before each rank's command, such as `ip netns exec host$RANK` |
 //! | `SPINWIRE_TEST_DEVICES` | RDMA devices that the ranks take in turn, such as `rxe0,rxe1` |
 //! | `SPINWIRE_TEST_SLOWDOWN` | multiplies deadlines and divides counts, for emulated machines |
+//! | `SPINWIRE_TEST_ONLY` | words, of which a case's name must contain one; each must select some case |
 //! | `SPINWIRE_TEST_LAUNCHER` | a `spinwire` command to start jobs with, instead of the built-in one |
 
 mod case;
@@ -46,13 +47,14 @@ pub fn main(profiles: Vec<Profile>, cases: Vec<Case>) -> ExitCode {
         for case in cases.iter().filter(|case| case.applies_to(profile)) {
             let (case, profile) = (case.clone(), profile.clone());
             let name = format!("{}::{}", profile.name, case.name);
-            if case.needs_full_speed && profile.slowdown > 1 {
-                let slowdown = profile.slowdown;
-                eprintln!("LEFT OUT: {name} is too big for a slowdown of {slowdown}");
-                continue;
-            }
             trials.push(Trial::test(name, move || Ok(case.run(&profile)?)));
         }
+    }
+    if let Ok(only) = std::env::var("SPINWIRE_TEST_ONLY") {
+        for word in only.split_whitespace() {
+            assert!(trials.iter().any(|trial| trial.name().contains(word)), "no case has '{word}'");
+        }
+        trials.retain(|trial| only.split_whitespace().any(|word| trial.name().contains(word)));
     }
     let mut arguments = Arguments::from_args();
     // Ranks poll, so cases that run side by side only slow each other down.

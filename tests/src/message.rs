@@ -22,13 +22,22 @@ const OFFSETS: usize = 65521;
 /// cases need only its start, and making all of it is slow under emulation.
 fn noise(len: usize) -> &'static [u8] {
     const LENGTHS: [usize; 3] = [320 << 10, LARGE + 64, LONGEST];
-    static NOISES: [OnceLock<Vec<u8>>; 3] = [const { OnceLock::new() }; 3];
+    static NOISES: [OnceLock<Vec<u64>>; 3] = [const { OnceLock::new() }; 3];
     let size = LENGTHS.iter().position(|&most| len <= most).expect("the message is too long");
-    NOISES[size].get_or_init(|| {
-        let mut noise = vec![0; LENGTHS[size] + OFFSETS];
-        fastrand::Rng::with_seed(1).fill(&mut noise);
-        noise
-    })
+    let words = NOISES[size].get_or_init(|| {
+        let mut words = vec![0; (LENGTHS[size] + OFFSETS).div_ceil(8)];
+        // Xorshift in place: with debug assertions, `fastrand` makes several calls for each word.
+        let mut state = 0x9E37_79B9_7F4A_7C15_u64;
+        for word in &mut words {
+            state ^= state << 13;
+            state ^= state >> 7;
+            state ^= state << 17;
+            *word = state;
+        }
+        words
+    });
+    // SAFETY: the words live for ever, and have no padding.
+    unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), 8 * words.len()) }
 }
 
 /// A message that both ends can describe.

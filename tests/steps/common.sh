@@ -83,3 +83,14 @@ cmake_install() {
     cmake --build "$target/cmake-dev" -j 2 >/dev/null
     cmake --install "$target/cmake-dev" --prefix "$1" >/dev/null
 }
+
+# test_programs DIRECTORY NAME...: builds those test targets, and puts them there without their
+# debugging data, out of the way of later builds.
+test_programs() {
+    local name log
+    log=$(cargo test --locked --no-run $(printf -- '--test %s ' "${@:2}") 2>&1) ||
+        { echo "$log" >&2; return 1; }
+    for name in "${@:2}"; do
+        strip -g -o "$1/$name" "$(sed -n "s|^ *Executable $name/main.rs (\(.*\))$|\1|p" <<<"$log")"
+    done
+}

@@ -1,4 +1,4 @@
-//! What is particular to verbs. It needs the two devices of `tests/rdma-vm`; see `tests/steps/65-guest`.
+//! What is particular to verbs. `tests/steps/65-verbs` runs it on the devices of `tests/rdma-vm`.
 
 mod costs;
 mod faults;

@@ -1,0 +1,43 @@
+# Sourced after common.sh by the steps that test the ofi transport. It makes $work, with the programs.
+apt_install iproute2 libfabric-dev
+conda=$(conda_env compare-mpich mpich=5.0.2 libfabric=2.6.0)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+# Each version is a library path. One that leads nowhere leaves the system's libfabric.
+ln -s "$conda/lib" "$work/2.6"
+cc -Wall -Wextra -Werror tests/ofi/descriptor.c -lfabric -o "$work/descriptor"
+test_programs "$work" conformance process ofi
+
+# over VERSION PROVIDER COMMAND...
+over() {
+    LD_LIBRARY_PATH=$work/$1 SPINWIRE_OFI_PROVIDER=$2 SPINWIRE_TEST_NAME=${2//;/+}@$1 \
+        SPINWIRE_TRANSPORTS=ofi SPINWIRE_TEST_TRANSPORT=ofi SPINWIRE_TEST_PULLS=never "${@:3}"
+}
+
+# alone VERSION PROVIDER COMMAND...: starting the other providers would take longer than most cases.
+alone() { FI_PROVIDER=${2/;/,} over "$@"; }
+
+# A namespace that has only loopback. libfabric would read all the kernel's symbols in every process.
+isolated() {
+    PATH=$PATH:/usr/sbin unshare -rnm sh -c \
+        'ip link set lo up && mount --bind /dev/null /proc/kallsyms && exec "$@"' sh "$@"
+}
+
+# conform VERSION PROVIDER ARGUMENT...
+conform() {
+    local depth
+    depth=$(FI_UNIVERSE_SIZE=16 alone "$1" "$2" isolated "$work/descriptor" "$2") || return
+    SPINWIRE_TEST_EPOLL_DEPTH=$depth alone "$1" "$2" isolated "$work/conformance" "${@:3}"
+}
+
+# in_the_guest VERSION LEAST ARGUMENT...: the conformance suite over verbs, in at least so many
+# packets, and the cases that tell the fabric's traffic from the socket's.
+in_the_guest() {
+    local work=/tmp name=verbs+ofi_rxm@$1 status=0
+    export SPINWIRE_TEST_SLOWDOWN=40 SPINWIRE_HANDSHAKE_TIMEOUT=2m
+    # The guest is that already.
+    isolated() { "$@"; }
+    over_rdma "$name" rxe0 "$2" conform "$1" 'verbs;ofi_rxm' "${@:3}" || status=1
+    SPINWIRE_TEST_ONLY=traffic:: alone "$1" 'verbs;ofi_rxm' /tmp/ofi || status=1
+    return $status
+}
