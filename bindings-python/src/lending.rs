@@ -57,9 +57,13 @@ impl Lending {
 
     pub fn back_out(&mut self, py: Python<'_>, station: &Station) {
         self.halt(py, station);
-        if let Some((loan, transfer)) = self.underway.take()
-            && let Some(Err(_)) = transfer.outcome()
+        if let Some((mut loan, transfer)) = self.underway.take()
+            && let Some(Err(failure)) = transfer.outcome()
         {
+            if failure.kind == ErrorKind::Closed {
+                // The result has gone with the endpoint, and the peer may have the bytes.
+                loan.truncate(0);
+            }
             self.owner.get().restore(loan);
         }
     }

@@ -120,6 +120,14 @@ def test_a_failed_send_leaves_the_loan(ep, small):
     assert (message.status.tag, bytes(message.data)) == (5, data)
 
 
+def test_a_close_during_a_send_leaves_the_loan_empty(ep, threads):
+    loan = ep.loan(POOL)
+    sent = threads.submit(ep.send_loan, loan, 0)
+    ep.probe(timeout=60)
+    ep.close()
+    assert isinstance(sent.exception(), spinwire.ClosedError) and len(loan.data) == 0
+
+
 def test_a_full_pool_times_out_and_loses_nothing(small, threads):
     with pytest.raises(spinwire.LimitError, match="loan_bytes"):
         small.loan(POOL + 1)
