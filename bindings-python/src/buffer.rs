@@ -3,6 +3,8 @@
 use std::convert::Infallible;
 use std::ffi::CStr;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -11,6 +13,10 @@ use spinwire::raw::{Arriving, Destination, Source};
 
 use crate::dlpack;
 use crate::failure::invalid;
+
+/// A format is needed only to refuse arrays of objects, and NumPy is slow to make one. So none is
+/// asked for until some buffer has had items as wide as a pointer. This is only a hint.
+static ASKS_FOR_FORMATS: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
@@ -57,20 +63,30 @@ impl Buffer {
     ) -> PyResult<ControlFlow<T, Self>> {
         let writable = if usage == Use::Write { ffi::PyBUF_WRITABLE } else { 0 };
         let mut view = ffi::Py_buffer::new();
-        // A shape without strides asks for C order.
-        let flags = ffi::PyBUF_ND | ffi::PyBUF_FORMAT | writable;
+        let mut format = if ASKS_FOR_FORMATS.load(Relaxed) { ffi::PyBUF_FORMAT } else { 0 };
         // SAFETY: the object is alive. An export keeps its bytes and its format until its release,
         // which happens once: here, or in the `View` that takes it over.
         unsafe {
-            if ffi::PyObject_GetBuffer(object.as_ptr(), &mut view, flags) != 0 {
-                return Self::of_unusual(object, usage, PyErr::fetch(object.py())).map(Continue);
-            }
-            if view.itemsize >= size_of::<usize>() as isize
-                && !view.format.is_null()
-                && names_objects(CStr::from_ptr(view.format))
-            {
+            loop {
+                // A shape without strides asks for C order.
+                let flags = ffi::PyBUF_ND | format | writable;
+                if ffi::PyObject_GetBuffer(object.as_ptr(), &mut view, flags) != 0 {
+                    return Self::of_unusual(object, usage, PyErr::fetch(object.py()))
+                        .map(Continue);
+                }
+                if view.itemsize < size_of::<usize>() as isize {
+                    break;
+                }
+                if format != 0 {
+                    if view.format.is_null() || !names_objects(CStr::from_ptr(view.format)) {
+                        break;
+                    }
+                    ffi::PyBuffer_Release(&mut view);
+                    return Err(holds_objects());
+                }
                 ffi::PyBuffer_Release(&mut view);
-                return Err(holds_objects());
+                ASKS_FOR_FORMATS.store(true, Relaxed);
+                format = ffi::PyBUF_FORMAT;
             }
             Ok(match attempt(Source::from_raw(view.buf.cast(), view.len as usize)) {
                 Some(result) => {

@@ -180,3 +180,15 @@ def test_what_can_be_sent_can_be_registered(ep):
     for refused in (np.zeros(2, "O"), np.zeros(4)[::2]):
         with pytest.raises(spinwire.ArgumentError):
             ep.register(refused)
+
+
+@pytest.mark.parametrize("array", ["np.array([None])", "memoryview(np.array([None]))"])
+def test_objects_are_refused_as_a_process_s_first_wide_items(python, array):
+    program = f"""if True:
+        import numpy as np, spinwire
+        try:
+            spinwire.standalone().send({array}, 0)
+        except spinwire.ArgumentError as error:
+            print(error)
+    """
+    assert "pointers to Python objects" in python("-c", program)
