@@ -79,6 +79,8 @@ impl Wish {
         }
         // `ofi_rxm` sizes its queues by this, and the default is more than some devices have.
         guard.suggest("FI_UNIVERSE_SIZE", "16");
+        // Otherwise it reposts a late frame's buffer to a connection that it has just freed.
+        guard.suggest("FI_OFI_RXM_USE_SRX", "1");
         guard
     }
 
