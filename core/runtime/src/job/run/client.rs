@@ -149,7 +149,7 @@ impl Channel {
     /// Linux releases a dying process's descriptors from the highest down. From up there, the
     /// launcher hears of the death before any peer does, and can tell it from the peers' failures.
     fn move_above_links(&mut self, size: u32) {
-        let floor = self.socket.as_raw_fd().saturating_add(OTHER_DESCRIPTORS + size as RawFd);
+        let floor = (self.socket.as_raw_fd() + OTHER_DESCRIPTORS).saturating_add_unsigned(size);
         if let Ok(moved) = Descriptor::open(|| io::fcntl_dupfd_cloexec(&self.socket, floor)) {
             self.socket = moved;
         }
@@ -173,8 +173,13 @@ impl Channel {
         if header.kind != kind && header.kind != protocol::REFUSED {
             return Err(garbled());
         }
-        let mut payload = vec![0; header.len as usize];
-        self.fill(&mut payload)?;
+        // It grows as bytes come, so that a false length costs no memory.
+        let mut payload = Vec::new();
+        while payload.len() < header.len as usize {
+            let filled = payload.len();
+            payload.resize((header.len as usize).min(2 * filled + 4096), 0);
+            self.fill(&mut payload[filled..])?;
+        }
         if header.kind == protocol::REFUSED {
             return Err(cannot_join(String::from_utf8_lossy(&payload)));
         }
