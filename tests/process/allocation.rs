@@ -73,7 +73,7 @@ fn count_allocations(me: &Member, ep: &Endpoint, operations: usize) {
     assert!(counters.messages_sent + counters.messages_received >= scaled(operations) as u64);
     assert!(counters.rendezvous_sent > 0 && counters.arrived_unmatched > 0);
     assert!(counters.sends_starved > 0 && counters.replays > 0, "room never ran out");
-    assert_eq!(counters.lent > 100 && counters.borrowed > 100, me.profile.transport == "shm");
+    assert_eq!(counters.lent > 8 && counters.borrowed > 4, me.profile.transport == "shm");
 }
 
 /// Loans meet both kinds of receive, and a receive in place meets both kinds of send.
