@@ -31,7 +31,8 @@ conform() {
 }
 
 # in_the_guest VERSION LEAST ARGUMENT...: the conformance suite over verbs, in at least so many
-# packets, and the cases that tell the fabric's traffic from the socket's.
+# packets, and the cases that tell the fabric's traffic from the socket's. The guest is so slow that
+# many frames are also copied to the socket, so its bytes are not bounded.
 in_the_guest() {
     local work=/tmp name=verbs+ofi_rxm@$1 status=0
     export SPINWIRE_TEST_SLOWDOWN=40 SPINWIRE_HANDSHAKE_TIMEOUT=2m

@@ -12,18 +12,29 @@ in_guest() {
 # packets DEVICE: how many it has received.
 packets() { cat "/sys/class/infiniband/$1/ports/1/hw_counters/rcvd_pkts"; }
 
-# over_rdma NAME DEVICES LEAST COMMAND...: the command must pass, each device must receive at least
-# so many packets, and the sockets beside them must carry under a quarter as many bytes.
+# over_rdma NAME DEVICES LEAST COMMAND...: the command must pass, and each device must receive at
+# least so many packets.
 over_rdma() {
-    local sockets=/sys/class/net/lo/statistics/rx_bytes status=0 device taken by_sockets result
-    local -A before=([sockets]=$(<$sockets))
+    local status=0 device taken result
+    local -A before=()
     for device in $2; do before[$device]=$(packets "$device"); done
     "${@:4}" || status=1
-    by_sockets=$(($(<$sockets) - before[sockets]))
     for device in $2; do
         taken=$(($(packets "$device") - before[$device]))
-        if ((taken >= $3 && by_sockets < $3 * 4096 / 4)); then result=ok; else result=FAILED status=1; fi
-        echo "test $1::${device}_took_the_traffic ($taken packets; sockets $by_sockets bytes) ... $result"
+        if ((taken >= $3)); then result=ok; else result=FAILED status=1; fi
+        echo "test $1::${device}_took_the_traffic ($taken packets) ... $result"
     done
+    return $status
+}
+
+# beside_sockets NAME MOST COMMAND...: the command must pass, and the sockets by which its ranks
+# meet must carry at most so many bytes.
+beside_sockets() {
+    local counter=/sys/class/net/lo/statistics/rx_bytes status=0 before carried result=ok
+    before=$(<$counter)
+    "${@:3}" || status=1
+    carried=$(($(<$counter) - before))
+    ((carried <= $2)) || result=FAILED status=1
+    echo "test $1::sockets_carried_no_payload ($carried bytes) ... $result"
     return $status
 }
