@@ -39,6 +39,8 @@ in_the_guest() {
     # The guest is that already.
     isolated() { "$@"; }
     over_rdma "$name" rxe0 "$2" conform "$1" 'verbs;ofi_rxm' "${@:3}" || status=1
-    SPINWIRE_TEST_ONLY=traffic:: alone "$1" 'verbs;ofi_rxm' /tmp/ofi || status=1
+    # Payloads that cross need both ends to answer within 1 ms, which one emulated core seldom does.
+    SPINWIRE_TEST_ONLY='traffic::frames traffic::large' \
+        alone "$1" 'verbs;ofi_rxm' /tmp/ofi || status=1
     return $status
 }
