@@ -31,7 +31,7 @@ conform() {
 }
 
 # in_the_guest VERSION LEAST ARGUMENT...: the conformance suite over verbs, in at least so many
-# packets, and the cases that tell the fabric's traffic from the socket's. The guest is so slow that
+# packets, and the case that tells the fabric's traffic from the socket's. The guest is so slow that
 # many frames are also copied to the socket, so its bytes are not bounded.
 in_the_guest() {
     local work=/tmp name=verbs+ofi_rxm@$1 status=0
@@ -39,8 +39,8 @@ in_the_guest() {
     # The guest is that already.
     isolated() { "$@"; }
     over_rdma "$name" rxe0 "$2" conform "$1" 'verbs;ofi_rxm' "${@:3}" || status=1
-    # Payloads that cross need both ends to answer within 1 ms, which one emulated core seldom does.
-    SPINWIRE_TEST_ONLY='traffic::frames traffic::large' \
-        alone "$1" 'verbs;ofi_rxm' /tmp/ofi || status=1
+    # A payload goes without a copy only if the peer answers within 1 ms, which one emulated core
+    # cannot promise. The host checks that.
+    SPINWIRE_TEST_ONLY=traffic::frames alone "$1" 'verbs;ofi_rxm' /tmp/ofi || status=1
     return $status
 }
