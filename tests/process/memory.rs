@@ -9,6 +9,8 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::job("memory::flat_under_a_flood", 2, flat_under_a_flood).only(crate::is_unforced),
         Case::processes("memory::a_job_adds_at_most_16_mib", 2, a_job_adds_at_most_16_mib),
+        Case::job("memory::all_to_all_of_64_ranks_shares_8_mib_each", 64, all_to_all)
+            .only(|profile| profile.name == "shm"),
     ]
 }
 
@@ -74,5 +76,27 @@ fn a_job_adds_at_most_16_mib(me: &Member) {
     let added = resident_bytes() - before;
     assert!(added <= 16 << 20, "the job added {added} bytes");
     me.prove(&ep, peer);
+    ep.barrier(patience()).unwrap();
+}
+
+fn all_to_all(me: &Member, ep: &Endpoint) {
+    let others = || (0..ep.size()).filter(|&rank| rank != me.rank);
+    for message in [Message::new(1, 8), Message::new(2, 40 << 10)] {
+        let receives = Vec::from_iter(others().map(|rank| ep.post(rank, message.tag, message.len)));
+        let sends = Vec::from_iter(others().map(|rank| ep.start(rank, message)));
+        others().zip(receives).for_each(|(rank, receive)| message.arrives(rank, receive));
+        ep.finish(sends);
+    }
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let length = |line: &str| {
+        let (start, end) = line.split(' ').next().unwrap().split_once('-').unwrap();
+        usize::from_str_radix(end, 16).unwrap() - usize::from_str_radix(start, 16).unwrap()
+    };
+    let lengths =
+        Vec::from_iter(maps.lines().filter(|it| it.contains("memfd:spinwire")).map(length));
+    assert!(lengths.len() > 2 * 63, "each link has a segment and a bell");
+    // Each segment is counted at both of its ends.
+    let mapped: usize = lengths.iter().sum();
+    assert!(mapped <= 8 << 20, "{mapped} bytes are mapped");
     ep.barrier(patience()).unwrap();
 }

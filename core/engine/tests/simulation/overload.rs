@@ -109,3 +109,22 @@ fn draining_takes_linear_work_with_no_room() {
     assert_linear(0, |_| {});
     assert_linear(16, |world| send(world, 1, B, 20));
 }
+
+/// The figures in docs/performance.md. Three ranks stand for the job, whose others stay silent.
+#[test]
+fn a_rank_of_a_huge_job_works_in_its_arena() {
+    for (size, tenths_of_mib) in [(2, 88), (1000, 92), (100_000, 458)] {
+        let configs = Vec::from_iter((0..size.min(3)).map(|rank| Config::new(rank, size)));
+        assert_eq!((configs[0].arena_bytes() * 10).div_ceil(1 << 20), tenths_of_mib, "{size}");
+        let features = Features { payload_limit: 1024, capacity: 16, ..Features::default() };
+        let mut world = World::new(1, features, &configs);
+        world.settle();
+        send(&mut world, 1, A, 300);
+        send(&mut world, 1, B, 1);
+        world.settle();
+        receive(&mut world, 1, B, 1);
+        receive(&mut world, 1, A, 300);
+        world.check_matches();
+        world.check_pools_are_empty();
+    }
+}
