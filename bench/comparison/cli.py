@@ -53,6 +53,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--batch-us", type=positive, default=8000, help="least time of one; default: %(default)s")
     add("--cpus", type=int, nargs=2, metavar="CPU", help="default: the first two cores")
     add(
+        "--cores",
+        type=str.lower,
+        choices=("near", "far"),
+        help="for a host that moves virtual CPUs about: time only while a cache line takes under, "
+        "or over, 100 ns between the two",
+    )
+    add(
         "--set",
         type=setting,
         action="append",
@@ -98,7 +105,8 @@ def compare(arguments: argparse.Namespace) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
     stacks = Stacks(arguments.profile)
-    runners = [Runner(each, each.stack(stacks), cpus, dict(arguments.set)) for each in contenders]
+    settings = dict(arguments.set) | ({"DRIVER_CORES": arguments.cores} if arguments.cores else {})
+    runners = [Runner(each, each.stack(stacks), cpus, settings) for each in contenders]
     print("Checking each library's transport", file=sys.stderr)
     for runner in runners:
         runner.check_transport(suite)

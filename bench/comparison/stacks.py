@@ -189,7 +189,15 @@ class Stacks:
     def python_stack(self, library: str, launcher: Launcher, environment: dict[str, str]) -> Stack:
         driver = [f"{self.python}/bin/python", f"{ROOT}/bench/driver/driver.py", library]
         versions = conda_versions(self.python, "python", "pyzmq", "mpi4py", "openmpi", "ucx")
-        return Stack(launcher, driver, versions, environment)
+        placement = {"DRIVER_PLACEMENT_LIBRARY": str(self.placement_library)}
+        return Stack(launcher, driver, versions, environment | placement)
+
+    @functools.cached_property
+    def placement_library(self) -> Path:
+        OUTPUT.mkdir(parents=True, exist_ok=True)
+        library = OUTPUT / "libplacement.so"
+        output_of(*C, "-O2", "-shared", "-fPIC", "bench/driver/placement.c", "-o", library)
+        return library
 
     @functools.cached_property
     def spinwire_python(self) -> Stack:

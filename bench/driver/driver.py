@@ -3,6 +3,7 @@
 Each library has its own loops, so that no wrapper is timed. Pipe and pyzmq fork their second rank.
 """
 
+import ctypes
 import json
 import mmap
 import multiprocessing
@@ -16,6 +17,11 @@ from typing import Any
 import numpy as np
 
 WINDOW = 64
+
+# An order that only has the cores looked at.
+ONLY_LOOK = 2**64 - 1
+
+PLACEMENT = ctypes.CDLL(os.environ["DRIVER_PLACEMENT_LIBRARY"])
 
 
 class Link:
@@ -146,10 +152,17 @@ LIBRARIES: dict[str, type[Link]] = {
 }
 
 
-def order(link: Link, repeats: int) -> None:
-    """Has rank 1 run the case, and returns once it is about to. 0 ends the case."""
+def was_placed(link: Link) -> bool:
+    if (placed := PLACEMENT.await_placement(link.rank)) < 0:
+        sys.exit(1)
+    return bool(placed)
+
+
+def order(link: Link, repeats: int) -> bool:
+    """As in main.c."""
     link.send(repeats.to_bytes(8))
     link.receive(bytearray(1))
+    return repeats == 0 or was_placed(link)
 
 
 def follow(link: Link, run: Callable[[int], int]) -> None:
@@ -159,7 +172,9 @@ def follow(link: Link, run: Callable[[int], int]) -> None:
         link.send(b"\0")
         if not any(ordered):
             return
-        run(int.from_bytes(ordered))
+        was_placed(link)
+        if (repeats := int.from_bytes(ordered)) != ONLY_LOOK:
+            run(repeats)
 
 
 def median_of_batches(link: Link, run: Callable[[int], int], batches: int, batch_ns: int) -> float:
@@ -170,6 +185,8 @@ def median_of_batches(link: Link, run: Callable[[int], int], batches: int, batch
         start = time.perf_counter_ns()
         messages = run(repeats)
         elapsed = time.perf_counter_ns() - start
+        if not order(link, ONLY_LOOK):
+            continue
         if elapsed >= batch_ns:
             times.append(elapsed / messages)
         else:

@@ -17,6 +17,7 @@
 #include "cases.h"
 #include "conditions.h"
 #include "messaging.h"
+#include "placement.h"
 
 enum { PAGE = 4096, MIN_SAMPLES = 10, MAX_SAMPLES = 200000 };
 
@@ -77,11 +78,23 @@ static int ascending(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* Has the others run the case `repeats` times, and returns once they are about to. 0 ends it. */
-static void order(uint64_t repeats) {
+/* An order that only has the cores looked at. */
+static const uint64_t ONLY_LOOK = UINT64_MAX;
+
+/* Ranks that share a core cannot bounce a line. */
+static bool was_placed(void) {
+    int placed = active_ranks == 2 ? await_placement(own_rank) : 1;
+    if (placed < 0) exit(1);
+    return placed;
+}
+
+/* Has the others run the case `repeats` times, and returns once they are about to. 0 ends it. It says
+ * whether the cores are still placed as they were for the last order. */
+static bool order(uint64_t repeats) {
     for (peer = 1; peer < active_ranks; peer++) send_now(CONTROL_TAG, &repeats, sizeof repeats);
     for (peer = 1; peer < active_ranks; peer++) receive_now(CONTROL_TAG, NULL, 0);
     peer = 1;
+    return repeats == 0 || was_placed();
 }
 
 static void follow(const bench_case *test, const workload *work) {
@@ -91,7 +104,8 @@ static void follow(const bench_case *test, const workload *work) {
         receive_now(CONTROL_TAG, &repeats, sizeof repeats);
         send_now(CONTROL_TAG, NULL, 0);
         if (repeats == 0) return;
-        test->run(work, repeats);
+        was_placed();
+        if (repeats != ONLY_LOOK) test->run(work, repeats);
     }
 }
 
@@ -105,6 +119,7 @@ static double median_of_batches(const bench_case *test, const workload *work) {
         int64_t start = now_ns();
         size_t messages = test->run(work, repeats);
         double elapsed = (double)(now_ns() - start);
+        if (!order(ONLY_LOOK)) continue;
         if (elapsed >= batch_ns) {
             times[done++] = elapsed / (double)messages;
         } else {
@@ -125,14 +140,16 @@ static void print_percentiles(const bench_case *test, const workload *work, doub
     if (count < MIN_SAMPLES) count = MIN_SAMPLES;
     if (count > MAX_SAMPLES) count = MAX_SAMPLES;
     double *samples = (double *)allocate(count * sizeof *samples);
-    order(count);
-    int64_t before = now_ns();
-    for (size_t i = 0; i < count; i++) {
-        size_t messages = test->run(work, 1);
-        int64_t after = now_ns();
-        samples[i] = (double)(after - before) / (double)messages;
-        before = after;
-    }
+    do {
+        order(count);
+        int64_t before = now_ns();
+        for (size_t i = 0; i < count; i++) {
+            size_t messages = test->run(work, 1);
+            int64_t after = now_ns();
+            samples[i] = (double)(after - before) / (double)messages;
+            before = after;
+        }
+    } while (!order(ONLY_LOOK));
     qsort(samples, count, sizeof *samples, ascending);
 
     fprintf(report, ", \"percentiles\": [");

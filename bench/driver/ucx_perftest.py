@@ -1,6 +1,6 @@
 """Has UCX's own benchmark speak as main.c does.
 
-    ucx_perftest.py PROGRAM CPU0,CPU1 BATCHES BATCH_MICROSECONDS CASE:SIZE...
+ucx_perftest.py PROGRAM CPU0,CPU1 BATCHES BATCH_MICROSECONDS CASE:SIZE...
 """
 
 import json
