@@ -63,6 +63,7 @@ pub(super) struct Wish {
 impl Wish {
     pub fn is_met_by(&self, provider: &str) -> bool {
         self.provider.as_ref().is_none_or(|name| name == provider || name == core(provider))
+            && !self.is_imitated_by(provider)
     }
 
     /// A layer over a fabric's own provider is far slower than that, so it must be asked for.
@@ -160,7 +161,7 @@ mod tests {
     fn a_layer_does_not_stand_in_for_a_native_provider() {
         let wish = |name: &str| Wish { provider: Some(name.into()), address: None, job: [0; 16] };
         assert!(wish("psm").is_imitated_by("psm;ofi_rxd"));
-        assert!(!wish("psm").is_imitated_by("psm"));
+        assert!(!wish("psm").is_imitated_by("psm") && !wish("psm").is_met_by("psm;ofi_rxd"));
         assert!(!wish("psm;ofi_rxd").is_imitated_by("psm;ofi_rxd"));
         assert!(!wish("verbs").is_imitated_by("verbs;ofi_rxm"));
     }
