@@ -139,7 +139,7 @@ fn truncation(me: &Member, ep: &Endpoint) {
     let peer = me.peer();
     // Half of either is still more than any transport sends in frames.
     let longest = if slowdown() == 1 { LARGE } else { 300_000 };
-    for len in [1, 40, 41, 1000, 16 << 10, (16 << 10) + 1, 100_000, longest] {
+    for len in [1, 40, 41, 1000, 16 << 10, (16 << 10) + 1, 64 << 10, 100_000, longest] {
         for (capacity, probe_first) in
             [0, len / 2, len - 1].into_iter().flat_map(|fit| [(fit, false), (fit, true)])
         {

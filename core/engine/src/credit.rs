@@ -4,7 +4,7 @@
 //! returns to the pool when the message is matched. Credit only buys speed: a sender that has none
 //! is reached by a replay.
 
-use crate::matching::cells_for;
+use crate::matching::{CELL_BYTES, SHORT_PAYLOAD, cells_for};
 
 /// An amount of each of the two resources.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,6 +19,12 @@ impl Credit {
     #[inline(always)]
     pub fn eager(len: usize) -> Self {
         Self { messages: 1, cells: cells_for(len) }
+    }
+
+    /// The longest eager payload that its cells cover.
+    #[inline(always)]
+    pub fn longest(&self) -> usize {
+        (self.cells as usize).saturating_mul(CELL_BYTES).max(SHORT_PAYLOAD)
     }
 
     #[inline(always)]

@@ -74,8 +74,27 @@ impl Pattern {
     }
 
     /// The pattern that accepts only messages with this one's source, channel and tag.
+    #[inline(always)]
     pub(crate) const fn exactly(message: &Envelope) -> Self {
         Self::new(message.source, message.tag, 0).on_channel(message.channel)
+    }
+
+    /// The same for one source, unless it accepts nothing from there.
+    #[inline(always)]
+    pub(crate) fn narrowed_to(self, source: Rank) -> Option<Self> {
+        (self.source == source || self.source == ANY_SOURCE).then_some(Self { source, ..self })
+    }
+
+    /// What the messages that it accepts are matched by, unless it has a wildcard.
+    #[inline(always)]
+    pub(crate) fn only_match(&self) -> Option<Envelope> {
+        let Self { tag, ignore, source, channel } = *self;
+        (ignore == 0 && source != ANY_SOURCE).then(|| Envelope {
+            tag,
+            source,
+            channel,
+            ..Envelope::default()
+        })
     }
 
     pub(crate) const fn has_exact_tag(&self) -> bool {
@@ -98,11 +117,11 @@ impl Pattern {
 }
 
 impl Shape {
-    /// The one pattern of this shape that accepts `message`.
+    /// The one pattern of this shape that accepts what `exact`, which has no wildcard, does.
     #[inline(always)]
-    pub const fn pattern_for(&self, message: &Envelope) -> Pattern {
-        let source = if self.any_source { ANY_SOURCE } else { message.source };
-        Pattern::new(source, message.tag, self.ignore).on_channel(message.channel)
+    pub const fn widen(&self, exact: Pattern) -> Pattern {
+        let source = if self.any_source { ANY_SOURCE } else { exact.source };
+        Pattern::new(source, exact.tag, self.ignore).on_channel(exact.channel)
     }
 }
 

@@ -124,7 +124,11 @@ impl<L: Lane> List<L> {
     #[inline(always)]
     pub fn pop(&mut self, table: &mut [L::Entry]) -> Option<u32> {
         let first = self.first()?;
-        self.remove(table, first);
+        self.head = L::links(&table[first as usize]).next;
+        match table.get_mut(self.head as usize) {
+            Some(entry) => L::links_mut(entry).prev = NIL,
+            None => self.tail = NIL,
+        }
         Some(first)
     }
 

@@ -118,6 +118,15 @@ pub(crate) struct Peer {
     pub barrier: Signals,
 }
 
+impl Peer {
+    /// Whether it has credit for a message, which only a connected peer has, and no match of one
+    /// would have to be recorded for the sake of a transfer.
+    #[inline(always)]
+    pub fn takes_shortcuts(&self) -> bool {
+        self.account.granted.messages > 0 && self.transfers.is_empty() && self.ending.is_none()
+    }
+}
+
 /// The barrier's traffic with one peer.
 #[derive(Default)]
 pub(crate) struct Signals {

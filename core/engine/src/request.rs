@@ -63,6 +63,13 @@ pub struct Completion {
     pub envelope: Envelope,
 }
 
+impl Completion {
+    /// The result of an operation that did all that was asked.
+    pub const fn done(envelope: Envelope) -> Self {
+        Self { outcome: Outcome::Done, envelope }
+    }
+}
+
 /// Where an operation stands, and so which list holds it by its `queue` links.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Stage {

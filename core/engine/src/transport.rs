@@ -96,6 +96,15 @@ pub trait Sink {
     /// A frame has arrived. Nothing in it is trusted.
     fn frame(&mut self, peer: PeerId, header: Header, payload: Source<'_>);
 
+    /// Like [`frame`](Self::frame) for up to `limit` frames of the commonest kind, but quicker. It
+    /// says how many it took.
+    fn frames(&mut self, _peer: PeerId, _frames: &mut impl Frames, _limit: u32) -> u32
+    where
+        Self: Sized,
+    {
+        0
+    }
+
     /// A frame from [`Transport::lend`] has arrived, and this is its payload.
     fn loan(&mut self, peer: PeerId, header: Header, payload: Lease);
 
@@ -120,6 +129,12 @@ pub enum Urgency {
     Now,
     /// [`Sent::Queued`] will do.
     MayQueue,
+}
+
+/// One peer's frames, in order, for a reader that may leave one where it is.
+pub trait Frames {
+    /// Lends the next frame, if there is one, to `take`. If that gives `None`, the frame stays.
+    fn next_if<T>(&mut self, take: impl FnOnce(Header, Source<'_>) -> Option<T>) -> Option<T>;
 }
 
 /// What became of a frame.

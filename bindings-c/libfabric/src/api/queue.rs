@@ -73,7 +73,13 @@ unsafe extern "C" fn close(fid: *mut fid) -> c_int {
 /// `out` must have room for `room` entries in the queue's format.
 #[inline(always)]
 unsafe fn take(state: &mut State, queue: usize, out: *mut c_void, room: usize) -> Result<usize> {
-    state.progress();
+    loop {
+        state.progress();
+        let is_empty = state.reports.queues[queue].entries.is_empty();
+        if !(is_empty && state.ports.iter_mut().any(|port| port.await_message())) {
+            break;
+        }
+    }
     let Queue { entries, stride, .. } = &mut state.reports.queues[queue];
     if entries.front().ok_or(FI_EAGAIN)?.error != 0 {
         return Err(FI_EAVAIL);

@@ -25,25 +25,22 @@ unsafe fn post(
     tags: Option<(u64, u64)>,
     context: Opaque,
     flags: Option<u64>,
-) -> isize {
-    count(
-        #[inline(always)]
-        // SAFETY: as promised.
-        || unsafe {
-            Object::at(endpoint).with(
-                #[inline(always)]
-                |state, port| {
-                    let port = &mut state.ports[port];
-                    let kind = if tags.is_some() { FI_TAGGED } else { FI_MSG };
-                    let flags = flags.unwrap_or(port.rx.default_flags) & !FI_MSG | kind;
-                    let receive =
-                        port.prepare(buffer?, source, tags.unwrap_or((0, 0)), context, flags)?;
-                    if tags.is_some() { port.post(receive) } else { port.post_untagged(receive) }
-                },
-            )?;
-            Ok(0)
-        },
-    )
+) -> Result<usize> {
+    // SAFETY: as promised.
+    unsafe {
+        Object::at(endpoint).with(
+            #[inline(always)]
+            |state, port| {
+                let port = &mut state.ports[port];
+                let kind = if tags.is_some() { FI_TAGGED } else { FI_MSG };
+                let flags = flags.unwrap_or(port.rx.default_flags) & !FI_MSG | kind;
+                let receive =
+                    port.prepare(buffer?, source, tags.unwrap_or((0, 0)), context, flags)?;
+                if tags.is_some() { port.post(receive) } else { port.post_untagged(receive) }
+            },
+        )?;
+        Ok(0)
+    }
 }
 
 pub unsafe extern "C" fn recv(
@@ -55,7 +52,9 @@ pub unsafe extern "C" fn recv(
     context: Opaque,
 ) -> isize {
     // SAFETY: it asks the same of its caller.
-    unsafe { post(endpoint, Ok(iovec { iov_base, iov_len }), source, None, context, None) }
+    count(|| unsafe {
+        post(endpoint, Ok(iovec { iov_base, iov_len }), source, None, context, None)
+    })
 }
 
 pub unsafe extern "C" fn recvv(
@@ -67,7 +66,7 @@ pub unsafe extern "C" fn recvv(
     context: Opaque,
 ) -> isize {
     // SAFETY: they ask the same of their caller.
-    unsafe { post(endpoint, only_buffer(vector, len), source, None, context, None) }
+    count(|| unsafe { post(endpoint, only_buffer(vector, len), source, None, context, None) })
 }
 
 pub unsafe extern "C" fn recvmsg(
@@ -80,7 +79,7 @@ pub unsafe extern "C" fn recvmsg(
         let fi_msg { msg_iov, iov_count, addr, context, .. } = *message;
         let buffer = allow_flags(c"fi_recvmsg", flags, ALWAYS_ALLOWED | FI_MSG | FI_MULTI_RECV)
             .and_then(|()| only_buffer(msg_iov, iov_count));
-        post(endpoint, buffer, addr, None, context, Some(flags))
+        count(|| post(endpoint, buffer, addr, None, context, Some(flags)))
     }
 }
 
@@ -96,7 +95,7 @@ pub unsafe extern "C" fn trecv(
 ) -> isize {
     let buffer = Ok(iovec { iov_base, iov_len });
     // SAFETY: it asks the same of its caller.
-    unsafe { post(endpoint, buffer, source, Some((tag, ignore)), context, None) }
+    count(|| unsafe { post(endpoint, buffer, source, Some((tag, ignore)), context, None) })
 }
 
 pub unsafe extern "C" fn trecvv(
@@ -110,7 +109,9 @@ pub unsafe extern "C" fn trecvv(
     context: Opaque,
 ) -> isize {
     // SAFETY: they ask the same of their caller.
-    unsafe { post(endpoint, only_buffer(vector, len), source, Some((tag, ignore)), context, None) }
+    count(|| unsafe {
+        post(endpoint, only_buffer(vector, len), source, Some((tag, ignore)), context, None)
+    })
 }
 
 pub unsafe extern "C" fn trecvmsg(
@@ -126,7 +127,7 @@ pub unsafe extern "C" fn trecvmsg(
         }
         let buffer = allow_flags(c"fi_trecvmsg", flags, ALWAYS_ALLOWED | FI_TAGGED)
             .and_then(|()| only_buffer(msg_iov, iov_count));
-        post(endpoint, buffer, addr, Some((tag, ignore)), context, Some(flags))
+        count(|| post(endpoint, buffer, addr, Some((tag, ignore)), context, Some(flags)))
     }
 }
 

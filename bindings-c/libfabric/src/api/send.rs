@@ -30,36 +30,31 @@ unsafe fn start(
     context: *mut c_void,
     kind: u64,
     flags: Flags,
-) -> isize {
+) -> Result<usize> {
     // SAFETY: as promised.
     let (endpoint, payload) = unsafe {
         let source = |bytes: iovec| Source::from_raw(bytes.iov_base.cast(), bytes.iov_len);
         (Object::at(endpoint), payload.map(source))
     };
-    count(
+    endpoint.with(
         #[inline(always)]
-        || {
-            endpoint.with(
-                #[inline(always)]
-                |state, port| {
-                    let port = &mut state.ports[port];
-                    let flags = match flags {
-                        Flags::Defaults => port.tx.default_flags & SEND_FLAGS,
-                        Flags::Given(flags) => {
-                            let allowed = SEND_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE;
-                            // Callers often repeat the kind of operation among its flags.
-                            allow_flags(c"fi_sendmsg", flags, allowed | kind | FI_SEND)?;
-                            flags
-                        }
-                        Flags::Inject => FI_INJECT,
-                    } | match flags {
-                        Flags::Inject => kind,
-                        _ => kind | port.tx.forced_flags & FI_COMPLETION,
-                    };
-                    let send = Send { payload: payload?, dest, tag, data, context, flags };
-                    port.send(&mut state.reports, send).map(|()| 0)
-                },
-            )
+        |state, port| {
+            let port = &mut state.ports[port];
+            let flags = match flags {
+                Flags::Defaults => port.tx.default_flags & SEND_FLAGS,
+                Flags::Given(flags) => {
+                    let allowed = SEND_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE;
+                    // Callers often repeat the kind of operation among its flags.
+                    allow_flags(c"fi_sendmsg", flags, allowed | kind | FI_SEND)?;
+                    flags
+                }
+                Flags::Inject => FI_INJECT,
+            } | match flags {
+                Flags::Inject => kind,
+                _ => kind | port.tx.forced_flags & FI_COMPLETION,
+            };
+            let send = Send { payload: payload?, dest, tag, data, context, flags };
+            port.send(&mut state.reports, send).map(|()| 0)
         },
     )
 }
@@ -74,7 +69,7 @@ macro_rules! calls {
     ($($name:ident($($argument:tt: $type:ty),*) => ($($meaning:expr),*);)*) => {$(
         pub unsafe extern "C" fn $name(endpoint: *mut fid_ep, $($argument: $type),*) -> isize {
             // SAFETY: libfabric's manual asks for all that is needed.
-            unsafe { start(endpoint, $($meaning),*) }
+            count(|| unsafe { start(endpoint, $($meaning),*) })
         }
     )*};
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::{CStr, c_int, c_void};
 use std::fmt::Write;
+use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use spinwire::raw::{Completion, Envelope, Outcome};
@@ -34,6 +35,8 @@ pub struct Port {
     pub(super) held: VecDeque<Receive>,
     /// The first of them has a request.
     pub(super) is_filling: bool,
+    /// A receive has been posted since the last wait for one.
+    pub(super) expects_message: bool,
     close_timeout: Duration,
     has_lacked_requests: bool,
 }
@@ -108,6 +111,7 @@ impl Port {
             copies: Copies::new(requests.div_ceil(2))?,
             held: VecDeque::with_capacity(64),
             is_filling: false,
+            expects_message: false,
             close_timeout,
             has_lacked_requests: false,
         })
@@ -143,17 +147,18 @@ impl Port {
 
     #[inline(always)]
     pub(super) fn remember(&mut self, operation: Operation) {
-        match self.operations.get_mut(operation.id.slot() as usize) {
-            Some(place) => *place = operation,
-            None => self.remember_in_new_slot(operation),
+        let slot = operation.id.slot() as usize;
+        if slot >= self.operations.len() {
+            self.add_slots(slot + 1);
         }
+        self.operations[slot] = operation;
     }
 
     #[cold]
-    fn remember_in_new_slot(&mut self, operation: Operation) {
-        let unused = Operation { flags: 0, ..operation };
-        self.operations.resize(operation.id.slot() as usize, unused);
-        self.operations.push(operation);
+    fn add_slots(&mut self, count: usize) {
+        let (id, context, buffer) = (RequestId::from_bits(0), null_mut(), null_mut());
+        self.operations
+            .resize(count, Operation { id, context, flags: 0, buffer, capacity: 0, copy: None });
     }
 
     /// The error number for an operation that could not start.
@@ -178,6 +183,13 @@ impl Port {
         }
     }
 
+    /// Watches shared memory for about a microsecond, once after receives have been posted, and
+    /// says whether something came. An MPI's own loop is too long to notice that promptly.
+    #[inline(always)]
+    pub fn await_message(&mut self) -> bool {
+        std::mem::take(&mut self.expects_message) && self.endpoint.raw().await_frame()
+    }
+
     #[inline(always)]
     fn report(&mut self, reports: &mut Reports, id: RequestId, completion: Completion) {
         let operation = &mut self.operations[id.slot() as usize];
@@ -192,7 +204,8 @@ impl Port {
         if is_plain && flags & FI_MULTI_RECV == 0 {
             reports.succeed(if flags & FI_RECV != 0 { &self.rx } else { &self.tx }, fields);
         } else {
-            self.report_in_general(reports, id, fields, completion);
+            // A fresh copy, so that this one can stay in registers.
+            self.report_in_general(reports, id, fi_cq_tagged_entry { ..fields }, completion);
         }
     }
 

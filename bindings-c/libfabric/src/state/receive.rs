@@ -75,6 +75,7 @@ impl Port {
         let posted = self.endpoint.raw().irecv(receive.pattern, receive.destination());
         let id = posted.map_err(|error| self.refusal(error))?;
         self.remember(receive.operation(id));
+        self.expects_message = true;
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use crate::matching::{Announced, Body};
 use crate::memory::{Destination, Source};
 use crate::peer::{Departure, Peer, PeerId, PeerState};
 use crate::request::Outcome;
-use crate::transport::Sink;
+use crate::transport::{Frames, Sink};
 use crate::wire::{Announcement, Header, flag, kind};
 
 /// Describes how a peer broke the protocol.
@@ -29,6 +29,15 @@ impl Sink for Inbound<'_, '_> {
         };
         if let Err(offence) = checked {
             self.ended(peer, Departure::Misbehaved(offence));
+        }
+    }
+
+    #[inline(always)]
+    fn frames(&mut self, peer: PeerId, frames: &mut impl Frames, limit: u32) -> u32 {
+        match self.0.posted.is_filed() {
+            _ if self.0.posted.is_empty() => 0,
+            true => self.0.deliver_short::<true>(peer, frames, limit),
+            false => self.0.deliver_short::<false>(peer, frames, limit),
         }
     }
 

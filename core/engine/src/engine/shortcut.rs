@@ -5,11 +5,12 @@ use super::inbound::envelope;
 use super::{Engine, Outgoing};
 use crate::credit::Credit;
 use crate::envelope::{ANY_SOURCE, Envelope, Pattern};
-use crate::memory::{Destination, Source};
+use crate::matching::SHORT_PAYLOAD;
+use crate::memory::Destination;
 use crate::peer::{PeerId, PeerState};
-use crate::request::{Completion, Outcome, RequestId, Stage};
-use crate::transport::{Sent, Transport, Urgency};
-use crate::wire::{Header, kind};
+use crate::request::{Outcome, RequestId, Stage};
+use crate::transport::{Frames, Sent, Transport, Urgency};
+use crate::wire::kind;
 
 impl Engine<'_> {
     /// [`try_send`](Self::try_send), if it would say `true`.
@@ -71,42 +72,112 @@ impl Engine<'_> {
     /// frame. Until the next call that changes it, [`intercept`](Self::intercept) may then be used.
     #[inline(always)]
     pub fn is_idle_for(&mut self, pattern: &Pattern) -> bool {
-        !self.has_work()
-            && self.can_only_wait(pattern)
-            && (self.unexpected.is_empty() || self.unexpected.find(pattern).is_none())
+        !self.has_work() && self.can_only_wait(pattern) && self.unexpected.find(pattern).is_none()
     }
 
     /// Takes a peer's next frame if a receive posted just now would end with it, done. That needs
     /// no request. Follow it with progress if there is [work](Self::has_work).
+    ///
+    /// `frames` may wait for the frame, so all that can be checked without it is checked first.
     #[inline(always)]
     pub fn intercept(
         &mut self,
-        (id, header, payload): (PeerId, Header, Source<'_>),
+        id: PeerId,
+        frames: &mut impl Frames,
         pattern: &Pattern,
         buffer: &mut Destination<'_>,
-    ) -> Option<Completion> {
-        let peer = self.peers.table.get_mut(id.index())?;
-        let (len, cost) = (payload.len(), Credit::eager(payload.len()));
-        let envelope = envelope(peer, header, len as u64);
-        // A peer that is not connected has been granted nothing.
-        if header.kind != kind::EAGER
-            || !pattern.matches(&envelope)
-            || len > buffer.len().min(peer.payload_limit)
-            || !peer.account.granted.covers(cost)
-            || !peer.transfers.is_empty()
-            || self.posted.find(self.requests.table, &envelope).is_some()
+    ) -> Option<Envelope> {
+        let Self { peers, posted, requests, .. } = self;
+        let peer = peers.table.get_mut(id.index()).filter(|peer| peer.takes_shortcuts())?;
+        let pattern = pattern.narrowed_to(peer.rank)?;
+        let longest = buffer.len().min(peer.payload_limit).min(peer.account.granted.longest());
+        let has_rivals = !posted.is_empty()
+            && pattern.only_match().is_none_or(|only| posted.find(requests.table, &only).is_some());
+        let envelope = frames.next_if(
+            #[inline(always)]
+            |header, payload| {
+                let envelope = envelope(peer, header, payload.len() as u64);
+                if header.kind != kind::EAGER
+                    || !pattern.matches(&envelope)
+                    || payload.len() > longest
+                    || has_rivals && posted.find(requests.table, &envelope).is_some()
+                {
+                    return None;
+                }
+                buffer.fill(payload);
+                Some(envelope)
+            },
+        )?;
+        self.count_delivered(id, Credit::eager(envelope.len as usize), envelope.len);
+        Some(envelope)
+    }
+
+    /// Ends posted receives with short messages, for as long as nothing else comes. Unless
+    /// `IS_FILED`, only the oldest receive is tried.
+    #[inline(never)]
+    pub(super) fn deliver_short<const IS_FILED: bool>(
+        &mut self,
+        id: PeerId,
+        frames: &mut impl Frames,
+        limit: u32,
+    ) -> u32 {
+        let Self { peers, posted, requests, .. } = self;
+        let Some(peer) = peers.table.get(id.index()).filter(|peer| peer.takes_shortcuts()) else {
+            return 0;
+        };
+        let limit = limit.min(peer.account.granted.messages);
+        let longest = SHORT_PAYLOAD.min(peer.payload_limit);
+        let (mut messages, mut bytes) = (0, 0);
+        while messages < limit
+            && let Some(len) = frames.next_if(
+                #[inline(always)]
+                |header, payload| {
+                    if header.kind != kind::EAGER || payload.len() > longest {
+                        return None;
+                    }
+                    let envelope = envelope(peer, header, payload.len() as u64);
+                    let slot = match IS_FILED {
+                        true => posted.find(requests.table, &envelope)?,
+                        false => posted.oldest()?,
+                    };
+                    let request = &mut requests[slot];
+                    if !(IS_FILED || request.pattern.matches(&envelope))
+                        || request.awaits_buffer
+                        || payload.len() > request.destination.len()
+                    {
+                        return None;
+                    }
+                    request.destination.fill(payload);
+                    request.envelope = envelope;
+                    match IS_FILED {
+                        true => posted.remove(requests.table, slot),
+                        false => posted.pop_unfiled(requests.table),
+                    }
+                    requests.end(slot, Outcome::Done);
+                    Some(envelope.len)
+                },
+            )
         {
-            return None;
+            (messages, bytes) = (messages + 1, bytes + len);
         }
-        buffer.fill(payload);
+        if messages > 0 {
+            self.count_delivered(id, Credit { messages, cells: 0 }, bytes);
+        }
+        messages
+    }
+
+    /// Settles the account for eager messages that went straight to their receives.
+    #[inline(always)]
+    fn count_delivered(&mut self, id: PeerId, cost: Credit, bytes: u64) {
+        let peer = &mut self.peers[id];
         peer.account.granted.subtract(cost);
-        peer.counters.count_received(len as u64);
+        peer.counters.messages_received += u64::from(cost.messages);
+        peer.counters.bytes_received = peer.counters.bytes_received.wrapping_add(bytes);
         self.pool.free.add(cost);
-        self.matches += 1;
+        self.matches += u64::from(cost.messages);
         if peer.account.is_low() {
             self.replenish(id, 0);
         }
-        Some(Completion { outcome: Outcome::Done, envelope })
     }
 
     /// Whether a receive that no stored message matches would be posted, and nothing more.

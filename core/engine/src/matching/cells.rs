@@ -5,12 +5,13 @@ use crate::memory::{Destination, Source};
 
 pub(crate) const CELL_BYTES: usize = 256;
 
-/// A payload this short is kept beside its envelope, and needs no cell.
-pub(crate) const INLINE_BYTES: usize = 32;
+/// A payload this short is kept beside its envelope, and needs no cell. Messages of up to this
+/// length take the shortest paths.
+pub const SHORT_PAYLOAD: usize = 32;
 
 #[inline(always)]
 pub(crate) fn cells_for(len: usize) -> u32 {
-    if len <= INLINE_BYTES { 0 } else { len.div_ceil(CELL_BYTES) as u32 }
+    if len <= SHORT_PAYLOAD { 0 } else { len.div_ceil(CELL_BYTES) as u32 }
 }
 
 pub(super) struct Cells<'a> {

@@ -9,16 +9,16 @@ use crate::list::{Lane, List, NIL, some};
 
 #[derive(Clone, Copy)]
 struct Node {
-    /// `NIL` while the entry is not filed.
-    bucket: u32,
+    /// Its pattern's, which spares a search the look at other entries.
+    hash: u32,
     /// The oldest entry of the bucket's next pattern. Only kept up in oldest entries.
     chain: u32,
-    /// A circle of the entries that have this pattern.
+    /// A circle of the entries that have this pattern. `older` is `NIL` while it is not filed.
     older: u32,
     newer: u32,
 }
 
-const UNFILED: Node = Node { bucket: NIL, chain: NIL, older: NIL, newer: NIL };
+const UNFILED: Node = Node { hash: 0, chain: NIL, older: NIL, newer: NIL };
 
 pub(super) struct HashIndex<'a> {
     nodes: &'a mut [Node],
@@ -42,6 +42,11 @@ impl<'a> HashIndex<'a> {
         self.newest == NIL
     }
 
+    #[inline(always)]
+    pub fn newest(&self) -> Option<u32> {
+        some(self.newest)
+    }
+
     /// The oldest entry of `list` that is not filed.
     #[inline(always)]
     pub fn next_unfiled<L: Lane>(&self, list: &List<L>, table: &[L::Entry]) -> Option<u32> {
@@ -55,16 +60,16 @@ impl<'a> HashIndex<'a> {
     #[inline(always)]
     pub fn file(&mut self, entry: u32, pattern_of: impl Fn(u32) -> Pattern) {
         let pattern = pattern_of(entry);
-        let bucket = self.bucket(&pattern);
-        self.nodes[entry as usize] = match self.search(bucket, &pattern, pattern_of) {
+        let (hash, bucket) = (pattern.hash(), self.bucket(pattern.hash()));
+        self.nodes[entry as usize] = match self.find(&pattern, pattern_of) {
             Some(oldest) => {
                 let newest = core::mem::replace(&mut self.nodes[oldest as usize].older, entry);
                 self.nodes[newest as usize].newer = entry;
-                Node { bucket, chain: NIL, older: newest, newer: oldest }
+                Node { hash, chain: NIL, older: newest, newer: oldest }
             }
             None => {
-                let chain = core::mem::replace(&mut self.buckets[bucket as usize], entry);
-                Node { bucket, chain, older: entry, newer: entry }
+                let chain = core::mem::replace(&mut self.buckets[bucket], entry);
+                Node { hash, chain, older: entry, newer: entry }
             }
         };
         self.newest = entry;
@@ -73,25 +78,37 @@ impl<'a> HashIndex<'a> {
     /// The oldest filed entry with this pattern.
     #[inline(always)]
     pub fn find(&self, pattern: &Pattern, pattern_of: impl Fn(u32) -> Pattern) -> Option<u32> {
-        self.search(self.bucket(pattern), pattern, pattern_of)
+        let hash = pattern.hash();
+        let mut entry = self.buckets[self.bucket(hash)];
+        loop {
+            // `NIL` is past the end.
+            let node = self.nodes.get(entry as usize)?;
+            if node.hash == hash && pattern_of(entry) == *pattern {
+                return Some(entry);
+            }
+            entry = node.chain;
+        }
     }
 
     /// Forgets an entry that is about to leave the list, and says whether it was filed.
     #[inline(always)]
     pub fn forget<L: Lane>(&mut self, table: &[L::Entry], entry: u32) -> bool {
-        let Node { bucket, chain, older, newer } = self.nodes[entry as usize];
-        if bucket == NIL {
+        let Node { hash, chain, older, newer } = self.nodes[entry as usize];
+        if older == NIL {
             return false;
         }
-        self.nodes[entry as usize].bucket = NIL;
         if self.newest == entry {
             self.newest = L::links(&table[entry as usize]).prev;
         }
-        self.nodes[older as usize].newer = newer;
-        self.nodes[newer as usize].older = older;
+        if newer != entry {
+            self.nodes[older as usize].newer = newer;
+            self.nodes[newer as usize].older = older;
+        }
+        self.nodes[entry as usize].older = NIL;
 
         // If it is the oldest of its pattern, the next oldest takes its place in the chain.
-        let (mut before, mut at) = (NIL, self.buckets[bucket as usize]);
+        let bucket = self.bucket(hash);
+        let (mut before, mut at) = (NIL, self.buckets[bucket]);
         while at != entry {
             let Some(node) = self.nodes.get(at as usize) else { return true };
             (before, at) = (at, node.chain);
@@ -102,35 +119,21 @@ impl<'a> HashIndex<'a> {
         }
         match self.nodes.get_mut(before as usize) {
             Some(node) => node.chain = successor,
-            None => self.buckets[bucket as usize] = successor,
+            None => self.buckets[bucket] = successor,
         }
         true
     }
 
     pub fn clear<L: Lane>(&mut self, table: &[L::Entry]) {
         while let Some(entry) = some(self.newest) {
-            let bucket = core::mem::replace(&mut self.nodes[entry as usize].bucket, NIL);
-            self.buckets[bucket as usize] = NIL;
+            let node = core::mem::replace(&mut self.nodes[entry as usize], UNFILED);
+            self.buckets[self.bucket(node.hash)] = NIL;
             self.newest = L::links(&table[entry as usize]).prev;
         }
     }
 
     #[inline(always)]
-    fn bucket(&self, pattern: &Pattern) -> u32 {
-        ((u64::from(pattern.hash()) * self.buckets.len() as u64) >> 32) as u32
-    }
-
-    #[inline(always)]
-    fn search(
-        &self,
-        bucket: u32,
-        pattern: &Pattern,
-        pattern_of: impl Fn(u32) -> Pattern,
-    ) -> Option<u32> {
-        let mut entry = some(self.buckets[bucket as usize])?;
-        while pattern_of(entry) != *pattern {
-            entry = some(self.nodes[entry as usize].chain)?;
-        }
-        Some(entry)
+    fn bucket(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
     }
 }

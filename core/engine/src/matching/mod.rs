@@ -10,6 +10,7 @@ mod posted;
 mod tests;
 mod unexpected;
 
+pub use cells::SHORT_PAYLOAD;
 pub(crate) use cells::{CELL_BYTES, cells_for};
 pub(crate) use posted::Posted;
 pub(crate) use unexpected::{Announced, Body, Unexpected};

@@ -2,7 +2,7 @@
 
 use super::index::HashIndex;
 use crate::arena::Arena;
-use crate::envelope::{Envelope, Shape};
+use crate::envelope::{Envelope, Pattern, Shape};
 use crate::list::List;
 use crate::request::{Queue, Request};
 
@@ -33,6 +33,19 @@ impl<'a> Posted<'a> {
 
     pub fn is_empty(&self) -> bool {
         self.list.is_empty()
+    }
+
+    /// Whether receives have been matching out of order.
+    #[inline(always)]
+    pub fn is_filed(&self) -> bool {
+        !self.index.is_empty()
+    }
+
+    /// [`remove`](Self::remove) for the oldest, while none is filed.
+    #[inline(always)]
+    pub fn pop_unfiled(&mut self, requests: &mut [Request]) {
+        debug_assert!(!self.is_filed());
+        self.list.pop(requests);
     }
 
     pub fn oldest(&self) -> Option<u32> {
@@ -67,7 +80,10 @@ impl<'a> Posted<'a> {
         if requests[oldest as usize].pattern.matches(message) {
             return Some(oldest);
         }
-        self.search(requests, *message)
+        if self.index.newest() != self.list.last() {
+            self.file_newcomers(requests);
+        }
+        self.search(requests, Pattern::exactly(message))
     }
 
     #[inline(always)]
@@ -79,7 +95,7 @@ impl<'a> Posted<'a> {
     }
 
     #[inline(never)]
-    fn search(&mut self, requests: &[Request], message: Envelope) -> Option<u32> {
+    fn file_newcomers(&mut self, requests: &[Request]) {
         let pattern_of = |slot: u32| requests[slot as usize].pattern;
         while let Some(slot) = self.index.next_unfiled(&self.list, requests) {
             self.index.file(slot, pattern_of);
@@ -91,10 +107,21 @@ impl<'a> Posted<'a> {
             });
             self.shapes[at].receives += 1;
         }
-        self.shapes[..self.shape_count]
-            .iter()
-            .filter_map(|used| self.index.find(&used.shape.pattern_for(&message), pattern_of))
-            .min_by_key(|&slot| requests[slot as usize].order)
+    }
+
+    #[inline(never)]
+    fn search(&self, requests: &[Request], exact: Pattern) -> Option<u32> {
+        let pattern_of = |slot: u32| requests[slot as usize].pattern;
+        let order = |slot: u32| requests[slot as usize].order;
+        let mut oldest = None;
+        for used in &self.shapes[..self.shape_count] {
+            if let Some(slot) = self.index.find(&used.shape.widen(exact), pattern_of)
+                && oldest.is_none_or(|other| order(slot) < order(other))
+            {
+                oldest = Some(slot);
+            }
+        }
+        oldest
     }
 
     #[inline(never)]

@@ -3,7 +3,7 @@
 use core::mem::ManuallyDrop;
 use core::ops::Index;
 
-use super::cells::{Cells, INLINE_BYTES};
+use super::cells::{Cells, SHORT_PAYLOAD};
 use super::index::HashIndex;
 use crate::arena::Arena;
 use crate::credit::Credit;
@@ -24,7 +24,7 @@ pub(crate) struct Announced {
 }
 
 pub(crate) enum Body {
-    Inline([u8; INLINE_BYTES]),
+    Inline([u8; SHORT_PAYLOAD]),
     Cells {
         first: u32,
     },
@@ -118,10 +118,10 @@ impl<'a> Unexpected<'a> {
     /// Copies an eager payload. Credit guarantees the room.
     #[inline(always)]
     pub fn copy_in(&mut self, payload: Source<'_>) -> Body {
-        if payload.len() > INLINE_BYTES {
+        if payload.len() > SHORT_PAYLOAD {
             return Body::Cells { first: self.cells.store(payload) };
         }
-        let mut bytes = [0; INLINE_BYTES];
+        let mut bytes = [0; SHORT_PAYLOAD];
         Destination::from(&mut bytes[..]).fill(payload);
         Body::Inline(bytes)
     }
@@ -210,7 +210,7 @@ impl<'a> Unexpected<'a> {
         let ShapeIndex { index, last_used, .. } = &mut self.indexes[at];
         *last_used = self.searches;
         let table = &*self.table;
-        let pattern_of = |at: u32| shape.pattern_for(&table[at as usize].envelope);
+        let pattern_of = |at: u32| shape.widen(Pattern::exactly(&table[at as usize].envelope));
         while let Some(at) = index.next_unfiled(&self.list, table) {
             index.file(at, pattern_of);
         }

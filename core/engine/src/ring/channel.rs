@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::task::Poll;
 
 use zerocopy::IntoBytes;
 
@@ -10,6 +9,7 @@ use super::layout::{BATON, INLINE_PAYLOAD, LINE, Layout, SLOT_HEADER, SLOT_PAYLO
 use super::region::Region;
 use super::wake::Attention;
 use crate::memory::Source;
+use crate::transport::Frames;
 use crate::wire::Header;
 
 /// A slot's first word has the writer's ring position in its low half, then the payload's length,
@@ -25,8 +25,12 @@ const fn mark(side: Side) -> u64 {
 const START: Position =
     Position { slot: 0u32.wrapping_sub(1 << 7), data: 0u32.wrapping_sub(1 << 16) };
 
-/// How many slots ahead a writer starts to take ownership.
-const SLOTS_AHEAD: u32 = 8;
+/// How many slots ahead a writer starts to take ownership. Further ahead, the reader's own
+/// prefetching takes the lines back before they are written.
+const SLOTS_AHEAD: u32 = 4;
+
+/// The same for a stream of payloads.
+const PAYLOADS_AHEAD: u32 = 2;
 
 /// Cache hints that pay on some processors and cost on others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,10 +38,12 @@ const SLOTS_AHEAD: u32 = 8;
 pub struct CacheHints {
     /// After writing a payload, take ownership of this many bytes for the next one.
     pub prefetch_bytes: u32,
+    /// In a stream of payloads of up to this many bytes, take ownership a few payloads ahead.
+    pub stream_bytes: u32,
     /// Push a payload of up to this many bytes out to the shared cache.
     pub demote_bytes: u32,
-    /// After reading a payload of up to this many bytes, poll the lines of the next one too, so
-    /// that they travel together with its slot instead of after it.
+    /// If the last reply's payload had up to this many bytes, poll the lines of the next one too,
+    /// so that they travel together with its slot instead of after it.
     pub watch_bytes: u32,
 }
 
@@ -66,6 +72,9 @@ pub struct Channel {
     region: Region,
     layout: Layout,
     has_baton: bool,
+    /// The last frame that had a payload in a data ring was ours. So another of ours would
+    /// continue a stream, and one of the peer's would be a reply.
+    has_last_word: bool,
     /// How much of the data ring the last frame took.
     last_span: u32,
     side: Side,
@@ -93,6 +102,7 @@ impl Channel {
             region,
             layout,
             has_baton: side == Side::First,
+            has_last_word: false,
             last_span: 0,
             side,
             hints,
@@ -157,6 +167,16 @@ impl Channel {
         self.next_slot().is_some()
     }
 
+    /// [`has_frame`](Self::has_frame) for a reader that is polling, and so wants the next payload.
+    #[inline(always)]
+    pub fn await_frame(&self) -> bool {
+        let has_frame = self.has_frame();
+        if !has_frame {
+            self.watch_data();
+        }
+        has_frame
+    }
+
     /// Whether the words that this end waits on hold what an honest peer could have left there.
     /// Garbage in them does no harm, but looks like silence.
     pub fn looks_sound(&mut self) -> bool {
@@ -173,25 +193,35 @@ impl Channel {
     /// Lends the next frame to `take`, and says whether there was one.
     #[inline(always)]
     pub fn receive(&mut self, take: impl FnOnce(Header, Source<'_>)) -> Result<bool, Corrupt> {
-        let taken = self.receive_if(
+        let taken = self.receive_soon_if(
+            1,
             #[inline(always)]
             |header, payload| {
                 take(header, payload);
                 Some(())
             },
         );
-        Ok(taken?.is_ready())
+        Ok(taken?.is_some())
     }
 
-    /// Lends the next frame, if there is one, to `take`. If that gives `None`, the frame stays.
+    /// Lends the next frame to `take`, if it comes within so many polls. If `take` gives `None`,
+    /// the frame stays.
     #[inline(always)]
-    pub fn receive_if<T>(
+    pub fn receive_soon_if<T>(
         &mut self,
+        mut polls: u32,
         take: impl FnOnce(Header, Source<'_>) -> Option<T>,
-    ) -> Result<Poll<Option<T>>, Corrupt> {
-        let Some((slot, stamp)) = self.next_slot() else {
+    ) -> Result<Option<T>, Corrupt> {
+        let (slot, stamp) = loop {
+            if let Some(next) = self.next_slot() {
+                break next;
+            }
             self.watch_data();
-            return Ok(Poll::Pending);
+            if polls <= 1 {
+                return Ok(None);
+            }
+            polls -= 1;
+            core::hint::spin_loop();
         };
         let len = (stamp >> LEN_SHIFT & LEN_MASK) as usize;
         let (mut offset, mut data_end) = (slot + SLOT_PAYLOAD, self.inbound.at.data);
@@ -201,6 +231,7 @@ impl Channel {
             }
             let (start, end) = self.data_span(self.inbound.at.data, len);
             (offset, data_end) = (self.inbound.data + start, end);
+            self.has_last_word = false;
         }
         // SAFETY: `slot` is a whole line of the region. A payload either fits that line, or was
         // placed within the data ring by `data_span`.
@@ -211,7 +242,7 @@ impl Channel {
             )
         };
         let Some(taken) = take(header.read().unwrap_or_default(), payload) else {
-            return Ok(Poll::Ready(None));
+            return Ok(None);
         };
         self.last_span = data_end.wrapping_sub(self.inbound.at.data);
         self.inbound.at.data = data_end;
@@ -220,7 +251,7 @@ impl Channel {
         } else {
             self.inbound.at.slot = self.inbound.at.slot.wrapping_add(1);
         }
-        Ok(Poll::Ready(Some(taken)))
+        Ok(Some(taken))
     }
 
     /// Hands what has been read back to the writer, once that is a quarter of a ring, and says
@@ -228,8 +259,8 @@ impl Channel {
     #[inline(always)]
     pub fn publish_progress(&mut self) -> bool {
         let Direction { at, published, .. } = self.inbound;
-        if at.slot.wrapping_sub(published.slot) < self.layout.slots.div_ceil(4)
-            && at.data.wrapping_sub(published.data) < self.layout.data_bytes / 4
+        if u64::from(at.slot.wrapping_sub(published.slot)) * 4 < self.layout.slots.into()
+            && u64::from(at.data.wrapping_sub(published.data)) * 4 < self.layout.data_bytes.into()
         {
             return false;
         }
@@ -244,7 +275,7 @@ impl Channel {
 
     #[inline(always)]
     fn watch_data(&self) {
-        if (1..=self.hints.watch_bytes).contains(&self.last_span) {
+        if self.has_last_word && (1..=self.hints.watch_bytes).contains(&self.last_span) {
             for line in 0..self.last_span / LINE as u32 {
                 let ahead = self.inbound.at.data.wrapping_add(line * LINE as u32);
                 self.region
@@ -330,11 +361,25 @@ impl Channel {
         if len <= self.hints.demote_bytes as usize {
             (0..len).step_by(LINE).for_each(|line| self.region.demote(offset + line));
         }
+        let is_stream = core::mem::replace(&mut self.has_last_word, true);
+        let span = len.next_multiple_of(LINE) as u32;
+        let ahead = match is_stream && span <= self.hints.stream_bytes {
+            true => PAYLOADS_AHEAD * span..(PAYLOADS_AHEAD + 1) * span,
+            false => 0..span.min(self.hints.prefetch_bytes),
+        };
         let free = size - end.wrapping_sub(self.outbound.published.data);
-        for line in (0..self.hints.prefetch_bytes.min(len as u32).min(free)).step_by(LINE) {
+        for line in (ahead.start..ahead.end.min(free)).step_by(LINE) {
             let ahead = (end.wrapping_add(line) & (size - 1)) as usize;
             self.region.prefetch_for_write(self.outbound.data + ahead);
         }
         true
+    }
+}
+
+/// A damaged frame stays, for [`Channel::receive`] to report.
+impl Frames for Channel {
+    #[inline(always)]
+    fn next_if<T>(&mut self, take: impl FnOnce(Header, Source<'_>) -> Option<T>) -> Option<T> {
+        self.receive_soon_if(1, take).ok().flatten()
     }
 }

@@ -50,14 +50,15 @@ impl Attention<'_> {
         core::sync::atomic::compiler_fence(SeqCst);
         #[cfg(loom)]
         super::region::fence_supplied_by_peer();
-        self.theirs.load(Relaxed) != 0 && self.take_request()
+        self.theirs.load(Relaxed) != 0 && Self::take_request(self.theirs)
     }
 
+    #[cold]
     #[inline(never)]
-    fn take_request(&self) -> bool {
+    fn take_request(theirs: &AtomicU64) -> bool {
         // Pairs with the fence in `request_waking`.
         fence(SeqCst);
-        self.theirs.load(Relaxed) & WANTS_WAKING != 0
-            && self.theirs.fetch_and(!WANTS_WAKING, Relaxed) & WANTS_WAKING != 0
+        theirs.load(Relaxed) & WANTS_WAKING != 0
+            && theirs.fetch_and(!WANTS_WAKING, Relaxed) & WANTS_WAKING != 0
     }
 }

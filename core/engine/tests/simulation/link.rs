@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use fastrand::Rng;
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{
-    Data, Departure, Destination, PeerId, Pull, Released, Sent, Sink, Source, Transport, Urgency,
+    Data, Departure, Destination, Frames, PeerId, Pull, Released, Sent, Sink, Source, Transport,
+    Urgency,
 };
 
 pub type Frame = (Header, Vec<u8>);
@@ -42,6 +43,16 @@ pub struct End {
     pull: Option<(u32, usize)>,
     /// The peer's offers that have ended since its last frame arrived, perhaps in mid-read.
     just_ended: Vec<u64>,
+}
+
+impl Frames for End {
+    fn next_if<T>(&mut self, take: impl FnOnce(Header, Source<'_>) -> Option<T>) -> Option<T> {
+        let (header, payload) = self.inbox.front()?;
+        let taken = take(*header, payload[..].into())?;
+        self.inbox.pop_front();
+        self.just_ended.clear();
+        Some(taken)
+    }
 }
 
 enum Memory {
@@ -202,8 +213,11 @@ impl Transport for Port<'_> {
         for at in self.live_ends() {
             happened |= self.drain_queue(at, sink);
             while !self.0.ends[at].inbox.is_empty() && !self.0.tease(3) {
-                let frame = self.0.ends[at].inbox.pop_front().unwrap();
-                self.deliver(at, frame, sink);
+                let (limit, end) = (self.0.rng.u32(..4), &mut self.0.ends[at]);
+                if sink.frames(end.peer, end, limit) == 0 {
+                    let frame = end.inbox.pop_front().unwrap();
+                    self.deliver(at, frame, sink);
+                }
                 happened = true;
             }
             let end = &self.0.ends[at];

@@ -212,13 +212,11 @@ impl World {
     /// Offers the engine the next frame of each link, until it takes one.
     fn intercept(&mut self, node: usize, pattern: Pattern, buffer: &Buffer) -> Option<Completion> {
         let engine = &mut self.nodes[node].engine;
-        let ends = self.net.ends.iter_mut().filter(|end| end.node == node && end.up);
-        engine.is_idle_for(&pattern).then_some(ends)?.find_map(|end| {
-            let (header, payload) = end.inbox.front()?;
-            let frame = (end.peer, *header, payload[..].into());
-            let completion = engine.intercept(frame, &pattern, &mut buffer.destination());
-            completion.inspect(|_| _ = end.inbox.pop_front())
-        })
+        let mut ends = self.net.ends.iter_mut().filter(|end| end.node == node && end.up);
+        engine.is_idle_for(&pattern).then_some(())?;
+        let envelope = ends
+            .find_map(|end| engine.intercept(end.peer, end, &pattern, &mut buffer.destination()))?;
+        Some(Completion::done(envelope))
     }
 
     pub fn probe(&mut self, node: usize, wanted: Wanted) -> Option<Completion> {

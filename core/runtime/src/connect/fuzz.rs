@@ -40,7 +40,7 @@ fn addresses() -> Vec<Vec<u8>> {
     [far, near].iter().flat_map(|it| [it.to_bytes(), it.to_string().into()]).collect()
 }
 
-const SHM_FACTS: &str = r#"{"ring_size":"Small","can_fence_peers":true,"allows_single_copy":true}"#;
+const SHM_FACTS: &str = r#"{"ring_size":"Small","favours_long_frames":true,"can_fence_peers":true,"allows_single_copy":true}"#;
 
 /// The sizes of a bell and of small rings.
 const SHARED_BYTES: [usize; 2] = [4 << 10, 88 << 10];

@@ -1,5 +1,6 @@
 //! Everything behind an endpoint's lock: the engine, its transports, and what keeps them going.
 
+mod crowding;
 mod shortcut;
 mod words;
 
@@ -7,6 +8,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crowding::Crowding;
 use spinwire_engine::{Departure, Engine, PeerId, PeerState, RequestId};
 pub use words::Explanation;
 
@@ -22,12 +24,7 @@ use crate::transport::{self, Router};
 pub(crate) struct Driver {
     pub engine: Engine<'static>,
     pub router: Router,
-    /// Another thread wanted this core when we last yielded.
-    pub is_crowded: bool,
-    pub preemptions: u64,
-    pub last_yield_was_lost: bool,
-    /// Until then, waits go from polling straight to sleep.
-    pub yields_from: Instant,
+    pub crowding: Crowding,
     /// When the last wait timed out: since when it had been idle, and the operations ended by then.
     pub lull: Option<(Instant, u64)>,
     /// By slot, the scope that last started a request there.
@@ -74,10 +71,7 @@ impl Driver {
         Ok(Self {
             engine,
             router: Router::new(&config, shm, transport::networks(&config, &settings, &poller)),
-            is_crowded: false,
-            preemptions: 0,
-            last_yield_was_lost: false,
-            yields_from: Instant::now(),
+            crowding: Crowding::new(),
             lull: None,
             scoped: vec![(0, 0); config.requests as usize],
             scopes_made: 0,

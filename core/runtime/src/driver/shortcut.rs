@@ -1,8 +1,6 @@
 //! Small messages over shared memory, with none of the work that other cases need. Each function
 //! either does the whole job or changes nothing.
 
-use std::task::Poll;
-
 use spinwire_engine::{Destination, Envelope, Outgoing, Pattern, RequestId};
 
 use super::Driver;
@@ -19,6 +17,14 @@ impl Driver {
         if !self.has_spared_clock {
             self.mind_sockets();
         }
+    }
+
+    /// Says whether a frame comes through a ring soon, unless there is other work.
+    #[inline(always)]
+    pub fn await_frame(&mut self) -> bool {
+        self.router.polls_only_rings()
+            && !self.engine.has_work()
+            && self.router.shm.await_frame(SPINS / 2)
     }
 
     #[inline(always)]
@@ -45,19 +51,9 @@ impl Driver {
         if !(may_spin && router.polls_only_rings() && engine.is_idle_for(pattern)) {
             return None;
         }
-        let mut spins = if self.is_crowded { 1 } else { SPINS };
-        let envelope = loop {
-            let found = router.shm.intercept(
-                #[inline(always)]
-                |frame| engine.intercept(frame, pattern, buffer),
-            );
-            spins -= 1;
-            match found {
-                Poll::Ready(taken) => break taken?.envelope,
-                Poll::Pending if spins == 0 => return None,
-                Poll::Pending => std::hint::spin_loop(),
-            }
-        };
+        let spins = if self.crowding.is_crowded() { 1 } else { SPINS };
+        let (peer, mut frames) = router.shm.watch(|| engine.peer_id(pattern.source()), spins)?;
+        let envelope = engine.intercept(peer, &mut frames, pattern, buffer)?;
         if engine.has_work() {
             self.poll_engine();
         }

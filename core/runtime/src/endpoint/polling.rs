@@ -27,6 +27,12 @@ impl Raw<'_> {
         }
     }
 
+    /// Watches shared memory briefly, and says whether a frame is there for the next poll.
+    #[inline(always)]
+    pub fn await_frame(self) -> bool {
+        self.0.if_open(|driver| driver.await_frame().then_some(())).is_some()
+    }
+
     /// Takes the result of the request that ended first, which frees it. Makes no progress.
     #[inline(always)]
     pub fn take_next(self) -> Option<(RequestId, Completion)> {

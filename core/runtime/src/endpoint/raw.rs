@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use spinwire_engine::{ANY_SOURCE, Refusal};
+use spinwire_engine::{ANY_SOURCE, Refusal, SHORT_PAYLOAD};
 pub use spinwire_engine::{
     Completion, Destination, Envelope, Outcome, Outgoing, Pattern, RequestId, Source,
 };
@@ -28,13 +28,19 @@ const NO_REQUEST: RequestId = RequestId::from_bits(0);
 #[derive(Clone, Copy)]
 pub struct Raw<'a>(pub(super) &'a Gate);
 
+/// The code that is inlined into callers is for these alone, which keeps it free of calls.
+#[inline(always)]
+fn if_short<'m, 'a>(message: &'m Outgoing<'a>) -> Option<&'m Outgoing<'a>> {
+    (message.payload.len() <= SHORT_PAYLOAD).then_some(message)
+}
+
 impl Raw<'_> {
     /// Sends a message, and returns once its buffer is free.
     #[inline(always)]
     pub fn send(self, message: Outgoing<'_>, timeout: Option<Duration>) -> Result<()> {
         match self.0.if_open(
             #[inline(always)]
-            |driver| driver.send_shortly(&message),
+            |driver| driver.send_shortly(if_short(&message)?),
         ) {
             Some(()) => Ok(()),
             None => self.send_in_general(message, timeout),
@@ -43,6 +49,14 @@ impl Raw<'_> {
 
     #[inline(never)]
     fn send_in_general(self, message: Outgoing<'_>, timeout: Option<Duration>) -> Result<()> {
+        if self.0.if_open(|driver| driver.send_shortly(&message)).is_some() {
+            return Ok(());
+        }
+        self.send_by_any_means(message, timeout)
+    }
+
+    #[inline(never)]
+    fn send_by_any_means(self, message: Outgoing<'_>, timeout: Option<Duration>) -> Result<()> {
         self.0.with_buffer(|access| {
             let Driver { engine, router, .. } = &mut **access;
             let queues =
@@ -106,7 +120,7 @@ impl Raw<'_> {
     pub fn isend(self, message: Outgoing<'static>) -> Result<RequestId> {
         match self.0.if_open(
             #[inline(always)]
-            |driver| driver.start_send_shortly(&message),
+            |driver| driver.start_send_shortly(if_short(&message)?),
         ) {
             Some(id) => Ok(id),
             None => self.isend_in_general(message),
@@ -115,7 +129,10 @@ impl Raw<'_> {
 
     #[inline(never)]
     fn isend_in_general(self, message: Outgoing<'static>) -> Result<RequestId> {
-        self.0.with_buffer(|access| access.start_send(message, true))
+        match self.0.if_open(|driver| driver.start_send_shortly(&message)) {
+            Some(id) => Ok(id),
+            None => self.0.with_buffer(|access| access.start_send(message, true)),
+        }
     }
 
     /// Starts a receive.

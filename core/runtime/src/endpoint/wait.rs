@@ -6,7 +6,6 @@ use super::gate::Access;
 use crate::driver::Driver;
 use crate::error::ErrorKind;
 use crate::settings::Wait;
-use crate::sys::scheduler;
 
 /// Polls between looks at the clock.
 const POLLS: u32 = 64;
@@ -17,16 +16,6 @@ const SPIN_FOR: Duration = Duration::from_micros(50);
 const HURRY_AFTER: Duration = Duration::from_micros(100);
 
 const SLEEP_AFTER: Duration = Duration::from_millis(2);
-
-/// A yield that takes longer may have run another thread.
-const LONE_YIELD: Duration = Duration::from_nanos(1200);
-
-/// A yield that takes longer went to a thread that keeps the core for its whole turn. A sleeper,
-/// once woken, need not wait for that.
-const LOST_YIELD: Duration = Duration::from_micros(500);
-
-/// How long waits then sleep instead of yielding.
-const SHUN_YIELDS_FOR: Duration = Duration::from_millis(100);
 
 const YIELDS_PER_SOCKET_CHECK: u32 = 8;
 
@@ -50,7 +39,8 @@ impl Access<'_> {
             return Ok(Some(found));
         }
         let mut moved = self.mind_sockets();
-        let mut polls = if self.is_crowded || timeout == Some(Duration::ZERO) { 1 } else { POLLS };
+        let mut polls =
+            if self.crowding.is_crowded() || timeout == Some(Duration::ZERO) { 1 } else { POLLS };
         let mut pace = None;
         loop {
             let driver = &mut **self;
@@ -97,43 +87,28 @@ impl Access<'_> {
         }
         let idle = now - pace.idle_since;
         let only_spins = self.connector.settings.wait == Wait::Spin;
-        let (has_work, polls) =
-            if self.mind_sockets() || (idle >= HURRY_AFTER && self.engine.hurry()) {
-                (true, 1)
-            } else if only_spins || moved || (idle < SPIN_FOR && !self.is_crowded) {
-                if self.is_awaited() {
-                    self.step_aside(|| {})?;
-                }
-                (false, if self.is_crowded { 1 } else { POLLS })
-            } else if idle < SLEEP_AFTER && self.yields_from <= now {
-                pace.yields += 1;
-                self.give_way(now)?;
-                let is_due = pace.yields.is_multiple_of(YIELDS_PER_SOCKET_CHECK);
-                (is_due && self.serve_sockets(), if self.is_crowded { 1 } else { POLLS / 4 })
-            } else {
-                (self.sleep(pace.deadline.map(|deadline| deadline - now))?, 1)
-            };
+        let (has_work, polls) = if self.mind_sockets()
+            || (idle >= HURRY_AFTER && self.engine.hurry())
+        {
+            (true, 1)
+        } else if only_spins || moved || (idle < SPIN_FOR && !self.crowding.is_crowded()) {
+            if self.is_awaited() {
+                self.step_aside(|| {})?;
+            }
+            (false, if self.crowding.is_crowded() { 1 } else { POLLS })
+        } else if idle < SLEEP_AFTER && self.crowding.may_yield(now) {
+            pace.yields += 1;
+            self.step_aside(std::thread::yield_now)?;
+            self.crowding.note_yield(now);
+            let is_due = pace.yields.is_multiple_of(YIELDS_PER_SOCKET_CHECK);
+            (is_due && self.serve_sockets(), if self.crowding.is_crowded() { 1 } else { POLLS / 4 })
+        } else {
+            (self.sleep(pace.deadline.map(|deadline| deadline - now))?, 1)
+        };
         if has_work {
             pace.idle_since = Instant::now();
             self.note_news();
         }
         Ok(polls)
-    }
-
-    /// Yields, and learns whether the core has other takers. If so, spinning only delays them.
-    fn give_way(&mut self, since: Instant) -> Result<(), ErrorKind> {
-        self.step_aside(std::thread::yield_now)?;
-        let took = since.elapsed();
-        let has_run_another = took > LONE_YIELD && {
-            let preemptions = scheduler::preemptions();
-            std::mem::replace(&mut self.preemptions, preemptions) != preemptions
-        };
-        let was_lost = has_run_another && took > LOST_YIELD;
-        // One lost yield may be some daemon's moment.
-        if std::mem::replace(&mut self.last_yield_was_lost, was_lost) && was_lost {
-            self.yields_from = since + took + SHUN_YIELDS_FOR;
-        }
-        self.is_crowded = has_run_another && !was_lost;
-        Ok(())
     }
 }

@@ -12,6 +12,9 @@ use super::{Network, Setup, TransportKind};
 use crate::connect::Roster;
 use crate::loans::Pool;
 
+/// A large payload goes through a ring in pieces, so that both ends copy at once.
+const PIECE_BYTES: usize = 32 << 10;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {
     None,
@@ -180,7 +183,7 @@ impl Transport for Router {
     fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
         let piece = match self.routes[peer.index()] {
             Route::Network(index) => return self.network(index).send_data(peer, data),
-            _ => data.bytes.take(data.payload_limit),
+            _ => data.bytes.take(data.payload_limit.min(PIECE_BYTES)),
         };
         match self.send(peer, data.header, piece, Urgency::Now) {
             Sent::Full => 0,

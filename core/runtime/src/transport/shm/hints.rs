@@ -1,26 +1,48 @@
-//! Which cache hints pay on this processor.
+//! What pays on this processor.
 
 use spinwire_engine::ring::CacheHints;
 
+#[derive(Clone, Copy)]
+struct Processor {
+    is_intel: bool,
+    has_cldemote: bool,
+}
+
+#[cfg(target_arch = "x86_64")]
+fn processor() -> Option<Processor> {
+    use std::arch::x86_64::{__cpuid, __cpuid_count};
+    // In a virtual machine each question costs a trip to the hypervisor.
+    static FOUND: std::sync::LazyLock<Processor> = std::sync::LazyLock::new(|| {
+        let vendor = __cpuid(0);
+        Processor {
+            is_intel: vendor.ebx == u32::from_le_bytes(*b"Genu"),
+            has_cldemote: vendor.eax >= 7 && __cpuid_count(7, 0).ecx & 1 << 25 != 0,
+        }
+    });
+    Some(*FOUND)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn processor() -> Option<Processor> {
+    None
+}
+
 /// On Intel's servers, taking the next payload's lines early and pushing a short payload to the
-/// shared cache both save a transfer. On AMD's, taking lines early does not pay, and having the
-/// reader poll them does.
+/// shared cache both save a transfer. On AMD's, taking lines early pays only in a stream, and only
+/// up to where `memcpy` begins to write whole lines; having the reader poll a reply's lines pays.
 pub(super) fn for_this_processor() -> CacheHints {
-    #[allow(unused_mut)]
     let mut hints = CacheHints::default();
-    #[cfg(target_arch = "x86_64")]
-    {
-        use std::arch::x86_64::{__cpuid, __cpuid_count};
-        // In a virtual machine each question costs a trip to the hypervisor.
-        static FOUND: std::sync::OnceLock<(bool, bool)> = std::sync::OnceLock::new();
-        let &(is_intel, has_cldemote) = FOUND.get_or_init(|| {
-            let vendor = __cpuid(0);
-            let is_intel = vendor.ebx == u32::from_le_bytes(*b"Genu");
-            (is_intel, vendor.eax >= 7 && __cpuid_count(7, 0).ecx & 1 << 25 != 0)
-        });
-        hints.prefetch_bytes = if is_intel { 4096 } else { 0 };
-        hints.watch_bytes = if is_intel { 0 } else { 512 };
-        hints.demote_bytes = if has_cldemote { 512 } else { 0 };
+    match processor() {
+        Some(Processor { is_intel: true, has_cldemote }) => {
+            (hints.prefetch_bytes, hints.demote_bytes) = (4096, if has_cldemote { 512 } else { 0 });
+        }
+        Some(_) => (hints.watch_bytes, hints.stream_bytes) = (512, 2048),
+        None => {}
     }
     hints
+}
+
+/// AMD's copy from core to core so fast that, up to 64 KiB, a rendezvous costs more than it saves.
+pub(super) fn favours_long_frames() -> bool {
+    processor().is_some_and(|processor| !processor.is_intel)
 }

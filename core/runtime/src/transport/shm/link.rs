@@ -4,12 +4,13 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use spinwire_engine::ring::Channel;
 use spinwire_engine::wire::{Header, Key};
-use spinwire_engine::{Departure, Destination, Lent, PeerId, Pull, Released, Sent, Sink, Source};
+use spinwire_engine::{
+    Departure, Destination, Frames, Lent, PeerId, Pull, Released, Sent, Sink, Source,
+};
 
 use zerocopy::IntoBytes;
 
@@ -43,6 +44,7 @@ pub(in crate::transport) struct Link {
     has_hung_up: bool,
     is_damaged: bool,
     single_copy: SingleCopy,
+    payload_limit: usize,
     socket: Socket,
     bell: Bell,
     segment: Segment,
@@ -61,6 +63,7 @@ impl Link {
         bell: Bell,
         copier: Copier,
         single_copy: SingleCopy,
+        payload_limit: usize,
     ) -> Self {
         Self {
             channel,
@@ -71,6 +74,7 @@ impl Link {
             has_hung_up: false,
             is_damaged: false,
             single_copy,
+            payload_limit,
             socket,
             bell,
             segment,
@@ -109,7 +113,11 @@ impl Link {
     pub(super) fn poll(&mut self, peer: PeerId, sink: &mut impl Sink) -> bool {
         // Looking past a lone frame would wait for a cache line that the writer holds.
         let limit = if self.is_flowing { FRAMES_PER_POLL } else { 1 };
-        let mut frames = 0;
+        if !self.channel.await_frame() {
+            self.is_flowing = false;
+            return false;
+        }
+        let mut frames = sink.frames(peer, &mut self.channel, limit);
         while frames < limit {
             let received = self.channel.receive(
                 #[inline(always)]
@@ -137,23 +145,14 @@ impl Link {
                 }
             }
         }
-        self.is_flowing = frames > 0;
-        if frames > 0 {
-            self.after_reading();
-        }
-        frames > 0
+        self.is_flowing = true;
+        self.after_reading();
+        true
     }
 
     #[inline(always)]
-    pub(super) fn intercept<T>(
-        &mut self,
-        take: impl FnOnce(Header, Source<'_>) -> Option<T>,
-    ) -> Poll<Option<T>> {
-        let found = self.channel.receive_if(take).unwrap_or(Poll::Ready(None));
-        if let Poll::Ready(Some(_)) = found {
-            self.after_reading();
-        }
-        found
+    pub(super) fn watch(&mut self, spins: u32) -> Watched<'_> {
+        Watched { link: self, spins }
     }
 
     #[inline(always)]
@@ -284,7 +283,7 @@ impl Link {
                  the same PID namespace, and permission from seccomp and kernel.yama.ptrace_scope"
             ),
         };
-        let (kib, limit) = (size.bytes() >> 10, size.payload_limit());
+        let (kib, limit) = (size.bytes() >> 10, self.payload_limit);
         let mut text = format!("{kib} KiB shared; messages over {limit} bytes come {large}");
         if let Some(Err(cause)) = &self.borrower {
             text +=
@@ -315,6 +314,21 @@ impl Link {
         // Pairs with the load in `departure`.
         self.segment.ours().closed().store((departure == Departure::Closed).into(), Release);
         self.copier.open_offers()
+    }
+}
+
+/// A link's frames, each waited for in up to `spins` polls.
+pub(crate) struct Watched<'a> {
+    link: &'a mut Link,
+    spins: u32,
+}
+
+impl Frames for Watched<'_> {
+    #[inline(always)]
+    fn next_if<T>(&mut self, take: impl FnOnce(Header, Source<'_>) -> Option<T>) -> Option<T> {
+        let taken = self.link.channel.receive_soon_if(self.spins, take).ok().flatten()?;
+        self.link.after_reading();
+        Some(taken)
     }
 }
 

@@ -14,11 +14,10 @@ mod single_copy;
 
 use std::collections::HashMap;
 use std::io;
-use std::task::Poll;
 use std::time::Duration;
 
 use bell::OwnBell;
-use link::Link;
+use link::{Link, Watched};
 pub(crate) use setup::ShmFacts;
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{Departure, PeerId, Released, Sent, Sink, Source, Transport, Urgency};
@@ -78,32 +77,45 @@ impl Shm {
         self.open_offers | self.hung_up.len() == 0 && !self.bell.has_rung()
     }
 
-    /// Offers `take` a frame, if it is the only one at the front of a ring. `Ready(None)` means
-    /// that a full poll is called for.
+    /// The frames of `wanted`, or else of the first peer to send one, each waited for in up to
+    /// `spins` polls. `None` means that a full poll is called for, as when another peer is talking.
     #[inline(always)]
-    pub fn intercept<T>(
+    pub fn watch(
         &mut self,
-        take: impl FnOnce((PeerId, Header, Source<'_>)) -> Option<T>,
-    ) -> Poll<Option<T>> {
+        wanted: impl FnOnce() -> Option<PeerId>,
+        spins: u32,
+    ) -> Option<(PeerId, Watched<'_>)> {
         let peer = match self.polled[..] {
             [only] => only,
-            _ => {
-                let link = |peer: &PeerId| self.links[peer.index()].as_ref();
-                let has_frame =
-                    |peer: &&PeerId| link(peer).is_some_and(|link| link.channel.has_frame());
-                let mut talking = self.polled.iter().filter(has_frame);
-                match (talking.next(), talking.next()) {
-                    (None, _) => return Poll::Pending,
-                    (Some(&only), None) => only,
-                    _ => return Poll::Ready(None),
-                }
-            }
+            _ => self.only_talker(wanted(), spins)?,
         };
-        let Some(link) = self.link(peer) else { return Poll::Ready(None) };
-        link.intercept(
-            #[inline(always)]
-            |header, payload| take((peer, header, payload)),
-        )
+        Some((peer, self.link(peer)?.watch(spins)))
+    }
+
+    #[inline(never)]
+    fn only_talker(&self, wanted: Option<PeerId>, spins: u32) -> Option<PeerId> {
+        let link = |peer: &PeerId| self.links[peer.index()].as_ref();
+        let has_frame = |peer: &&PeerId| link(peer).is_some_and(|link| link.channel.has_frame());
+        if let Some(wanted) = wanted {
+            let is_alone = !self.polled.iter().any(|peer| *peer != wanted && has_frame(&peer));
+            return (is_alone && link(&wanted)?.is_polled).then_some(wanted);
+        }
+        self.await_frame(spins);
+        let mut talking = self.polled.iter().filter(has_frame);
+        talking.next().copied().filter(|_| talking.next().is_none())
+    }
+
+    /// Says whether some link has a frame within so many polls.
+    #[inline(always)]
+    pub fn await_frame(&self, spins: u32) -> bool {
+        let link = |peer: &PeerId| self.links[peer.index()].as_ref();
+        (0..spins).any(|_| {
+            let has_frame = self.polled.iter().filter_map(link).any(|it| it.channel.await_frame());
+            if !has_frame {
+                std::hint::spin_loop();
+            }
+            has_frame
+        })
     }
 
     #[inline(never)]

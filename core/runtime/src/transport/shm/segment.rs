@@ -16,8 +16,8 @@ const WORDS_PER_SIDE: usize = PAGE / 2 / 8;
 /// How many of one side's buffers can be on offer at once. Further payloads go through the ring.
 pub(super) const OFFERS: usize = 128;
 
-/// What an endpoint maps for a job of up to 64 ranks on one host, at most.
-const BUDGET: usize = 8 << 20;
+/// The segments of an endpoint in a job of up to 64 ranks. With the bells, they come to 8 MiB.
+const BUDGET: usize = (8 << 20) - (BUDGETED_LINKS + 1) * PAGE;
 const BUDGETED_LINKS: usize = 63;
 
 /// Bigger rings let a stream run further ahead of its reader.
@@ -55,7 +55,7 @@ impl RingSize {
     }
 
     pub fn payload_limit(self) -> usize {
-        self.layout().payload_limit().min(16 << 10)
+        self.layout().payload_limit()
     }
 }
 

@@ -19,6 +19,7 @@ use crate::transport::{Meeting, Offer, Setup};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ShmFacts {
     ring_size: RingSize,
+    favours_long_frames: bool,
     can_fence_peers: bool,
     allows_single_copy: bool,
 }
@@ -26,7 +27,7 @@ pub(crate) struct ShmFacts {
 #[derive(Default)]
 pub(super) struct Unfinished {
     rings: Option<(Segment, Channel)>,
-    joined: Option<(Bell, Copier)>,
+    joined: Option<(Bell, Copier, usize)>,
 }
 
 impl Shm {
@@ -36,6 +37,7 @@ impl Shm {
         let promised: usize = promised.map(|(segment, _)| segment.size.bytes()).sum();
         ShmFacts {
             ring_size: RingSize::affordable(self.mapped_bytes + promised, to_come),
+            favours_long_frames: super::hints::favours_long_frames(),
             can_fence_peers: self.can_fence_peers,
             allows_single_copy: self.single_copy != SingleCopy::Never,
         }
@@ -99,12 +101,16 @@ impl Setup for Shm {
             _ if !is_allowed => Err(io::Error::other("single_copy is never there")),
             peer => peer.and_then(|peer| RemoteProcess::open(Pid::as_raw(peer.process), cookie)),
         };
-        unfinished.joined = Some((bell, Copier::new(process, is_allowed)));
+        let is_long =
+            meeting.ours.shm.favours_long_frames && meeting.theirs.shm.favours_long_frames;
+        let limit =
+            agreed_size(meeting).payload_limit().min(if is_long { 64 << 10 } else { 16 << 10 });
+        unfinished.joined = Some((bell, Copier::new(process, is_allowed), limit));
         Ok(())
     }
 
     fn adopt(&mut self, peer: PeerId, socket: Socket) -> Result<usize, String> {
-        let Some(Unfinished { rings: Some(rings), joined: Some((bell, copier)) }) =
+        let Some(Unfinished { rings: Some(rings), joined: Some((bell, copier, limit)) }) =
             self.unfinished.remove(&peer)
         else {
             return Err("the peer skipped a step of connecting".into());
@@ -114,12 +120,12 @@ impl Setup for Shm {
             rings.1.attention().require_fences();
         }
         let size = rings.0.size;
-        let link = Link::new(rings, socket, bell, copier, self.single_copy);
+        let link = Link::new(rings, socket, bell, copier, self.single_copy, limit);
         self.links[peer.index()] = Some(Box::new(link));
         self.mapped_bytes += size.bytes();
         self.links_to_come = self.links_to_come.saturating_sub(1);
         self.unpark(peer);
-        Ok(size.payload_limit())
+        Ok(limit)
     }
 
     fn abandon(&mut self, peer: PeerId) {
