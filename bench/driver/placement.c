@@ -10,7 +10,9 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { NEAR_NS = 100, TRIES = 5, BOUNCES = 40, PATIENCE_SECONDS = 120 };
+static const double NEAR_NS = 100, PATIENCE_SECONDS = 120;
+
+enum { TRIES = 5, BOUNCES = 40 };
 enum { PLACED = 1, MISPLACED, HOPELESS };
 
 /* A count of turns, and above it what the last turn said. */

@@ -21,9 +21,9 @@ static void exchange(size_t len, size_t capacity) {
 /* Rank 0 learns each length before it has a buffer. */
 static void gather_unknown_lengths(void) {
     if (rank != 0) {
-        unsigned char *sent = new_pattern(rank * 50000, rank);
-        GIVES(SPW_ERR_LIMIT, spw_try_send(ep, next, 1, sent, rank * 50000));
-        OK(spw_ssend(ep, 0, 1, sent, rank * 50000, PATIENCE));
+        unsigned char *sent = new_pattern(rank * 70000, rank);
+        GIVES(SPW_ERR_LIMIT, spw_try_send(ep, next, 1, sent, rank * 70000));
+        OK(spw_ssend(ep, 0, 1, sent, rank * 70000, PATIENCE));
         free(sent);
         return;
     }
@@ -31,7 +31,7 @@ static void gather_unknown_lengths(void) {
         spw_claimed message;
         spw_status status;
         OK(spw_claim(ep, SPW_ANY_SOURCE, 1, 0, PATIENCE, &message, &status));
-        CHECK(status.len == status.source * 50000);
+        CHECK(status.len == status.source * 70000);
         unsigned char *got = new_pattern(status.len, 99);
         OK(spw_recv_claimed(ep, message, got, status.len, NULL));
         CHECK(has_pattern(got, status.len, status.source));

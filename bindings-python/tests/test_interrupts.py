@@ -11,6 +11,14 @@ import pytest
 import spinwire
 
 
+@pytest.fixture(autouse=True)
+def heeds_ctrl_c():
+    """A shell starts its background jobs with SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 @contextlib.contextmanager
 def interrupted(just_before=lambda: None):
     """Presses Ctrl-C in a moment. `just_before` runs in the handler, so inside the waiting call."""

@@ -160,7 +160,7 @@ fn fail<'a>(
     assert_fails(receives[0].wait(timeout), ErrorKind::Cancelled);
     receives.clear();
 
-    let mut sends = [100, 30_000, 8].map(|len| ep.start(peer, Message::new(UNUSED + 2, len)));
+    let mut sends = [100, 70_000, 8].map(|len| ep.start(peer, Message::new(UNUSED + 2, len)));
     ep.barrier(patience()).unwrap();
     assert_fails(ep.recv(peer, UNUSED + 2, &mut buffer[..9], patience()), ErrorKind::Truncated);
     for _ in 0..2 {

@@ -24,7 +24,7 @@ fn deny_copies() {
 fn exchange(me: &Member, ep: &Endpoint) -> u64 {
     let (peer, before) = (me.peer(), ep.counters().unwrap().pulled);
     for number in 0..8 {
-        let message = Message::new(1, [4 << 20, 50_000][number % 2]).numbered(number);
+        let message = Message::new(1, [4 << 20, 70_000][number % 2]).numbered(number);
         for from in 0..2 {
             if me.rank == from { ep.put(peer, message) } else { ep.get(peer, message) }
         }

@@ -5,7 +5,10 @@
 in_guest() {
     tests/rdma-vm setup
     declare -f >"$work/functions"
-    tests/rdma-vm --timeout "$1" --share "$work" -- \
+    local shares=(--share "$work")
+    # The guest has a /tmp of its own.
+    [[ $TOOLS != /tmp/* ]] || shares+=(--share "$TOOLS")
+    tests/rdma-vm --timeout "$1" "${shares[@]}" -- \
         bash -uc 'cp -P "$0"/* /tmp && . /tmp/functions && "$@"' "$work" "${@:2}"
 }
 

@@ -27,7 +27,7 @@ pub fn cases() -> Vec<Case> {
 fn lossy(me: &Member, ep: &Endpoint) {
     let gaps = || device_counter("rxe1", "out_of_seq_request");
     let before = gaps();
-    for message in (0..200).map(|number| Message::mixed(1, number)) {
+    for message in (0..400).map(|number| Message::mixed(1, number)) {
         if me.sends() { ep.put(1, message) } else { ep.get(0, message) }
     }
     assert!(gaps() > before, "no packet was lost or late");

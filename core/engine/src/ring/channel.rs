@@ -42,9 +42,9 @@ pub struct CacheHints {
     pub stream_bytes: u32,
     /// Push a payload of up to this many bytes out to the shared cache.
     pub demote_bytes: u32,
-    /// If the last reply's payload had up to this many bytes, poll the lines of the next one too,
-    /// so that they travel together with its slot instead of after it.
-    pub watch_bytes: u32,
+    /// Requests and replies of up to this many bytes have their lines moved early: the reader polls
+    /// a payload's together with its slot, and takes those for its own answer as it reads.
+    pub reply_bytes: u32,
 }
 
 /// The peer wrote something that no writer of this ring would.
@@ -212,6 +212,8 @@ impl Channel {
         mut polls: u32,
         take: impl FnOnce(Header, Source<'_>) -> Option<T>,
     ) -> Result<Option<T>, Corrupt> {
+        // Whoever waits for a frame is likely to answer it.
+        let will_reply = polls > 1 && self.hints.reply_bytes > 0;
         let (slot, stamp) = loop {
             if let Some(next) = self.next_slot() {
                 break next;
@@ -224,6 +226,9 @@ impl Channel {
             core::hint::spin_loop();
         };
         let len = (stamp >> LEN_SHIFT & LEN_MASK) as usize;
+        if slot == BATON && will_reply {
+            self.region.prefetch_for_write(BATON);
+        }
         let (mut offset, mut data_end) = (slot + SLOT_PAYLOAD, self.inbound.at.data);
         if len > INLINE_PAYLOAD {
             if len > self.layout.payload_limit() {
@@ -231,7 +236,9 @@ impl Channel {
             }
             let (start, end) = self.data_span(self.inbound.at.data, len);
             (offset, data_end) = (self.inbound.data + start, end);
-            self.has_last_word = false;
+            if core::mem::take(&mut self.has_last_word) && will_reply {
+                self.prepare_reply(len);
+            }
         }
         // SAFETY: `slot` is a whole line of the region. A payload either fits that line, or was
         // placed within the data ring by `data_span`.
@@ -273,9 +280,21 @@ impl Channel {
         true
     }
 
+    /// Takes the lines for a reply like the frame that is being read, while the caller works it out.
+    #[inline(always)]
+    fn prepare_reply(&self, len: usize) {
+        if len <= self.hints.reply_bytes as usize {
+            for line in (0..len as u32).step_by(LINE) {
+                let ahead = self.outbound.at.data.wrapping_add(line) & (self.layout.data_bytes - 1);
+                self.region.prefetch_for_write(self.outbound.data + ahead as usize);
+            }
+            self.region.prefetch_for_write(self.slot_offset(&self.outbound, self.outbound.at.slot));
+        }
+    }
+
     #[inline(always)]
     fn watch_data(&self) {
-        if self.has_last_word && (1..=self.hints.watch_bytes).contains(&self.last_span) {
+        if self.has_last_word && (1..=self.hints.reply_bytes).contains(&self.last_span) {
             for line in 0..self.last_span / LINE as u32 {
                 let ahead = self.inbound.at.data.wrapping_add(line * LINE as u32);
                 self.region

@@ -43,7 +43,7 @@ fn none_left() -> Failure {
 
 impl Connector {
     /// What to tell the other end of this conversation.
-    pub(super) fn facts(&mut self, parts: &Parts<'_>, conversation: &Conversation) -> Facts {
+    pub(super) fn facts(&mut self, parts: &mut Parts<'_>, conversation: &Conversation) -> Facts {
         let mut host = if conversation.socket.is_local() {
             HostFacts::default()
         } else {
@@ -52,7 +52,7 @@ impl Connector {
             self.survey.get_or_insert_with(survey).1.clone()
         };
         host.ofi.job = self.address.key.fabric_job();
-        Facts::new(&self.settings, parts.router.shm.facts(), host)
+        Facts::new(&self.settings, parts.router.shm.facts(conversation.socket.is_local()), host)
     }
 }
 

@@ -13,7 +13,7 @@ fn node(name: &str, tree: Sysfs, subnets: &[(&str, &str)], settings: &[(&str, &s
         config.set(setting, value).unwrap();
     }
     let settings = config.resolve().unwrap();
-    let shm = Shm::new(&settings.engine(0, 2), settings.single_copy, 0).unwrap().facts();
+    let shm = Shm::new(&settings.engine(0, 2), settings.single_copy, 0).unwrap().facts(true);
     let host =
         HostFacts::new(name.into(), Some(name.into()), &survey_of(&tree, subnets), &settings);
     // As the peer would get them.

@@ -36,7 +36,7 @@ pub(super) fn for_this_processor() -> CacheHints {
         Some(Processor { is_intel: true, has_cldemote }) => {
             (hints.prefetch_bytes, hints.demote_bytes) = (4096, if has_cldemote { 512 } else { 0 });
         }
-        Some(_) => (hints.watch_bytes, hints.stream_bytes) = (512, 2048),
+        Some(_) => (hints.reply_bytes, hints.stream_bytes) = (512, 2048),
         None => {}
     }
     hints

@@ -14,10 +14,12 @@ mod single_copy;
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::Weak;
 use std::time::Duration;
 
 use bell::OwnBell;
 use link::{Link, Watched};
+use segment::RingSize;
 pub(crate) use setup::ShmFacts;
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{Departure, PeerId, Released, Sent, Sink, Source, Transport, Urgency};
@@ -44,6 +46,8 @@ pub(crate) struct Shm {
     /// How many more ranks of the job might want a link.
     links_to_come: usize,
     mapped_bytes: usize,
+    /// The rings that handshakes under way have offered.
+    promises: Vec<Weak<RingSize>>,
 }
 
 impl Shm {
@@ -64,6 +68,7 @@ impl Shm {
             unfinished: HashMap::new(),
             links_to_come: config.size as usize - 1,
             mapped_bytes: 0,
+            promises: Vec::new(),
         })
     }
 

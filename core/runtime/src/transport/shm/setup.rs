@@ -1,6 +1,7 @@
 //! Making a shared-memory link. The dialer makes the segment, and passes it over the socket.
 
 use std::io;
+use std::sync::{Arc, Weak};
 
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,9 @@ pub(crate) struct ShmFacts {
     favours_long_frames: bool,
     can_fence_peers: bool,
     allows_single_copy: bool,
+    /// Holds rings of that size in the budget, for as long as the handshake keeps these facts.
+    #[serde(skip)]
+    _promise: Option<Arc<RingSize>>,
 }
 
 #[derive(Default)]
@@ -31,12 +35,17 @@ pub(super) struct Unfinished {
 }
 
 impl Shm {
-    pub fn facts(&self) -> ShmFacts {
-        let to_come = self.links_to_come.saturating_sub(self.unfinished.len());
-        let promised = self.unfinished.values().filter_map(|link| link.rings.as_ref());
-        let promised: usize = promised.map(|(segment, _)| segment.size.bytes()).sum();
+    /// Only a peer that `is_local` may take up the rings that these promise.
+    pub fn facts(&mut self, is_local: bool) -> ShmFacts {
+        self.promises.retain(|promise| promise.strong_count() > 0);
+        let to_come = self.links_to_come.saturating_sub(self.promises.len());
+        let promised = self.promises.iter().filter_map(Weak::upgrade).map(|size| size.bytes());
+        let ring_size = RingSize::affordable(self.mapped_bytes + promised.sum::<usize>(), to_come);
+        let promise = is_local.then(|| Arc::new(ring_size));
+        self.promises.extend(promise.as_ref().map(Arc::downgrade));
         ShmFacts {
-            ring_size: RingSize::affordable(self.mapped_bytes + promised, to_come),
+            ring_size,
+            _promise: promise,
             favours_long_frames: super::hints::favours_long_frames(),
             can_fence_peers: self.can_fence_peers,
             allows_single_copy: self.single_copy != SingleCopy::Never,
