@@ -1,6 +1,10 @@
 //! Loaned buffers. They live in the header's objects, and need no hold on their endpoint.
 
+use std::mem::{replace, take};
+use std::ptr::null_mut;
+
 use spinwire::raw::{Loaned, Pattern};
+use spinwire::{Loan, Refused};
 
 use crate::endpoint::Core;
 use crate::failure::{attempt, fetch};
@@ -17,6 +21,23 @@ unsafe fn store(place: *mut Parked, loaned: Loaned) {
     }
 }
 
+/// Runs a call that takes the loan. Only a refusal puts it back, so a panic leaves it empty.
+///
+/// `loan` must be empty, or the one copy of what `store` wrote.
+#[inline(always)]
+unsafe fn send<T>(
+    loan: &mut Parked,
+    call: impl FnOnce(Loan) -> Result<T, Refused<Loan>>,
+) -> spinwire::Result<T> {
+    let (data, len) = (replace(&mut loan.data, null_mut()), take(&mut loan.len));
+    // A loan comes back empty if the peer may have its bytes.
+    let mut left = len;
+    let call = |loan| call(loan).inspect_err(|refused| left = refused.buffer.len());
+    // SAFETY: as promised.
+    let sent = unsafe { Loaned::send_parked(&raw mut loan.held, len, call) };
+    sent.inspect_err(|_| (loan.data, loan.len) = (data, left))
+}
+
 #[inline(always)]
 pub unsafe fn loan(core: &Core, len: usize, timeout: i64, out: *mut Parked) -> bool {
     attempt(|| {
@@ -29,16 +50,16 @@ pub unsafe fn loan(core: &Core, len: usize, timeout: i64, out: *mut Parked) -> b
 
 #[inline(always)]
 pub unsafe fn send_loan(core: &Core, dest: u32, tag: u64, loan: &mut Parked, timeout: i64) -> bool {
-    let send = |loan| core.send_loan(dest, tag, loan, duration(timeout));
+    let call = |loan| core.send_loan(dest, tag, loan, duration(timeout));
     // SAFETY: the header keeps one copy of what `store` wrote, or zeroes.
-    attempt(|| Ok(unsafe { Loaned::send_parked(&raw mut loan.held, loan.len, send) }?))
+    attempt(|| Ok(unsafe { send(loan, call) }?))
 }
 
 #[inline(always)]
 pub unsafe fn isend_loan(core: &Core, dest: u32, tag: u64, loan: &mut Parked) -> u64 {
-    let send = |loan| core.raw().isend_loan(dest, tag, loan, true);
+    let call = |loan| core.raw().isend_loan(dest, tag, loan, true);
     // SAFETY: as in `send_loan`.
-    start(core, || unsafe { Loaned::send_parked(&raw mut loan.held, loan.len, send) })
+    start(core, || unsafe { send(loan, call) })
 }
 
 #[inline(always)]

@@ -136,6 +136,23 @@ TEST(threads_share_an_endpoint_and_outlive_it) {
     check(open_descriptors() == descriptors);
 }
 
+TEST(a_loan_comes_back_empty_if_its_endpoint_closes_in_mid_send) {
+    auto ep = Endpoint::standalone(Config().set_shared()), idle = Endpoint::standalone();
+    const auto address = idle.address();
+    std::jthread linking([&] { static_cast<void>(idle.peer_event(PATIENCE)); });
+    const Rank peer = ep.connect(address, PATIENCE);
+    linking.join();
+    Loan loan = ep.loan(100);
+    // The first loan waits for a call of the peer's, which never comes.
+    std::jthread sending([&] {
+        fails(ErrorKind::Closed, [&] { ep.send_loan(peer, 1, std::move(loan)); });
+    });
+    while (!contains(ep.dump(), "unfinished sends")) std::this_thread::yield();
+    ep.close();
+    sending.join();
+    check(loan.size() == 0);
+}
+
 TEST(a_forked_child_leaves_the_parent_alone) {
     char byte[1];
     std::optional ep = Endpoint::standalone();

@@ -225,17 +225,15 @@ public:
 
     /// Sends a loan, which leaves it empty unless this throws. Over shared memory nothing is copied,
     /// and it does not wait for the receive; elsewhere it is like `send`. Any receive can take it.
+    /// If another thread closes the endpoint meanwhile, the loan comes back with a size of 0.
     void send_loan(Rank dest, std::uint64_t tag, Loan &&filled, Timeout timeout = FOREVER) {
         detail::check(abi::send_loan(core(), dest, tag, filled.parked_, timeout.nanoseconds_));
-        filled.parked_ = {};
     }
 
     /// Starts a `send_loan`. However the request ends, the buffer goes back to the pool.
     Request isend_loan(Rank dest, std::uint64_t tag, Loan &&filled) {
         detail::Core &owner = core();
-        Request request = started(owner, abi::isend_loan(owner, dest, tag, filled.parked_));
-        filled.parked_ = {};
-        return request;
+        return started(owner, abi::isend_loan(owner, dest, tag, filled.parked_));
     }
 
     /// Receives a message of any length, to be read where it lies: in its sender's pool if it was
