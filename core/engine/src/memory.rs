@@ -5,6 +5,7 @@
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::{Ordering, compiler_fence};
 
 use zerocopy::FromBytes;
 
@@ -78,8 +79,15 @@ impl<'a> Source<'a> {
     /// A private copy of the bytes as a `T`, if they have exactly its size.
     #[inline(always)]
     pub fn read<T: FromBytes>(self) -> Option<T> {
-        // SAFETY: the bytes are readable, they are as long as `T`, and any bytes are a valid `T`.
-        (self.len == size_of::<T>()).then(|| unsafe { self.start.cast::<T>().read_unaligned() })
+        (self.len == size_of::<T>()).then(|| {
+            // SAFETY: the bytes are readable and as long as `T`. Another process may be writing
+            // them, but any mix of old and new bytes is a valid `T`.
+            let copy = unsafe { self.start.cast::<T>().read_unaligned() };
+            // It pairs with nothing. It keeps the compiler from reading the bytes again after the
+            // caller has checked them, as a volatile read would, which is slow for a whole struct.
+            compiler_fence(Ordering::Acquire);
+            copy
+        })
     }
 }
 
