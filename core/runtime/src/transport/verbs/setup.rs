@@ -103,7 +103,8 @@ fn new_link(peer: PeerId, place: usize, station: &Station, nonce: u64) -> std::i
     let plan = station.plan;
     let pair = QueuePair::new(&station.queue, plan.send_depth(), peer.index())?;
     // Soft-RoCE promises no order, so tests could not reach the ring without this.
-    let is_forced = std::env::var_os("SPINWIRE_TEST_VERBS_RING").is_some();
+    let is_forced = station.device().name.starts_with("rxe")
+        && std::env::var_os("SPINWIRE_TEST_VERBS_RING").is_some_and(|value| value == "1");
     let slots = if pair.takes_writes_in_order() || is_forced { plan.window() } else { 0 };
     let mailbox = Mailbox::new(station.device(), slots, nonce)?;
     Ok(Link::new(peer, place, Sender::new(pair, plan)?, mailbox, plan.window()))
