@@ -150,12 +150,17 @@
 #define SPW_REQUEST_NULL 0
 
 /**
+ * Room for the text of any address, with its NUL.
+ */
+#define SPW_ADDRESS_MAX 128
+
+/**
  * A link to the peer has been made.
  */
 #define SPW_PEER_CONNECTED 1
 
 /**
- * The peer closed or disconnected in good order.
+ * The peer closed, or either end disconnected, in good order.
  */
 #define SPW_PEER_CLOSED 2
 
@@ -226,6 +231,10 @@ typedef struct {
      * `SPW_OK`, or how it failed.
      */
     int code;
+    /**
+     * Zeroes, for later versions.
+     */
+    uint32_t reserved[3];
 } spw_completion;
 
 /**
@@ -270,6 +279,10 @@ typedef struct {
      * An `SPW_PEER_*` value. Ignore one that you do not know.
      */
     uint32_t kind;
+    /**
+     * Zeroes, for later versions.
+     */
+    uint64_t reserved[3];
 } spw_event;
 
 
@@ -712,7 +725,7 @@ int spw_try_peer_event(spw_endpoint *ep, spw_event *out);
 /**
  * The name of the transport that links this endpoint to `rank`, such as "shm".
  *
- * It is "none" while there is no link; links are made on first use. The text is static. On
+ * It is "none" before the first link; links are made on first use. The text is static. On
  * failure it is NULL, and `spw_last_error` says why.
  */
 const char *spw_transport(spw_endpoint *ep, uint32_t rank);

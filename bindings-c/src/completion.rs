@@ -30,6 +30,8 @@ pub struct spw_completion {
     pub status: spw_status,
     /// `SPW_OK`, or how it failed.
     pub code: c_int,
+    /// Zeroes, for later versions.
+    pub reserved: [u32; 3],
 }
 
 /// Makes progress if the request is pending, and gives its result or `SPW_PENDING`.
@@ -271,7 +273,7 @@ fn complete(raw: Raw<'_>, id: RequestId) -> Option<spw_completion> {
         Ok(status) => (SPW_OK, status?),
         Err(error) => (code_of(error.kind()), error.status()?),
     };
-    Some(spw_completion { request: id.to_bits(), status: status.into(), code })
+    Some(spw_completion { request: id.to_bits(), status: status.into(), code, reserved: [0; 3] })
 }
 
 /// Cancels an operation if it has had no effect. The request stays open.

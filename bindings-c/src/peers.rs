@@ -11,7 +11,7 @@ use crate::failure::guard;
 
 /// A link to the peer has been made.
 pub const SPW_PEER_CONNECTED: u32 = 1;
-/// The peer closed or disconnected in good order.
+/// The peer closed, or either end disconnected, in good order.
 pub const SPW_PEER_CLOSED: u32 = 2;
 /// The peer died or cannot be reached.
 pub const SPW_PEER_LOST: u32 = 3;
@@ -23,6 +23,8 @@ pub struct spw_event {
     pub rank: u32,
     /// An `SPW_PEER_*` value. Ignore one that you do not know.
     pub kind: u32,
+    /// Zeroes, for later versions.
+    pub reserved: [u64; 3],
 }
 
 impl From<PeerEvent> for spw_event {
@@ -33,7 +35,7 @@ impl From<PeerEvent> for spw_event {
             PeerEventKind::Lost => SPW_PEER_LOST,
             _ => 0,
         };
-        Self { rank: event.rank, kind }
+        Self { rank: event.rank, kind, reserved: [0; 3] }
     }
 }
 

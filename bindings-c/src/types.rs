@@ -18,6 +18,8 @@ pub const SPW_ANY_TAG: u64 = u64::MAX;
 pub const SPW_FOREVER: i64 = -1;
 /// Never a request. `spw_wait_all` and `spw_wait_any` skip it.
 pub const SPW_REQUEST_NULL: u64 = 0;
+/// Room for the text of any address, with its NUL.
+pub const SPW_ADDRESS_MAX: usize = 128;
 
 const_assert_eq!(SPW_ANY_SOURCE, spinwire::ANY_SOURCE);
 

@@ -3,7 +3,7 @@
 
 #include <poll.h>
 
-static char address[4096];
+static char address[SPW_ADDRESS_MAX];
 static const char *transport = "shm";
 
 static pid_t start_client(spw_endpoint *inherited, bool dies) {

@@ -121,7 +121,7 @@ impl Message {
 pub struct PeerEvent {
     /// The peer.
     rank: Rank,
-    /// "connected", "closed" (on purpose, by either side) or "lost".
+    /// "connected", "closed" (on purpose, by either side) or "lost". Ignore any other.
     kind: String,
 }
 

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterable
 from os import PathLike
 from types import GenericAlias
-from typing import Any, Generic, Literal, Protocol, Self, TypeAlias, TypeVar, final
+from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar, final
 
 from typing_extensions import Buffer
 
@@ -239,7 +239,7 @@ class PeerEvent:
     @property
     def rank(self) -> int: ...
     @property
-    def kind(self) -> Literal["connected", "closed", "lost"]: ...
+    def kind(self) -> str: ...
 
 @final
 class Explanation:

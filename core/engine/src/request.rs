@@ -28,6 +28,7 @@ impl RequestId {
     }
 
     /// A number below the limit on requests that no other open operation has.
+    #[doc(hidden)]
     #[inline(always)]
     pub const fn slot(self) -> u32 {
         self.0 as u32

@@ -14,8 +14,8 @@
 //! # Ok::<(), spinwire::Error>(())
 //! ```
 //!
-//! From the bottom up, `sys` wraps Linux, `transport` moves frames, `connect` makes links, `job`
-//! meets the other ranks, `driver` joins these to the engine, and `endpoint` is the API.
+//! Inside, `sys` wraps Linux, `transport` moves frames, `job` meets the other ranks, `connect`
+//! makes links, `driver` joins these to the engine, and `endpoint` is the API.
 
 mod connect;
 #[doc(hidden)]
@@ -51,6 +51,8 @@ pub use message::{ANY_SOURCE, ANY_TAG, FOREVER, Rank, Status, Tag};
 pub use settings::{Config, Origin, Setting};
 pub use spinwire_engine::{Counters, RequestId};
 pub use transport::TransportKind;
+/// The traits that make a type fit to send, in the version that this library uses.
+pub use zerocopy;
 
 /// The library's version, such as "1.2.3".
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -48,6 +48,7 @@ pub struct Status {
     /// The sender; for a send, the destination.
     pub source: Rank,
     /// Four bytes that travel beside the tag; 0 unless sent through [`raw`](crate::raw).
+    #[doc(hidden)]
     pub immediate: u32,
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A way for messages to travel.
+/// A way for messages to travel. Later versions may add kinds anywhere in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum TransportKind {
