@@ -1,4 +1,4 @@
-//! Making links, without ever blocking.
+//! Making links, in steps that do not wait for the peer.
 //!
 //! One end *dials* a socket that the other listens on (`dial`). Both prove that they hold the
 //! listener's key (`admission`), compute the transports to try (`selection`), and try them in turn
@@ -16,6 +16,7 @@ mod hosts;
 mod listening;
 mod negotiation;
 mod notice;
+mod ranks;
 mod roster;
 mod selection;
 mod sweeping;
@@ -33,10 +34,10 @@ pub use notice::silence_notices;
 pub(crate) use roster::Roster;
 pub use roster::{PeerEvent, PeerEventKind};
 pub(crate) use selection::{Facts, HostFacts, Path, VerbsEnd};
-use spinwire_engine::{Departure, Engine, PeerId, PeerState};
+use spinwire_engine::{Engine, PeerId, PeerState};
 
 use crate::error::{Error, Result};
-use crate::job::{Launcher, Notice};
+use crate::job::Launcher;
 use crate::key::Key;
 use crate::settings::Settings;
 use crate::sys::{Alarm, Poller, Token, random};
@@ -110,22 +111,7 @@ impl Connector {
         Ok(connector)
     }
 
-    fn meet_ranks(&mut self) -> Result<()> {
-        let Some(launcher) = &mut self.launcher else { return Ok(()) };
-        launcher.publish(&self.address.to_card())?;
-        launcher.fence()?;
-        self.job_key = match launcher.job_key() {
-            Some(key) => key,
-            None => Address::from_card(&launcher.look_up(0)?)?.key,
-        };
-        if let Some(notices) = launcher.loss_notices() {
-            let watched = self.poller.watch(notices, Token::Launcher);
-            watched.map_err(|cause| Error::system("watch the launcher", cause))?;
-        }
-        Ok(())
-    }
-
-    /// Whoever is given it may be on another host, so from now on we listen there too.
+    /// Whoever is given it may be on another host, so from now on we listen on TCP too.
     pub fn address(&mut self) -> Result<Address> {
         self.listen_for_tcp()?;
         Ok(self.address.trimmed())
@@ -151,7 +137,7 @@ impl Connector {
         address.id == self.address.id
     }
 
-    /// Whether a peer that has proved the key is waiting for our next step.
+    /// Whether a handshake with a known peer is under way.
     pub fn is_busy(&self) -> bool {
         !self.meetings.is_empty()
     }
@@ -208,35 +194,5 @@ impl Connector {
         parts.router.assign(peer, kind);
         parts.router.roster.note_link(peer, kind);
         parts.engine.connected(peer, limit);
-    }
-
-    fn hear_launcher(&mut self, parts: &mut Parts<'_>) {
-        while let Some(launcher) = &mut self.launcher {
-            match launcher.next_loss() {
-                Notice::Nothing => break,
-                Notice::LauncherGone => {
-                    launcher.loss_notices().inspect(|notices| self.poller.forget(notices));
-                    break;
-                }
-                Notice::Lost(rank) => self.on_loss(parts, PeerId(rank)),
-            }
-        }
-    }
-
-    fn on_loss(&mut self, parts: &mut Parts<'_>, peer: PeerId) {
-        let config = parts.engine.config();
-        // A link reports the loss itself, after the messages that it still holds.
-        if peer.0 >= config.size || peer.0 == config.rank {
-            return;
-        }
-        let roster = &mut parts.router.roster;
-        if roster.story(peer).transport.is_none() {
-            roster.note(peer, "the launcher saw it end without closing".into());
-            if roster.story(peer).departure == Some(Departure::Closed) {
-                roster.note_departure(peer, Departure::Lost);
-            }
-            parts.engine.disconnect(parts.router, peer, Departure::Lost);
-            self.forget_departed(parts);
-        }
     }
 }

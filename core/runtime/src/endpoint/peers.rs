@@ -12,6 +12,7 @@ use crate::message::Rank;
 
 impl Endpoint {
     /// What another process needs in order to [`connect`](Self::connect) to this endpoint.
+    /// From this call on, the endpoint listens on TCP too.
     pub fn address(&self) -> Result<Address> {
         self.gate.enter()?.connector.address()
     }

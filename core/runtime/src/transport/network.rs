@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{
-    Data, Departure, Destination, PeerId, Pull, Released, Sent, Sink, Source, Urgency,
+    Data, Departure, Destination, PeerId, Released, Sent, Sink, Source, Urgency,
 };
 
 use super::{Pinned, Setup, TransportKind};
@@ -38,14 +38,6 @@ pub(crate) trait Network: Setup + Send {
 
     fn revoke(&mut self, peer: PeerId, slot: u32) -> bool {
         false
-    }
-
-    fn offer_buffer(&mut self, peer: PeerId, slot: u32, buffer: Source<'_>) -> Option<Key> {
-        None
-    }
-
-    fn pull(&mut self, peer: PeerId, slot: u32, key: Key, buffer: Destination<'_>) -> Pull {
-        Pull::Failed
     }
 
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {

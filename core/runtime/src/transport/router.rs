@@ -216,8 +216,7 @@ impl Transport for Router {
         match self.routes[peer.index()] {
             Route::Shm => self.shm.offer_buffer(peer, slot, buffer),
             Route::Loopback => self.loopback.offer(slot, buffer),
-            Route::Network(index) => self.network(index).offer_buffer(peer, slot, buffer),
-            Route::None => None,
+            Route::Network(_) | Route::None => None,
         }
     }
 
@@ -228,7 +227,7 @@ impl Transport for Router {
     fn pull(&mut self, peer: PeerId, slot: u32, key: Key, buffer: Destination<'_>) -> Pull {
         match self.routes[peer.index()] {
             Route::Loopback => self.loopback.pull(key, buffer),
-            Route::Network(index) => self.network(index).pull(peer, slot, key, buffer),
+            Route::Network(_) => Pull::Failed,
             _ => self.shm.link(peer).map_or(Pull::Failed, |link| link.pull(slot, key, buffer)),
         }
     }

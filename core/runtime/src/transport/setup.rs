@@ -49,7 +49,6 @@ pub(crate) struct Meeting<'a> {
     pub path: &'a Path,
 }
 
-#[allow(dead_code)]
 impl Meeting<'_> {
     /// For verbs, our end of the path and then the peer's, which is untrusted.
     pub fn verbs_ends(&self) -> Option<(&VerbsEnd, &VerbsEnd)> {

@@ -40,7 +40,7 @@ const DEAD_STALL_TIME: Duration = Duration::from_millis(50);
 
 /// A buffer that is, or is about to be, with the provider.
 #[derive(Clone, Copy)]
-struct Loan {
+struct Posting {
     span: Span,
     tag: u32,
     is_posted: bool,
@@ -54,7 +54,7 @@ enum Giving {
     Idle,
     Wanted,
     Proposed,
-    Lent(Loan),
+    Lent(Posting),
 }
 
 struct Piece {
@@ -98,7 +98,7 @@ impl Giver {
 struct Taking {
     header: Header,
     serial: u32,
-    loan: Loan,
+    posting: Posting,
     is_coming: bool,
     since: Instant,
 }
@@ -183,7 +183,7 @@ impl Link {
                 self.say(kind::VERDICT, header, Terms { len: 0, ..terms }, Room::Reserved);
             }
             (kind::RETRACT, _, Some(taking)) => {
-                port.context.deregister(taking.loan.span.region);
+                port.context.deregister(taking.posting.span.region);
                 self.taker.0 = None;
             }
             (kind::VERDICT, step, _) if is_ours => {
@@ -219,9 +219,9 @@ impl Link {
         // The secret keeps one peer from guessing the tag of another's piece.
         let tag = port.last_tag ^ self.ours.secret as u32;
         self.say(kind::AGREE, header, Terms { tag, ..terms }, Room::Reserved);
-        let loan = Loan { span, tag, is_posted: false, moved: None };
+        let posting = Posting { span, tag, is_posted: false, moved: None };
         let (serial, since) = (terms.serial, Instant::now());
-        self.taker.0 = Some(Taking { header, serial, loan, is_coming: false, since });
+        self.taker.0 = Some(Taking { header, serial, posting, is_coming: false, since });
         Some(())
     }
 
@@ -233,7 +233,7 @@ impl Link {
         };
         self.tell_taker(kind::COMING, Room::Reserved);
         self.post(port);
-        self.giver.step = Giving::Lent(Loan { span, tag, is_posted: false, moved: None });
+        self.giver.step = Giving::Lent(Posting { span, tag, is_posted: false, moved: None });
         self.giver.since = Some(Instant::now());
     }
 
@@ -256,8 +256,10 @@ impl Link {
     /// The provider has given a buffer back.
     pub fn on_returned(&mut self, purpose: Purpose, moved: usize) {
         match (purpose, &mut self.giver.step, &mut self.taker.0) {
-            (Purpose::Giving { .. }, Giving::Lent(loan), _)
-            | (Purpose::Taking { .. }, _, Some(Taking { loan, .. })) => loan.moved = Some(moved),
+            (Purpose::Giving { .. }, Giving::Lent(posting), _)
+            | (Purpose::Taking { .. }, _, Some(Taking { posting, .. })) => {
+                posting.moved = Some(moved)
+            }
             _ => {}
         }
     }
@@ -281,16 +283,17 @@ impl Link {
                 self.retract();
                 return true;
             }
-            Giving::Lent(Loan { span, moved: Some(_), .. }) => {
+            Giving::Lent(Posting { span, moved: Some(_), .. }) => {
                 port.context.deregister(span.region);
                 self.giver.step = Giving::Idle;
                 return true;
             }
-            Giving::Lent(loan @ Loan { is_posted: false, .. }) => {
-                let (tag, purpose) = (PIECE_TAG | u64::from(loan.tag), Purpose::Giving { link });
+            Giving::Lent(posting @ Posting { is_posted: false, .. }) => {
+                let (tag, purpose) = (PIECE_TAG | u64::from(posting.tag), Purpose::Giving { link });
                 // SAFETY: the buffer is the engine's at least until `poll` returns, which it does
                 // only after the completion or the context's end.
-                loan.note(unsafe { port.context.send(self.address, tag, loan.span, purpose) });
+                posting
+                    .note(unsafe { port.context.send(self.address, tag, posting.span, purpose) });
             }
             _ => {}
         }
@@ -298,20 +301,22 @@ impl Link {
     }
 
     fn take(&mut self, port: &mut Port, sink: &mut dyn Sink) -> bool {
-        let Some(Taking { header, loan, is_coming, since, .. }) = &mut self.taker.0 else {
+        let Some(Taking { header, posting, is_coming, since, .. }) = &mut self.taker.0 else {
             return false;
         };
         if !*is_coming && (self.stage != Stage::Open || since.elapsed() > STALL_TIME) {
-            loan.moved = Some(0);
-        } else if *is_coming && !loan.is_posted {
-            let (tag, link) = (PIECE_TAG | u64::from(loan.tag), self.ours.link);
+            posting.moved = Some(0);
+        } else if *is_coming && !posting.is_posted {
+            let (tag, link) = (PIECE_TAG | u64::from(posting.tag), self.ours.link);
             // SAFETY: only the frames that are held back could end the receive before `poll`
             // returns, which it does only after the completion or the context's end.
-            loan.note(unsafe { port.context.receive(tag, 0, loan.span, Purpose::Taking { link }) });
+            posting.note(unsafe {
+                port.context.receive(tag, 0, posting.span, Purpose::Taking { link })
+            });
         }
-        let Some(moved) = loan.moved else { return false };
-        let landed = if moved == loan.span.len { moved } else { 0 };
-        port.context.deregister(loan.span.region);
+        let Some(moved) = posting.moved else { return false };
+        let landed = if moved == posting.span.len { moved } else { 0 };
+        port.context.deregister(posting.span.region);
         sink.data_landed(self.peer, *header, landed);
         self.give_verdict(landed);
         true
@@ -353,7 +358,7 @@ impl Link {
     }
 }
 
-impl Loan {
+impl Posting {
     fn note(&mut self, posted: Posted) {
         match posted {
             Posted::Yes => self.is_posted = true,
