@@ -62,7 +62,7 @@ settings! {
     /// The RDMA devices or ports that verbs may use, such as `mlx5_0` or `mlx5_0:1,mlx5_1:1`.
     verbs_device: Devices = "", Devices::parse;
 
-    /// A libfabric provider, such as `psm3` or `tcp;ofi_rxm`, to try first between hosts.
+    /// A libfabric provider, such as `psm3` or `tcp;ofi_rxm`, to try before verbs and TCP, in place of the fabric's own.
     ofi_provider: Option<String> = "", value::provider;
 
     /// How many operations may be open at once.
