@@ -17,8 +17,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub(super) const PAYLOAD_LIMIT: usize = 64 << 10;
 
 /// The longest payload of a data frame, and so the most that another frame waits behind.
-/// Longer writes measure slower.
-pub(super) const DATA_LIMIT: usize = 256 << 10;
+/// Shorter writes measure faster on some processors, but fall behind the peers on others.
+pub(super) const DATA_LIMIT: usize = 1 << 20;
 
 /// The size of each of a link's two buffers.
 pub(super) const BUFFER_BYTES: usize = 128 << 10;
