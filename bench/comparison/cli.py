@@ -130,7 +130,8 @@ def compare(arguments: argparse.Namespace) -> None:
         method=method,
         series=series,
     )
-    print(report.markdown(results, ours=suite.contenders[0].name))
+    yardsticks = [each.name for each in contenders if each.is_yardstick]
+    print(report.markdown(results, suite.contenders[0].name, yardsticks))
     save(results, path)
     print(f"\nSaved. To draw it: spinwire-bench --from {path} --plot DIR", file=sys.stderr)
 

@@ -1,6 +1,6 @@
 """Results as Markdown."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from .cases import CASES, size_label
 from .results import Point, Results, percentiles_of
@@ -31,21 +31,25 @@ def ratio(points: tuple[Point, ...], times: list[float], is_median: bool) -> str
     return text
 
 
-def markdown(results: Results, ours: str) -> str:
+def markdown(results: Results, ours: str, yardsticks: Collection[str] = ()) -> str:
+    """Yardsticks get a column, but are left out of the ratio and the bold figures."""
     series, machine, method = results["series"], results["machine"], results["method"]
     names = [entry["library"] for entry in series]
-    has_ratio = len(names) > 1 and names[0] == ours
+    rivals = [at for at, name in enumerate(names) if name not in yardsticks]
+    has_ratio = len(rivals) > 1 and names[0] == ours
     heading = [series[0]["transport"], *names, *["ratio to the best peer"] * has_ratio]
     rows = [heading, ["---", *["---:"] * (len(heading) - 1)]]
     for points in zip(*(entry["points"] for entry in series), strict=True):
         unit = CASES[points[0]["case"]].unit
         for index, (label, times) in enumerate(timings(points)):
             row = [f"{label}, {unit.name}"]
+            contest = [times[at] for at in rivals]
             for ns in times:
                 figure = number(unit.figure(points[0]["size"], ns))
-                row.append(f"**{figure}**" if len(times) > 1 and ns == min(times) else figure)
+                is_best = len(contest) > 1 and ns == min(contest)
+                row.append(f"**{figure}**" if is_best else figure)
             if has_ratio:
-                row.append(ratio(points, times, is_median=index == 0))
+                row.append(ratio(tuple(points[at] for at in rivals), contest, is_median=index == 0))
             rows.append(row)
 
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -62,6 +66,6 @@ def markdown(results: Results, ours: str) -> str:
         f"{method['batches']}, of at least {method['batch_us'] / 1000:g} ms",
         f"- Machine: {machine['cpu']}, {machine['cpu_count']} CPUs, Linux {machine['kernel']}; "
         f"pinned to CPUs {' and '.join(map(str, machine['pinned_to']))}",
-        *(f"- {entry['library']}: {entry['version']}" for entry in series),
+        *(f"- {entry['library']}: {entry['version']}" for entry in series if entry["version"]),
     ]
     return "\n".join(lines)

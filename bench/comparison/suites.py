@@ -26,6 +26,8 @@ class Contender:
     proof: Proof | None
     environment: dict[str, str] = field(default_factory=dict)
     """Only what selects the path. Everything else stays at the library's defaults."""
+    is_yardstick: bool = False
+    """It shows what could be reached, and is no peer."""
 
 
 @dataclass(frozen=True)
@@ -216,7 +218,7 @@ PYTHON = Suite(
             packages=("pyzmq",),
             proof=None,
         ),
-        replace(_IN_C["spinwire"], key="c", name="spinwire in C"),
+        replace(_IN_C["spinwire"], key="c", name="spinwire in C", is_yardstick=True),
     ],
 )
 
@@ -279,7 +281,6 @@ LOANS = Suite(
     ],
 )
 
-# The bare loop is the hardware's limit, not a peer.
 BARE = Suite(
     transport="shm",
     over_loopback=False,
@@ -301,6 +302,7 @@ BARE = Suite(
             stack=lambda stacks: stacks.bare,
             packages=(),
             proof=None,
+            is_yardstick=True,
         ),
     ],
 )

@@ -1,5 +1,6 @@
 """The comparison's arithmetic and guards. tests/steps/50-bench runs these."""
 
+import copy
 import dataclasses
 import json
 import unittest
@@ -24,6 +25,15 @@ class Arithmetic(unittest.TestCase):
     def test_the_ratio_is_to_the_best_peer(self):
         points = tuple({"rounds_ns": rounds} for rounds in ([1, 2], [1, 15], [3, 4]))
         self.assertEqual(report.ratio(points, [2, 8, 4], is_median=True), "2.00× (2.00–3.00)")
+
+    def test_a_yardstick_is_no_peer(self):
+        results = json.loads((Path(__file__).parent / "samples/comparison-v1.json").read_text())
+        bare = copy.deepcopy(results["series"][1]) | {"library": "bare"}
+        bare["points"][1]["ns"] = 100
+        results["series"].insert(1, bare)
+        table = report.markdown(results, "first", yardsticks=["bare"])
+        rows = [" ".join(row.split()) for row in table.splitlines()]
+        self.assertIn("| latency 8 B, ns | **200** | 100 | 400 | 2.00× |", rows)
 
     def test_rounds_give_their_median(self):
         rounds = tuple({"case": "rate", "size": 8, "ns": ns} for ns in (900, 10, 20))
