@@ -245,8 +245,7 @@ impl Link {
     }
 
     pub(super) fn help(&mut self) -> bool {
-        // With a pull of our own, both cores are busy already.
-        let helped = !self.copier.is_pulling() && self.copier.help(&self.segment);
+        let helped = self.copier.help(&self.segment);
         if helped {
             self.tell_peer();
         }

@@ -74,6 +74,8 @@ pub(super) struct Copier {
     open: u128,
     offers_made: u64,
     pulling: Option<Pulling>,
+    /// A pull has ended since the last chance to help, so the next may be about to start.
+    has_just_pulled: bool,
     pulls_made: u16,
 }
 
@@ -87,6 +89,7 @@ impl Copier {
             open: 0,
             offers_made: 0,
             pulling: None,
+            has_just_pulled: false,
             // Close to wrapping, so that tests cross the wrap.
             pulls_made: u16::MAX - 4,
         }
@@ -126,6 +129,10 @@ impl Copier {
 
     /// Writes one chunk of what the peer is pulling from us, and says whether there was one.
     pub fn help(&mut self, segment: &Segment) -> bool {
+        // With pulls of our own both cores are busy, and helping only takes the peer's cache lines.
+        if std::mem::take(&mut self.has_just_pulled) || self.is_pulling() {
+            return false;
+        }
         let (true, Ok(process)) = (self.open != 0, &mut self.process) else { return false };
         let pull = segment.theirs();
         // Pairs with the store in `start_pull`.
@@ -192,7 +199,7 @@ impl Copier {
             return Pull::Advanced;
         }
         let Some(is_whole) = self.help_received(segment) else { return Pull::Waiting };
-        self.pulling = None;
+        (self.pulling, self.has_just_pulled) = (None, true);
         // Pairs with the swap in `release`.
         let offer = segment.theirs().offer(token);
         match is_whole && offer.compare_exchange(token, token | TAKEN, AcqRel, Relaxed).is_ok() {
