@@ -72,11 +72,8 @@ unsafe fn send<T>(
     // SAFETY: the caller's promise.
     let place = unsafe { place.as_mut() }.ok_or_else(|| Failure::null("loan"))?;
     place.check()?;
-    let (parked, len) = (&raw mut place.reserved, place.len);
-    // A loan comes back empty if the peer may have its bytes.
-    let call = |loan| call(loan).inspect_err(|refused| place.len = refused.buffer.len());
     // SAFETY: it is empty or from `store`, and the caller uses only one copy.
-    let sent = unsafe { Loaned::send_parked(parked, len, call) }?;
+    let sent = unsafe { Loaned::send_parked(&raw mut place.reserved, &mut place.len, call) }?;
     place.forget_bytes();
     Ok(sent)
 }

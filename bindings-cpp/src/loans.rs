@@ -29,13 +29,10 @@ unsafe fn send<T>(
     loan: &mut Parked,
     call: impl FnOnce(Loan) -> Result<T, Refused<Loan>>,
 ) -> spinwire::Result<T> {
-    let (data, len) = (replace(&mut loan.data, null_mut()), take(&mut loan.len));
-    // A loan comes back empty if the peer may have its bytes.
-    let mut left = len;
-    let call = |loan| call(loan).inspect_err(|refused| left = refused.buffer.len());
+    let (data, mut len) = (replace(&mut loan.data, null_mut()), take(&mut loan.len));
     // SAFETY: as promised.
-    let sent = unsafe { Loaned::send_parked(&raw mut loan.held, len, call) };
-    sent.inspect_err(|_| (loan.data, loan.len) = (data, left))
+    let sent = unsafe { Loaned::send_parked(&raw mut loan.held, &mut len, call) };
+    sent.inspect_err(|_| (loan.data, loan.len) = (data, len))
 }
 
 #[inline(always)]

@@ -52,26 +52,30 @@ impl Loaned {
         unsafe { place.cast::<Self>().replace(Self(Held::Nothing)) }
     }
 
-    /// Sends the first `len` bytes of a parked loan by `call`. After an error it is still there.
+    /// Sends the first `len` bytes of a parked loan by `call`. After an error it is still there,
+    /// with `len` bytes: none, if the peer may have them.
     ///
     /// # Safety
     /// As for [`unpark`](Self::unpark).
     #[inline(always)]
     pub unsafe fn send_parked<T>(
         place: Place,
-        len: usize,
+        len: &mut usize,
         call: impl FnOnce(Loan) -> Result<T, Refused<Loan>>,
     ) -> Result<T> {
         // SAFETY: as promised.
         let (error, held) = match unsafe { Self::unpark(place) }.0 {
-            Held::Outgoing(mut loan) if len <= loan.len() => {
-                loan.truncate(len);
+            Held::Outgoing(mut loan) if *len <= loan.len() => {
+                loan.truncate(*len);
                 match call(loan) {
                     Ok(sent) => return Ok(sent),
-                    Err(Refused { error, buffer }) => (error, Held::Outgoing(buffer)),
+                    Err(Refused { error, buffer }) => {
+                        *len = buffer.len();
+                        (error, Held::Outgoing(buffer))
+                    }
                 }
             }
-            held => (held.refusal(len), held),
+            held => (held.refusal(*len), held),
         };
         // SAFETY: as promised.
         unsafe { Self(held).park(place) };
