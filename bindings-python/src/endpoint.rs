@@ -48,7 +48,7 @@ impl Endpoint {
     ) -> PyResult<Bound<'_, Self>> {
         let station = Arc::new(Station::new(started.map_err(exception)?));
         let endpoint = Bound::new(py, Self { station, last_status: LastStatus::default() })?;
-        py.import("spinwire._exit")?.call_method1("flush_at_exit", (&endpoint,))?;
+        py.import("spinwire._exit")?.call_method1("close_at_exit", (&endpoint,))?;
         Ok(endpoint)
     }
 
@@ -489,7 +489,8 @@ impl Endpoint {
     }
 
     // For `spinwire._exit`.
-    fn _flush(&self, py: Python<'_>) -> PyResult<()> {
+    fn _prepare_to_exit(&self, py: Python<'_>) -> PyResult<()> {
+        crate::exit::close_last(&self.station);
         self.station.flush(py)
     }
 }

@@ -10,6 +10,7 @@ mod buffer;
 mod claim;
 mod dlpack;
 mod endpoint;
+mod exit;
 mod failure;
 mod fetching;
 mod filling;

@@ -73,6 +73,27 @@ def test_a_job_with_a_barrier_and_a_send_left_to_the_exit(python):
     assert python("-c", program, ranks=3) == "2000000\n"
 
 
+@pytest.mark.parametrize(
+    "holder",
+    ["", "threading.Thread(target=ep.recv, kwargs={'tag': 9}, daemon=True).start()"],
+    ids=["nobody", "daemon"],
+)
+def test_a_normal_exit_is_a_close_and_comes_after_the_exit_handlers(python, holder):
+    program = f"""if True:
+        import atexit, spinwire, threading
+        atexit.register(lambda: ep.rank == 1 and ep.send(b"last words", 0))
+        ep = spinwire.init()
+        {holder}
+        ep.barrier()
+        if ep.rank == 0:
+            print(bytes(ep.recv(1, 0).data), ep.peer_event().kind)
+            while (event := ep.peer_event()) is None:
+                ep.progress()
+            print(event.kind)
+    """
+    assert python("-c", program, ranks=2) == "b'last words' connected\nclosed\n"
+
+
 def test_importing_does_nothing(python):
     program = """if True:
         import os, sys
