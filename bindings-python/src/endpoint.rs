@@ -47,8 +47,9 @@ impl Endpoint {
         started: spinwire::Result<spinwire::Endpoint>,
     ) -> PyResult<Bound<'_, Self>> {
         let station = Arc::new(Station::new(started.map_err(exception)?));
+        crate::exit::close_last(&station);
         let endpoint = Bound::new(py, Self { station, last_status: LastStatus::default() })?;
-        py.import("spinwire._exit")?.call_method1("close_at_exit", (&endpoint,))?;
+        py.import("spinwire._exit")?.call_method1("flush_at_exit", (&endpoint,))?;
         Ok(endpoint)
     }
 
@@ -489,8 +490,7 @@ impl Endpoint {
     }
 
     // For `spinwire._exit`.
-    fn _prepare_to_exit(&self, py: Python<'_>) -> PyResult<()> {
-        crate::exit::close_last(&self.station);
+    fn _flush(&self, py: Python<'_>) -> PyResult<()> {
         self.station.flush(py)
     }
 }

@@ -94,6 +94,29 @@ def test_a_normal_exit_is_a_close_and_comes_after_the_exit_handlers(python, hold
     assert python("-c", program, ranks=2) == "b'last words' connected\nclosed\n"
 
 
+@pytest.mark.parametrize(
+    "start",
+    ["main()", "atexit.register(main); weakref.finalize(main, int)"],
+    ids=["at once", "in the last exit handler"],
+)
+def test_a_normal_exit_is_a_close_when_only_a_request_is_left(python, start):
+    program = f"""if True:
+        import atexit, spinwire, threading, weakref
+        def main():
+            ep = spinwire.init()
+            if ep.rank == 1:
+                request = ep.irecv(bytearray(8), tag=9)
+                threading.Thread(target=request.wait, daemon=True).start()
+            ep.barrier()
+            if ep.rank == 0:
+                while (event := ep.peer_event()) is None or event.kind == "connected":
+                    ep.progress()
+                print(event.kind)
+        {start}
+    """
+    assert python("-c", program, ranks=2) == "closed\n"
+
+
 def test_importing_does_nothing(python):
     program = """if True:
         import os, sys

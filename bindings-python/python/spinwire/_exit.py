@@ -1,14 +1,14 @@
-"""Ends an endpoint that its program never closes, and first lets its dropped sends finish."""
+"""Lets sends whose requests were dropped finish, in a program that never closes its endpoint."""
 
 import weakref
 
 from ._spinwire import Endpoint
 
 
-def close_at_exit(endpoint: Endpoint) -> None:
-    weakref.finalize(endpoint, _prepare, weakref.ref(endpoint))
+def flush_at_exit(endpoint: Endpoint) -> None:
+    weakref.finalize(endpoint, _flush, weakref.ref(endpoint))
 
 
-def _prepare(reference: "weakref.ref[Endpoint]") -> None:
+def _flush(reference: "weakref.ref[Endpoint]") -> None:
     if (endpoint := reference()) is not None:
-        endpoint._prepare_to_exit()
+        endpoint._flush()
