@@ -1,55 +1,51 @@
-//! Learns whether a link's large payloads move faster by single copy or through the ring.
+//! Whether a large payload comes faster through the ring or by one copy in the kernel.
 //!
 //! The ring copies twice, but in user space and on two cores at once. Which wins depends on the
 //! processor, on which caches the two cores share, on the size, and on what else they are doing,
-//! so it is measured.
+//! so it is measured. A single copy can cost most afterwards, when each program must fetch its own
+//! buffer from the other's cache, so the time runs from one transfer's end to the next one's.
+//!
+//! While payloads go both ways, the first side chooses for both. Alone, each would take the ring
+//! to leave half of its work to the other, even where that slows the two of them.
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
-use spinwire_engine::Pull;
+use spinwire_engine::ring::Side;
+
+use super::contest::{Contest, Way};
 
 /// Sizes up to 32 KiB, 128 KiB, 512 KiB, 2 MiB, 8 MiB, and beyond.
 const CLASSES: usize = 6;
 
-/// A way's cost is the best of this many transfers, which ignores page faults and interrupts.
-const SAMPLES: u32 = 6;
+/// Beyond this many times a transfer's own time, the program was idle or at other work.
+const LONGEST_CYCLE: f32 = 8.0;
 
-/// The slower way is tried again after this many rounds of samples, at first and at most.
-const RETRY_ROUNDS: (u32, u32) = (8, 1024);
+/// The leader shows that it is still receiving once in this many choices.
+const CHOICES_PER_BEAT: u32 = 16;
 
-/// The ring leaves the whole payload in the cache of the core that is about to use it.
-const PULL_HANDICAP: f32 = 1.1;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Way {
-    Ring,
-    Pull,
-}
+/// The follower goes its own way after this many choices with no sign of that.
+const FOLLOWED_CHOICES: u32 = 192;
 
 #[derive(Clone, Copy)]
 struct Class {
-    way: Way,
-    /// Seconds per byte, by way; 0 if it is to be measured.
-    costs: [f32; 2],
-    best_sample: f32,
-    samples: u32,
-    rounds: u32,
-    retry_after: u32,
+    contest: Contest,
+    /// The leader's choices so far, or those that the follower has left to copy.
+    choices: u32,
+    /// This class's byte of the shared word: a count of beats, above a bit for `Way::Ring`.
+    lead: u8,
 }
 
 pub(super) struct Chooser {
     classes: [Class; CLASSES],
+    is_leader: bool,
+    last_end: Instant,
     /// When the link was last free to start the transfer that is being timed.
     since: Instant,
     /// Payloads that were sent for through the ring, and have yet to end. A guess: some never do.
     awaited: u32,
     ring_bytes: usize,
-    /// The time spent on the pull under way. Other work between its steps does not count: the
-    /// peer's choice for the opposite direction would otherwise sway ours, and ours the peer's.
-    pull_time: Duration,
-    awaits_helper: bool,
-    /// The last transfer's way. One that follows the other way may have overlapped it.
-    last_way: Way,
 }
 
 fn class_of(len: usize) -> usize {
@@ -57,100 +53,88 @@ fn class_of(len: usize) -> usize {
     (bits.div_ceil(2) as usize).min(CLASSES - 1)
 }
 
-impl Class {
-    const NEW: Self = Self {
-        way: Way::Pull,
-        costs: [0.0; 2],
-        best_sample: f32::MAX,
-        samples: 0,
-        rounds: 0,
-        retry_after: RETRY_ROUNDS.0,
-    };
-
-    fn record(&mut self, cost: f32) {
-        self.best_sample = self.best_sample.min(cost);
-        self.samples += 1;
-        if self.samples < SAMPLES {
-            return;
-        }
-        let other = if self.way == Way::Ring { Way::Pull } else { Way::Ring };
-        self.costs[self.way as usize] = self.best_sample;
-        (self.best_sample, self.samples, self.rounds) = (f32::MAX, 0, self.rounds + 1);
-        if self.rounds > self.retry_after {
-            self.costs[other as usize] = 0.0;
-            self.retry_after = (self.retry_after * 4).min(RETRY_ROUNDS.1);
-        }
-        if self.costs[other as usize] < self.costs[self.way as usize] {
-            (self.way, self.rounds) = (other, 0);
-        }
-    }
-}
-
+/// `lead` is a word that both sides share. It is only advice, so its accesses need no order.
 impl Chooser {
-    pub fn new() -> Self {
-        let (classes, since) = ([Class::NEW; CLASSES], Instant::now());
-        Self {
-            classes,
-            since,
-            awaited: 0,
-            ring_bytes: 0,
-            pull_time: Duration::ZERO,
-            awaits_helper: false,
-            last_way: Way::Pull,
-        }
+    pub fn new(side: Side) -> Self {
+        let classes = [Class { contest: Contest::NEW, choices: 0, lead: 0 }; CLASSES];
+        let (is_leader, now) = (side == Side::First, Instant::now());
+        Self { classes, is_leader, last_end: now, since: now, awaited: 0, ring_bytes: 0 }
     }
 
-    pub fn choose(&mut self, len: usize) -> Way {
-        let way = self.classes[class_of(len)].way;
+    pub fn choose(&mut self, len: usize, lead: &AtomicU64) -> Way {
+        let index = class_of(len);
+        let way = if self.is_leader { self.lead(index, lead) } else { self.follow(index, lead) };
         if way == Way::Ring {
             if self.awaited == 0 {
                 self.since = Instant::now();
             }
-            self.awaited += 1;
+            self.awaited = self.awaited.saturating_add(1);
         }
         way
     }
 
-    pub fn on_ring_data(&mut self, len: usize) {
-        self.ring_bytes += len;
+    fn lead(&mut self, index: usize, lead: &AtomicU64) -> Way {
+        let class = &mut self.classes[index];
+        class.choices = class.choices.wrapping_add(1);
+        let way = class.contest.choose();
+        self.publish(index, lead);
+        way
     }
 
-    pub fn on_ring_end(&mut self) {
+    fn publish(&mut self, index: usize, lead: &AtomicU64) {
+        let class = &mut self.classes[index];
+        let beats = class.choices.div_ceil(CHOICES_PER_BEAT) as u8;
+        let byte = beats << 1 | u8::from(class.contest.way() == Way::Ring);
+        if std::mem::replace(&mut class.lead, byte) != byte {
+            let bytes = std::array::from_fn(|at| self.classes.get(at).map_or(0, |each| each.lead));
+            lead.store(u64::from_le_bytes(bytes), Relaxed);
+        }
+    }
+
+    fn follow(&mut self, index: usize, lead: &AtomicU64) -> Way {
+        let (class, byte) = (&mut self.classes[index], lead.load(Relaxed).to_le_bytes()[index]);
+        let is_news = std::mem::replace(&mut class.lead, byte) != byte;
+        class.choices = if is_news { FOLLOWED_CHOICES } else { class.choices.saturating_sub(1) };
+        match (class.choices, byte & 1) {
+            (0, _) => class.contest.choose(),
+            (_, 0) => Way::Pull,
+            _ => Way::Ring,
+        }
+    }
+
+    pub fn on_ring_data(&mut self, bytes: usize) {
+        self.ring_bytes += bytes;
+    }
+
+    pub fn on_ring_end(&mut self, lead: &AtomicU64) {
         self.awaited = self.awaited.saturating_sub(1);
         let len = std::mem::take(&mut self.ring_bytes);
-        let time = self.lap();
-        self.record(Way::Ring, len, time.as_secs_f32());
+        self.on_end(Way::Ring, len, lead);
     }
 
-    pub fn before_pull_step(&mut self, is_first: bool) {
-        if is_first {
-            (self.pull_time, self.awaited) = (Duration::ZERO, 0);
-        }
-        if is_first || !self.awaits_helper {
-            self.since = Instant::now();
-        }
+    pub fn on_pull_start(&mut self) {
+        (self.since, self.awaited) = (Instant::now(), 0);
     }
 
-    pub fn after_pull_step(&mut self, pull: Pull, len: usize) {
-        self.awaits_helper = pull == Pull::Waiting;
-        if !self.awaits_helper {
-            let lap = self.lap();
-            self.pull_time += lap;
-        }
-        if pull == Pull::Done {
-            self.record(Way::Pull, len, PULL_HANDICAP * self.pull_time.as_secs_f32());
-        }
+    pub fn on_pull_end(&mut self, len: usize, lead: &AtomicU64) {
+        self.on_end(Way::Pull, len, lead);
     }
 
-    fn lap(&mut self) -> Duration {
+    fn on_end(&mut self, way: Way, len: usize, lead: &AtomicU64) {
         let now = Instant::now();
-        now - std::mem::replace(&mut self.since, now)
+        let lap = |start: &mut Instant| (now - std::mem::replace(start, now)).as_secs_f32();
+        let seconds = lap(&mut self.last_end).min(LONGEST_CYCLE * lap(&mut self.since));
+        self.record(way, len, seconds, lead);
     }
 
-    fn record(&mut self, way: Way, len: usize, seconds: f32) {
-        let class = &mut self.classes[class_of(len)];
-        if std::mem::replace(&mut self.last_way, way) == way && class.way == way && len > 0 {
-            class.record(seconds / len as f32);
+    fn record(&mut self, way: Way, len: usize, seconds: f32, lead: &AtomicU64) {
+        let index = class_of(len);
+        let class = &mut self.classes[index];
+        if self.is_leader || class.choices == 0 {
+            class.contest.record(way, len, seconds);
+        }
+        if self.is_leader {
+            self.publish(index, lead);
         }
     }
 }
@@ -159,27 +143,37 @@ impl Chooser {
 mod tests {
     use super::*;
 
-    fn share_of_pulls(class: &mut Class, ring_cost: f32, pull_cost: f32) -> f32 {
-        let pulls = (0..20_000).filter(|_| {
-            let is_pull = class.way == Way::Pull;
-            class.record(if is_pull { pull_cost } else { ring_cost });
-            is_pull
-        });
-        pulls.count() as f32 / 20_000.0
-    }
-
-    #[test]
-    fn the_faster_way_wins_and_a_change_is_noticed() {
-        let mut class = Class::NEW;
-        assert!(share_of_pulls(&mut class, 1.0, 2.0) < 0.01);
-        assert!(share_of_pulls(&mut class, 3.0, 2.0) > 0.99);
-        assert!(share_of_pulls(&mut class, 1.0, 2.0) < 0.35);
-        assert!(share_of_pulls(&mut class, 1.0, 2.0) < 0.01);
-    }
+    const LEN: usize = 1 << 20;
+    const TRANSFERS: usize = 20_000;
 
     #[test]
     fn classes_end_at_their_stated_sizes() {
         let sizes = [0, 32 << 10, (32 << 10) + 1, 128 << 10, 1 << 20, 8 << 20, usize::MAX];
         assert_eq!(sizes.map(class_of), [0, 0, 1, 1, 3, 4, 5]);
+    }
+
+    #[test]
+    fn two_sides_pick_what_is_best_for_both_and_one_alone_what_is_best_for_it() {
+        let (lead, mut sides) = (AtomicU64::new(0), [Side::First, Side::Second].map(Chooser::new));
+        let seconds = |ours, theirs| match (ours, theirs) {
+            (Way::Ring, Way::Pull) => 1.0,
+            (Way::Pull, Way::Pull) => 2.0,
+            (Way::Ring, Way::Ring) => 3.0,
+            (Way::Pull, Way::Ring) => 4.0,
+        };
+        let both_pull = (0..TRANSFERS).filter(|_| {
+            let ways = sides.each_mut().map(|side| side.choose(LEN, &lead));
+            sides[0].record(ways[0], LEN, seconds(ways[0], ways[1]), &lead);
+            sides[1].record(ways[1], LEN, seconds(ways[1], ways[0]), &lead);
+            ways == [Way::Pull; 2]
+        });
+        assert!(both_pull.count() > TRANSFERS * 99 / 100);
+
+        let takes_ring = (0..TRANSFERS).filter(|_| {
+            let way = sides[1].choose(LEN, &lead);
+            sides[1].record(way, LEN, seconds(way, Way::Pull), &lead);
+            way == Way::Ring
+        });
+        assert!(takes_ring.count() > TRANSFERS * 98 / 100);
     }
 }

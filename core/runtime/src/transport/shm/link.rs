@@ -15,7 +15,8 @@ use spinwire_engine::{
 use zerocopy::IntoBytes;
 
 use super::bell::Bell;
-use super::chooser::{Chooser, Way};
+use super::chooser::Chooser;
+use super::contest::Way;
 use super::segment::Segment;
 use super::single_copy::Copier;
 use crate::loans::{Borrower, Lender, Pool};
@@ -77,8 +78,8 @@ impl Link {
             payload_limit,
             socket,
             bell,
+            chooser: Chooser::new(segment.side),
             segment,
-            chooser: Chooser::new(),
             copier,
             lender: None,
             borrower: None,
@@ -132,7 +133,7 @@ impl Link {
                         // The writer is waiting for this room.
                         frames = limit;
                     } else if header.ends_data() {
-                        self.chooser.on_ring_end();
+                        self.chooser.on_ring_end(self.segment.lead());
                     }
                 },
             );
@@ -254,14 +255,19 @@ impl Link {
 
     pub fn prefers_pull(&mut self, len: usize) -> bool {
         self.copier.process.is_ok()
-            && (self.single_copy == SingleCopy::Always || self.chooser.choose(len) == Way::Pull)
+            && (self.single_copy == SingleCopy::Always
+                || self.chooser.choose(len, self.segment.lead()) == Way::Pull)
     }
 
     pub fn pull(&mut self, slot: u32, key: Key, buffer: Destination<'_>) -> Pull {
-        self.chooser.before_pull_step(!self.copier.is_pulling());
+        if !self.copier.is_pulling() {
+            self.chooser.on_pull_start();
+        }
         let len = buffer.len();
         let pull = self.copier.pull(&self.segment, slot, key, buffer);
-        self.chooser.after_pull_step(pull, len);
+        if pull == Pull::Done {
+            self.chooser.on_pull_end(len, self.segment.lead());
+        }
         pull
     }
 

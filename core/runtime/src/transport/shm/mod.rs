@@ -6,6 +6,7 @@
 
 mod bell;
 mod chooser;
+mod contest;
 mod hints;
 mod link;
 mod segment;

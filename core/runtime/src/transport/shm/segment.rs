@@ -61,7 +61,7 @@ impl RingSize {
 
 pub(super) struct Segment {
     memory: Mapping,
-    side: Side,
+    pub side: Side,
     pub size: RingSize,
 }
 
@@ -91,6 +91,11 @@ impl Segment {
 
     pub fn ours(&self) -> Words<'_> {
         Words { memory: &self.memory, first: self.side as usize * WORDS_PER_SIDE }
+    }
+
+    /// How the first side is choosing to receive large payloads.
+    pub fn lead(&self) -> &AtomicU64 {
+        Words { memory: &self.memory, first: 0 }.at(64)
     }
 
     pub fn theirs(&self) -> Words<'_> {
