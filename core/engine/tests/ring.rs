@@ -1,10 +1,13 @@
 //! The shared-memory ring against a plain queue, and against a peer that scribbles on it.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 
 use fastrand::Rng;
-use spinwire_engine::ring::{CacheHints, Channel, Corrupt, INLINE_PAYLOAD, Layout, Region, Side};
+use spinwire_engine::ring::{
+    Bypass, CacheHints, Channel, Corrupt, INLINE_PAYLOAD, Layout, Region, Side,
+};
 use spinwire_engine::wire::Header;
 use spinwire_engine::{Destination, Source};
 use zerocopy::transmute;
@@ -17,6 +20,28 @@ struct Line([u8; 64]);
 
 /// Zeroed lines on each side of a region, as many as the longest payload could reach.
 const GUARD_LINES: usize = 64;
+
+thread_local! {
+    /// A clock that has been read so many times, and how long it makes a load seem.
+    static READINGS: Cell<u64> = const { Cell::new(0) };
+    static LOAD_TICKS: Cell<u64> = const { Cell::new(0) };
+    static BYPASSED: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Reading its clock costs more than a far load does. Every third reading follows a load.
+const BYPASS: Bypass = Bypass {
+    from_bytes: 512,
+    copy: |mut to, from| {
+        assert!(to.as_ptr().addr().is_multiple_of(64));
+        BYPASSED.set(BYPASSED.get() + 1);
+        to.fill(from);
+    },
+    clock: || {
+        READINGS.set(READINGS.get() + 1);
+        READINGS.get() * 500 + READINGS.get() / 3 * LOAD_TICKS.get()
+    },
+    far_ticks: 200,
+};
 
 struct Shared {
     lines: Vec<Line>,
@@ -33,7 +58,7 @@ impl Shared {
         // SAFETY: the lines are aligned, and are kept as long as the channels.
         let region = unsafe { Region::new(start, layout.bytes()) };
         let mut hints = CacheHints::default();
-        (hints.prefetch_bytes, hints.demote_bytes) = (256, 128);
+        (hints.prefetch_bytes, hints.demote_bytes, hints.bypass) = (256, 128, Some(BYPASS));
         let ends =
             [Side::First, Side::Second].map(|side| Channel::new(region, layout, side, hints));
         Self { lines, start, layout, ends }
@@ -113,6 +138,30 @@ fn request_and_reply_share_one_line() {
         assert_eq!(receive(&mut shared.ends[1 - turn % 2]), Some(frame));
     }
     assert_eq!(shared.lines_touched().len(), 1);
+}
+
+#[test]
+fn only_long_payloads_for_a_far_reader_bypass_the_caches() {
+    const FRAMES: usize = 200;
+    let (mut shared, mut rng) = (Shared::new(8, 4096), Rng::with_seed(1));
+    let mut bypassed = |load_ticks, len| {
+        LOAD_TICKS.set(load_ticks);
+        for count in 0..2 * FRAMES {
+            // The first half gives the writer time to notice.
+            if count == FRAMES {
+                BYPASSED.set(0);
+            }
+            let frame = (Header::default(), (0..len).map(|_| rng.u8(..)).collect());
+            assert!(send(&mut shared.ends[0], &frame));
+            assert_eq!(receive(&mut shared.ends[1]), Some(frame));
+        }
+        BYPASSED.get()
+    };
+    assert_eq!(bypassed(200, 1000), 0);
+    assert_eq!(bypassed(201, 1000), FRAMES);
+    assert_eq!(bypassed(201, 512), FRAMES);
+    assert_eq!(bypassed(201, 511), 0);
+    assert_eq!(bypassed(100, 1000), 0);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use zerocopy::IntoBytes;
 
+use super::bypass::{Bypass, Distance};
 use super::layout::{BATON, INLINE_PAYLOAD, LINE, Layout, SLOT_HEADER, SLOT_PAYLOAD, Side};
 use super::region::Region;
 use super::wake::Attention;
@@ -33,7 +34,7 @@ const SLOTS_AHEAD: u32 = 4;
 const PAYLOADS_AHEAD: u32 = 2;
 
 /// Cache hints that pay on some processors and cost on others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct CacheHints {
     /// After writing a payload, take ownership of this many bytes for the next one.
@@ -45,13 +46,15 @@ pub struct CacheHints {
     /// Requests and replies of up to this many bytes have their lines moved early: the reader polls
     /// a payload's together with its slot, and takes those for its own answer as it reads.
     pub reply_bytes: u32,
+    /// Write long payloads past the caches while the reader shares none with us.
+    pub bypass: Option<Bypass>,
 }
 
 /// The peer wrote something that no writer of this ring would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Corrupt;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Position {
     slot: u32,
     data: u32,
@@ -78,6 +81,7 @@ pub struct Channel {
     /// How much of the data ring the last frame took.
     last_span: u32,
     side: Side,
+    distance: Distance,
     hints: CacheHints,
     outbound: Direction,
     inbound: Direction,
@@ -105,6 +109,7 @@ impl Channel {
             has_last_word: false,
             last_span: 0,
             side,
+            distance: Distance::default(),
             hints,
             outbound,
             inbound,
@@ -119,6 +124,12 @@ impl Channel {
             let mine = self.region.word(self.side.attention());
             Attention { mine, theirs: self.region.word(self.side.other().attention()) }
         }
+    }
+
+    /// How long payloads are written just now, if they bypass the caches.
+    #[inline(always)]
+    fn bypass(&self) -> Option<&Bypass> {
+        self.hints.bypass.as_ref().filter(|_| self.distance.is_far())
     }
 
     /// Writes a frame, and says whether there was room.
@@ -147,9 +158,11 @@ impl Channel {
         // SAFETY: `slot` is a whole line of the region, and an inline payload fits it.
         unsafe {
             if len <= INLINE_PAYLOAD {
-                self.region.write(slot + SLOT_PAYLOAD, payload);
+                self.region.room(slot + SLOT_PAYLOAD, len).fill(payload);
             }
-            self.region.write(slot + SLOT_HEADER, Source::from(header.as_bytes()));
+            self.region
+                .room(slot + SLOT_HEADER, size_of::<Header>())
+                .fill(header.as_bytes().into());
             // Pairs with the acquiring loads in `next_slot`.
             self.region.word(slot).store(stamp, Release);
         }
@@ -339,15 +352,25 @@ impl Channel {
         self.slots_used() < self.layout.slots
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn read_progress(&mut self) {
-        // SAFETY: an aligned word of the control area. Pairs with the store in `publish_progress`.
-        let word = unsafe { self.region.word(self.side.other().progress()) }.load(Acquire);
+        // SAFETY: an aligned word of the control area.
+        let progress = unsafe { self.region.word(self.side.other().progress()) };
+        // Pairs with the store in `publish_progress`.
+        let load = || progress.load(Acquire);
+        let (word, was_far) = match &self.hints.bypass {
+            Some(bypass) => bypass.time(load),
+            None => (load(), false),
+        };
         // A false position only stalls this link, or spoils frames meant for the liar.
-        self.outbound.published = Position {
+        let published = Position {
             slot: START.slot.wrapping_add((word >> 32) as u32),
             data: START.data.wrapping_add(word as u32),
         };
+        // An old value may have come from our own cache.
+        if core::mem::replace(&mut self.outbound.published, published) != published {
+            self.distance.record(was_far);
+        }
     }
 
     /// Where in a data ring a payload of at most the limit starts, and the position after it.
@@ -373,14 +396,19 @@ impl Channel {
             }
         }
         let offset = self.outbound.data + start;
-        // SAFETY: `data_span` placed the payload within the data ring.
-        unsafe { self.region.write(offset, payload) };
         self.outbound.at.data = end;
+        let is_stream = core::mem::replace(&mut self.has_last_word, true);
+        // SAFETY: `data_span` placed the payload within the data ring.
+        let mut room = unsafe { self.region.room(offset, len) };
+        if let Some(bypass) = self.bypass().filter(|bypass| len >= bypass.from_bytes as usize) {
+            (bypass.copy)(room, payload);
+            return true;
+        }
+        room.fill(payload);
 
         if len <= self.hints.demote_bytes as usize {
             (0..len).step_by(LINE).for_each(|line| self.region.demote(offset + line));
         }
-        let is_stream = core::mem::replace(&mut self.has_last_word, true);
         let span = len.next_multiple_of(LINE) as u32;
         let ahead = match is_stream && span <= self.hints.stream_bytes {
             true => PAYLOADS_AHEAD * span..(PAYLOADS_AHEAD + 1) * span,

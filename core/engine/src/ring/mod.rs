@@ -11,12 +11,14 @@
 //! The peer can write anything here at any time. Positions are kept privately, lengths are checked
 //! after they are copied out, and no reference to the shared bytes is ever made.
 
+mod bypass;
 mod channel;
 mod layout;
 #[cfg_attr(loom, path = "region_model.rs")]
 mod region;
 mod wake;
 
+pub use bypass::Bypass;
 pub use channel::{CacheHints, Channel, Corrupt};
 pub use layout::{INLINE_PAYLOAD, Layout, Side};
 pub use region::Region;

@@ -42,12 +42,13 @@ impl Region {
     }
 
     /// # Safety
-    /// The bytes must be within the region.
+    /// The bytes must be within the region, and this process must reach them in no other way
+    /// while the result is in use.
     #[inline(always)]
-    pub(super) unsafe fn write(&self, offset: usize, bytes: Source<'_>) {
-        debug_assert!(offset + bytes.len() <= self.len);
+    pub(super) unsafe fn room(&self, offset: usize, len: usize) -> Destination<'_> {
+        debug_assert!(offset + len <= self.len);
         // SAFETY: it is in bounds, and no reference to these bytes exists.
-        unsafe { Destination::from_raw(self.start.add(offset).as_ptr(), bytes.len()) }.fill(bytes);
+        unsafe { Destination::from_raw(self.start.add(offset).as_ptr(), len) }
     }
 
     /// # Safety

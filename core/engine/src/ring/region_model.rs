@@ -56,11 +56,11 @@ impl Region {
         &self.lines[offset / LINE].word
     }
 
-    pub(super) unsafe fn write(&self, offset: usize, bytes: Source<'_>) {
-        let (lines, start) = self.span(offset, bytes.len());
+    pub(super) unsafe fn room(&self, offset: usize, len: usize) -> Destination<'_> {
+        let (lines, start) = self.span(offset, len);
         lines.iter().for_each(|line| line.accesses.with_mut(|_| ()));
         // SAFETY: `span` checked the bounds, and cells may be written through a shared borrow.
-        unsafe { Destination::from_raw(start, bytes.len()) }.fill(bytes);
+        unsafe { Destination::from_raw(start, len) }
     }
 
     pub(super) unsafe fn view(&self, offset: usize, len: usize) -> Source<'_> {

@@ -8,6 +8,8 @@ mod remote;
 pub(crate) mod scheduler;
 pub(crate) mod socket;
 pub(crate) mod stream;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod uncached;
 
 use std::io;
 

@@ -1,6 +1,6 @@
 //! What pays on this processor.
 
-use spinwire_engine::ring::CacheHints;
+use spinwire_engine::ring::{Bypass, CacheHints};
 
 #[derive(Clone, Copy)]
 struct Processor {
@@ -27,6 +27,19 @@ fn processor() -> Option<Processor> {
     None
 }
 
+/// AMD's cores load a line from a neighbour in about 100 ticks, and from another cache in over 300.
+#[cfg(target_arch = "x86_64")]
+fn bypass() -> Option<Bypass> {
+    use crate::sys::uncached;
+    let copy = uncached::copier()?;
+    Some(Bypass { from_bytes: 1536, copy, clock: uncached::ticks, far_ticks: 200 })
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn bypass() -> Option<Bypass> {
+    None
+}
+
 /// On Intel's servers, taking the next payload's lines early and pushing a short payload to the
 /// shared cache both save a transfer. On AMD's, taking lines early pays only in a stream, and only
 /// up to where `memcpy` begins to write whole lines; having the reader poll a reply's lines pays.
@@ -36,7 +49,7 @@ pub(super) fn for_this_processor() -> CacheHints {
         Some(Processor { is_intel: true, has_cldemote }) => {
             (hints.prefetch_bytes, hints.demote_bytes) = (4096, if has_cldemote { 512 } else { 0 });
         }
-        Some(_) => (hints.reply_bytes, hints.stream_bytes) = (512, 2048),
+        Some(_) => (hints.reply_bytes, hints.stream_bytes, hints.bypass) = (512, 2048, bypass()),
         None => {}
     }
     hints
