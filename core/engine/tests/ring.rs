@@ -59,6 +59,7 @@ impl Shared {
         let region = unsafe { Region::new(start, layout.bytes()) };
         let mut hints = CacheHints::default();
         (hints.prefetch_bytes, hints.demote_bytes, hints.bypass) = (256, 128, Some(BYPASS));
+        hints.claims_slots = true;
         let ends =
             [Side::First, Side::Second].map(|side| Channel::new(region, layout, side, hints));
         Self { lines, start, layout, ends }

@@ -33,6 +33,10 @@ const SLOTS_AHEAD: u32 = 4;
 /// The same for a stream of payloads.
 const PAYLOADS_AHEAD: u32 = 2;
 
+/// How many slots a writer takes at a time with [`CacheHints::claims_slots`]. With more, the
+/// reader takes the last of them back.
+const SLOTS_CLAIMED: u32 = 8;
+
 /// Cache hints that pay on some processors and cost on others.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
@@ -46,6 +50,8 @@ pub struct CacheHints {
     /// Requests and replies of up to this many bytes have their lines moved early: the reader polls
     /// a payload's together with its slot, and takes those for its own answer as it reads.
     pub reply_bytes: u32,
+    /// Take ownership of slots by storing to several in a row, so that their transfers overlap.
+    pub claims_slots: bool,
     /// Write long payloads past the caches while the reader shares none with us.
     pub bypass: Option<Bypass>,
 }
@@ -170,6 +176,9 @@ impl Channel {
         if !by_baton && self.slots_used().wrapping_add(SLOTS_AHEAD) < self.layout.slots {
             let ahead = self.slot_offset(&self.outbound, position.wrapping_add(SLOTS_AHEAD));
             self.region.prefetch_for_write(ahead);
+            if self.hints.claims_slots && self.outbound.at.slot.is_multiple_of(SLOTS_CLAIMED) {
+                self.claim_slots();
+            }
         }
         true
     }
@@ -291,6 +300,17 @@ impl Channel {
         // SAFETY: an aligned word of the control area. Pairs with the load in `read_progress`.
         unsafe { self.region.word(self.side.progress()) }.store(word, Release);
         true
+    }
+
+    #[inline(never)]
+    fn claim_slots(&self) {
+        let free = self.layout.slots.saturating_sub(self.slots_used());
+        for ahead in 0..free.min(SLOTS_CLAIMED) {
+            let slot = self.slot_offset(&self.outbound, self.outbound.at.slot.wrapping_add(ahead));
+            // SAFETY: `slot` is a whole line of the region. The reader has handed it back, and
+            // reads only its first word until we have written a frame there.
+            unsafe { self.region.room(slot + SLOT_HEADER, 1) }.fill([0].as_slice().into());
+        }
     }
 
     /// Takes the lines for a reply like the frame that is being read, while the caller works it out.

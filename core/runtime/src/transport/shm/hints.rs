@@ -6,6 +6,8 @@ use spinwire_engine::ring::{Bypass, CacheHints};
 struct Processor {
     is_intel: bool,
     has_cldemote: bool,
+    /// Among AMD's, this marks Zen 4 and later.
+    has_avx512: bool,
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -14,9 +16,11 @@ fn processor() -> Option<Processor> {
     // In a virtual machine each question costs a trip to the hypervisor.
     static FOUND: std::sync::LazyLock<Processor> = std::sync::LazyLock::new(|| {
         let vendor = __cpuid(0);
+        let features = (vendor.eax >= 7).then(|| __cpuid_count(7, 0));
         Processor {
             is_intel: vendor.ebx == u32::from_le_bytes(*b"Genu"),
-            has_cldemote: vendor.eax >= 7 && __cpuid_count(7, 0).ecx & 1 << 25 != 0,
+            has_cldemote: features.is_some_and(|features| features.ecx & 1 << 25 != 0),
+            has_avx512: features.is_some_and(|features| features.ebx & 1 << 16 != 0),
         }
     });
     Some(*FOUND)
@@ -43,13 +47,17 @@ fn bypass() -> Option<Bypass> {
 /// On Intel's servers, taking the next payload's lines early and pushing a short payload to the
 /// shared cache both save a transfer. On AMD's, taking lines early pays only in a stream, and only
 /// up to where `memcpy` begins to write whole lines; having the reader poll a reply's lines pays.
+/// On Zen 4 a prefetch gains a stream of slots nothing, and stores must take them.
 pub(super) fn for_this_processor() -> CacheHints {
     let mut hints = CacheHints::default();
     match processor() {
-        Some(Processor { is_intel: true, has_cldemote }) => {
+        Some(Processor { is_intel: true, has_cldemote, .. }) => {
             (hints.prefetch_bytes, hints.demote_bytes) = (4096, if has_cldemote { 512 } else { 0 });
         }
-        Some(_) => (hints.reply_bytes, hints.stream_bytes, hints.bypass) = (512, 2048, bypass()),
+        Some(Processor { has_avx512, .. }) => {
+            (hints.reply_bytes, hints.stream_bytes) = (512, 2048);
+            (hints.claims_slots, hints.bypass) = (has_avx512, bypass());
+        }
         None => {}
     }
     hints
