@@ -307,8 +307,8 @@ impl Channel {
         let free = self.layout.slots.saturating_sub(self.slots_used());
         for ahead in 0..free.min(SLOTS_CLAIMED) {
             let slot = self.slot_offset(&self.outbound, self.outbound.at.slot.wrapping_add(ahead));
-            // SAFETY: `slot` is a whole line of the region. The reader has handed it back, and
-            // reads only its first word until we have written a frame there.
+            // SAFETY: `slot` is a whole line of the region, and this end holds no other view of it.
+            // An honest reader has handed it back, and reads only its first word until it is stamped.
             unsafe { self.region.room(slot + SLOT_HEADER, 1) }.fill([0].as_slice().into());
         }
     }
