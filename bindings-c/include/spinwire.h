@@ -376,11 +376,21 @@ int spw_init_from_all_gather(const spw_config *config,
  *
  * Later calls, and those that wait in other threads, give `SPW_ERR_CLOSED`. Closing again is
  * harmless. The endpoint must still be freed with `spw_finalize`.
+ *
+ * Over a network it may wait for a peer that computes. If the setting `close_timeout` cuts that
+ * short it gives `SPW_ERR_TIMEOUT`, and `spw_last_error` says which peers may lack how much.
  */
 int spw_close(spw_endpoint *ep);
 
 /**
- * Closes an endpoint as `spw_close` does, and frees it. No other thread may be using it.
+ * Like `spw_close`, for a program that has failed: peers get the completed sends, and then see a
+ * loss, as if it had been killed. The process goes on.
+ */
+int spw_abort(spw_endpoint *ep);
+
+/**
+ * Closes an endpoint as `spw_close` does, and frees it whatever that gives. No other thread may
+ * be using it.
  *
  * In a forked child it only lets go of the endpoint, and the parent is not disturbed.
  */
@@ -706,6 +716,17 @@ int spw_address_from_host(const char *host_and_port,
  * Connects to the endpoint whose `spw_address` this is, and gives the rank to call it by.
  */
 int spw_connect(spw_endpoint *ep, const char *address, int64_t timeout_ns, uint32_t *out);
+
+/**
+ * Like `spw_connect`, but calls again for as long as nothing answers, as before a server is up.
+ */
+int spw_connect_when_up(spw_endpoint *ep, const char *address, int64_t timeout_ns, uint32_t *out);
+
+/**
+ * Makes the links to `count` peers now, so that no later small send waits for one. Each peer must
+ * make some call meanwhile.
+ */
+int spw_link(spw_endpoint *ep, const uint32_t *ranks, size_t count, int64_t timeout_ns);
 
 /**
  * Closes the link to a peer, after delivering the sends to it that have completed.

@@ -129,6 +129,13 @@ pub(crate) unsafe fn array<'a, T>(start: *mut T, count: usize, name: &str) -> Re
     Ok(if start.is_null() { &mut [] } else { unsafe { slice::from_raw_parts_mut(start, count) } })
 }
 
+/// [`array`] for one that is only read.
+pub(crate) unsafe fn list<'a, T>(start: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    check_span(start, count, name)?;
+    // SAFETY: the caller vouches for `count` elements, and it is neither null nor too long.
+    Ok(if start.is_null() { &[] } else { unsafe { slice::from_raw_parts(start, count) } })
+}
+
 #[inline(always)]
 pub(crate) fn timeout(nanoseconds: i64) -> Result<Option<Duration>> {
     #[cold]

@@ -121,27 +121,41 @@ pub unsafe extern "C" fn spw_init_from_all_gather(
 ///
 /// Later calls, and those that wait in other threads, give `SPW_ERR_CLOSED`. Closing again is
 /// harmless. The endpoint must still be freed with `spw_finalize`.
+///
+/// Over a network it may wait for a peer that computes. If the setting `close_timeout` cuts that
+/// short it gives `SPW_ERR_TIMEOUT`, and `spw_last_error` says which peers may lack how much.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spw_close(ep: *mut spw_endpoint) -> c_int {
     guard(|| {
         // SAFETY: the caller's promise.
-        unsafe { endpoint(ep) }?.close();
+        unsafe { endpoint(ep) }?.try_close()?;
         Ok(SPW_OK)
     })
 }
 
-/// Closes an endpoint as `spw_close` does, and frees it. No other thread may be using it.
+/// Like `spw_close`, for a program that has failed: peers get the completed sends, and then see a
+/// loss, as if it had been killed. The process goes on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spw_abort(ep: *mut spw_endpoint) -> c_int {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        unsafe { endpoint(ep) }?.abort()?;
+        Ok(SPW_OK)
+    })
+}
+
+/// Closes an endpoint as `spw_close` does, and frees it whatever that gives. No other thread may
+/// be using it.
 ///
 /// In a forked child it only lets go of the endpoint, and the parent is not disturbed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spw_finalize(ep: *mut spw_endpoint) -> c_int {
     guard(|| {
-        if ep.is_null() {
-            return Err(no_endpoint());
-        }
+        // SAFETY: the caller's promise.
+        let closed = unsafe { endpoint(ep) }?.try_close();
         // SAFETY: it came from `init`, and the caller gives it up.
         drop(unsafe { Box::from_raw(ep) });
-        Ok(SPW_OK)
+        Ok(closed.map(|()| SPW_OK)?)
     })
 }
 

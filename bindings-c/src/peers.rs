@@ -1,10 +1,11 @@
 //! Meeting and losing peers without a launcher.
 
 use std::ffi::{c_char, c_int};
+use std::time::Duration;
 
-use spinwire::{Address, PeerEvent, PeerEventKind};
+use spinwire::{Address, Endpoint, PeerEvent, PeerEventKind, Rank};
 
-use crate::arguments::{Output, TextOutput, text, timeout};
+use crate::arguments::{Output, TextOutput, list, text, timeout};
 use crate::codes::{SPW_OK, SPW_PENDING};
 use crate::endpoint::{endpoint, spw_endpoint};
 use crate::failure::guard;
@@ -77,6 +78,21 @@ pub unsafe extern "C" fn spw_address_from_host(
     })
 }
 
+unsafe fn connect(
+    ep: *mut spw_endpoint,
+    address: *const c_char,
+    timeout_ns: i64,
+    out: *mut u32,
+    call: fn(&Endpoint, &Address, Option<Duration>) -> spinwire::Result<Rank>,
+) -> c_int {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let (ep, address, out) =
+            unsafe { (endpoint(ep)?, text(address, "address")?, Output::required(out, "out")?) };
+        out.set(call(ep, &address.parse::<Address>()?, timeout(timeout_ns)?)?)
+    })
+}
+
 /// Connects to the endpoint whose `spw_address` this is, and gives the rank to call it by.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spw_connect(
@@ -85,11 +101,36 @@ pub unsafe extern "C" fn spw_connect(
     timeout_ns: i64,
     out: *mut u32,
 ) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { connect(ep, address, timeout_ns, out, Endpoint::connect) }
+}
+
+/// Like `spw_connect`, but calls again for as long as nothing answers, as before a server is up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spw_connect_when_up(
+    ep: *mut spw_endpoint,
+    address: *const c_char,
+    timeout_ns: i64,
+    out: *mut u32,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { connect(ep, address, timeout_ns, out, Endpoint::connect_when_up) }
+}
+
+/// Makes the links to `count` peers now, so that no later small send waits for one. Each peer must
+/// make some call meanwhile.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spw_link(
+    ep: *mut spw_endpoint,
+    ranks: *const u32,
+    count: usize,
+    timeout_ns: i64,
+) -> c_int {
     guard(|| {
         // SAFETY: the caller's promise.
-        let (ep, address, out) =
-            unsafe { (endpoint(ep)?, text(address, "address")?, Output::required(out, "out")?) };
-        out.set(ep.connect(&address.parse::<Address>()?, timeout(timeout_ns)?)?)
+        let (ep, ranks) = unsafe { (endpoint(ep)?, list(ranks, count, "ranks")?) };
+        ep.link(ranks, timeout(timeout_ns)?)?;
+        Ok(SPW_OK)
     })
 }
 

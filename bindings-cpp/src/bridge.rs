@@ -70,6 +70,8 @@ pub(crate) mod ffi {
             by: Pin<&mut Gatherer>,
         ) -> *mut Core;
         fn close(core: &Core) -> bool;
+        fn try_close(core: &Core) -> bool;
+        fn abort(core: &Core, can_throw: bool) -> bool;
         unsafe fn release(core: *mut Core);
         fn rank(core: &Core) -> u32;
         fn size(core: &Core) -> u32;
@@ -202,6 +204,8 @@ pub(crate) mod ffi {
         fn address_from_bytes(bytes: &Text, out: Pin<&mut Collector>) -> bool;
         fn address_to_bytes(text: &Text, out: Pin<&mut Collector>) -> bool;
         fn connect(core: &Core, address: &Text, timeout: i64, out: &mut u32) -> bool;
+        fn connect_when_up(core: &Core, address: &Text, timeout: i64, out: &mut u32) -> bool;
+        unsafe fn link(core: &Core, ranks: *const u32, count: usize, timeout: i64) -> bool;
         fn disconnect(core: &Core, rank: u32) -> bool;
         fn peer_event(core: &Core, timeout: i64, rank: &mut u32, kind: &mut u32) -> bool;
         fn try_peer_event(core: &Core, rank: &mut u32, kind: &mut u32) -> Answer;

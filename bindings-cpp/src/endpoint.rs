@@ -102,6 +102,16 @@ pub fn close(core: &Core) -> bool {
     })
 }
 
+pub fn try_close(core: &Core) -> bool {
+    attempt(|| Ok(core.try_close()?))
+}
+
+pub fn abort(core: &Core, can_throw: bool) -> bool {
+    let warn =
+        |error: &spinwire::Error| _ = (!can_throw).then(|| spinwire::raw::warn(error.message()));
+    attempt(|| Ok(core.abort().inspect_err(warn)?))
+}
+
 /// [`attempt`] for a call whose buffer may die as soon as it returns. A panic could leave the
 /// operation pending, and closing is then the only way to let go of the buffer.
 #[inline(always)]

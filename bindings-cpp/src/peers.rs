@@ -40,6 +40,16 @@ pub fn connect(core: &Core, address: &Text, timeout: i64, out: &mut u32) -> bool
     fetch(out, || Ok(core.connect(&parse(address)?, duration(timeout))?))
 }
 
+pub fn connect_when_up(core: &Core, address: &Text, timeout: i64, out: &mut u32) -> bool {
+    fetch(out, || Ok(core.connect_when_up(&parse(address)?, duration(timeout))?))
+}
+
+pub unsafe fn link(core: &Core, ranks: *const u32, count: usize, timeout: i64) -> bool {
+    // SAFETY: the header passes a span, whose start is null only if it is empty.
+    let ranks = if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(ranks, count) } };
+    attempt(|| Ok(core.link(ranks, duration(timeout))?))
+}
+
 pub fn disconnect(core: &Core, rank: u32) -> bool {
     attempt(|| Ok(core.disconnect(rank)?))
 }

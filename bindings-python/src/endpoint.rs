@@ -412,6 +412,32 @@ impl Endpoint {
         resume(py, timeout, |slice| station.endpoint.connect(&address, slice))
     }
 
+    /// Like connect, but calls again for as long as nothing answers, as before a server is up.
+    #[pyo3(signature = (address, timeout=None))]
+    fn connect_when_up(
+        &self,
+        address: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
+    ) -> PyResult<Rank> {
+        let (py, address, station) = (address.py(), address::parse(address)?, &*self.station);
+        resume(py, timeout, |slice| station.endpoint.connect_when_up(&address, slice))
+    }
+
+    /// Makes the links to these peers now, so that no later small send waits for one.
+    ///
+    /// Each peer must make some call meanwhile.
+    #[pyo3(signature = (ranks, timeout=None))]
+    fn link(
+        &self,
+        ranks: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
+    ) -> PyResult<()> {
+        let (py, station) = (ranks.py(), &*self.station);
+        let ranks =
+            ranks.try_iter()?.map(|rank| arguments::rank(&rank?)).collect::<PyResult<Vec<_>>>()?;
+        resume(py, timeout, |slice| station.endpoint.link(&ranks, slice))
+    }
+
     /// Ends the link to a peer for good. Sends that have completed still arrive.
     fn disconnect(&self, #[pyo3(from_py_with = arguments::rank)] rank: Rank) -> PyResult<()> {
         self.station.endpoint.disconnect(rank).map_err(exception)
@@ -468,12 +494,21 @@ impl Endpoint {
 
     /// Ends every link. Later calls, and those that other threads are in, raise ClosedError.
     ///
-    /// Sends that have completed still arrive. Those whose requests were dropped first get until
-    /// the setting close_timeout to finish.
+    /// Sends that have completed still arrive, and so do those whose requests were dropped, so it may
+    /// wait for a peer that computes. If the setting close_timeout cuts that short, the TimeoutError
+    /// says which peers may lack how much.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        let flushed = self.station.flush(py);
-        self.station.close(py);
-        flushed
+        match self.station.flush(py) {
+            Ok(()) => self.station.close(py, false),
+            Err(signal) => self.station.close_or_warn(py, true).and(Err(signal)),
+        }
+    }
+
+    /// Like close, for a program that has failed: peers get the completed sends, and then see a loss.
+    ///
+    /// A `with` block that ends in an exception does this. The process goes on.
+    fn abort(&self, py: Python<'_>) -> PyResult<()> {
+        self.station.close(py, true)
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {
@@ -482,7 +517,13 @@ impl Endpoint {
 
     #[pyo3(signature = (*_exception))]
     fn __exit__(&self, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
-        self.close(_exception.py())
+        let (py, raised) = (_exception.py(), _exception.get_item(1).ok());
+        let is_failure =
+            |raised| py.import("spinwire._exit")?.call_method1("is_failure", (raised,))?.extract();
+        match raised.filter(|raised| !raised.is_none()).map_or(Ok(false), is_failure)? {
+            true => self.station.close_or_warn(py, true),
+            false => self.close(py),
+        }
     }
 
     fn __repr__(&self) -> String {

@@ -87,18 +87,23 @@ impl Filling {
     }
 
     /// Frees the user's buffer, and says whether the receive has ended with a message or a loss.
-    pub fn halt(&mut self, py: Python<'_>, station: &Station) -> bool {
+    pub fn halt(&mut self, py: Python<'_>, station: &Station, is_deadline: bool) -> bool {
         let Some(transfer) = &mut self.transfer else { return false };
         if let Some((from, (status, ticket))) = transfer.take_relayed().zip(self.found) {
             let body = Body::Fetched(from);
             station.put_back(Found { status, channel: Channel::Bytes, ticket, body });
         }
-        transfer.stop(py, station);
+        match transfer.pending() {
+            Some(id) if is_deadline && station.raw().wants_overtime(id) => {
+                transfer.time_out(py, station)
+            }
+            _ => transfer.stop(py, station),
+        }
         !matches!(transfer.outcome(), Some(Err(failure)) if failure.took_nothing())
     }
 
     pub fn back_out(&mut self, py: Python<'_>, station: &Station) -> PyResult<()> {
-        self.halt(py, station);
+        self.halt(py, station, false);
         let Some(transfer) = self.transfer.take() else { return Ok(()) };
         let Some(&Ok(status)) = transfer.outcome() else { return Ok(()) };
         let ticket = self.found.map_or_else(|| station.ticket(), |(_, ticket)| ticket);

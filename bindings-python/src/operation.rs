@@ -169,7 +169,7 @@ impl Operation {
     fn halt(&mut self, py: Python<'_>, station: &Station) -> bool {
         match self {
             Self::Send(sending) => sending.halt(py, station),
-            Self::Fill(filling) => filling.halt(py, station),
+            Self::Fill(filling) => filling.halt(py, station, true),
             Self::Lend(lending) => lending.halt(py, station),
             _ => false,
         }

@@ -1,23 +1,27 @@
 //! An endpoint, with what Python's interruptions and dropped objects have left on it.
 
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use spinwire::raw::{Awaited, Raw, RequestId, Source};
+use spinwire::raw::{Awaited, Grace, Raw, RequestId, Source, warn};
 use spinwire::{ErrorKind, SharedEndpoint, Status};
 
 use crate::arguments::{Channel, Wanted};
 use crate::blocking::Pace;
 use crate::buffer::Buffer;
+use crate::exit::{self, Cause};
+use crate::failure::exception;
 use crate::transfer::Transfer;
 
 /// Its flags only spare a lock, and its counters only give distinct numbers, so all are relaxed.
 pub struct Station {
-    pub endpoint: SharedEndpoint,
+    pub endpoint: ManuallyDrop<SharedEndpoint>,
     /// Messages that were taken for a receive that was then interrupted, oldest first. Every
     /// receive looks here before it asks the engine.
     returned: Mutex<Vec<Found>>,
@@ -60,7 +64,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Station {
     pub fn new(endpoint: spinwire::Endpoint) -> Self {
         Self {
-            endpoint: endpoint.into_shared(),
+            endpoint: ManuallyDrop::new(endpoint.into_shared()),
             returned: Mutex::default(),
             has_returned: AtomicBool::default(),
             orphans: Mutex::default(),
@@ -100,7 +104,7 @@ impl Station {
     #[inline]
     pub fn take_returned(&self, wanted: Wanted) -> Option<Found> {
         // A forked child must not receive its copy of the parent's messages.
-        let is_usable = self.has_returned() && self.raw().close_timeout().is_ok();
+        let is_usable = self.has_returned() && self.raw().is_open();
         let mut returned = is_usable.then(|| lock(&self.returned))?;
         let at = returned.iter().position(|found| wanted.accepts(&found.status, found.channel))?;
         self.has_returned.store(returned.len() > 1, Relaxed);
@@ -239,19 +243,18 @@ impl Station {
         lock(&self.orphans).iter().filter_map(|orphan| orphan.transfer.pending()).collect()
     }
 
-    /// Gives sends whose requests were dropped until `close_timeout` to finish.
+    /// Gives sends whose requests were dropped their [`Grace`].
     pub fn flush(&self, py: Python<'_>) -> PyResult<()> {
-        let Ok(limit) = self.raw().close_timeout() else { return Ok(()) };
         let sends: Vec<_> = {
             let orphans = lock(&self.orphans);
             let sends = orphans.iter().filter(|orphan| orphan.is_send);
             sends.filter_map(|orphan| orphan.transfer.pending()).collect()
         };
-        let mut pace = Pace::new(Some(limit));
+        let (mut pace, mut grace) = (Pace::new(None), Grace::start());
         for id in sends {
             let ready = |slice| self.raw().await_ready(Awaited::Request(id), slice);
             while !pace.slice(py, ready)?.unwrap_or(true) {
-                if pace.is_over() {
+                if grace.is_over(self.raw()) {
                     return Ok(());
                 }
             }
@@ -259,16 +262,54 @@ impl Station {
         Ok(())
     }
 
-    pub fn close(&self, py: Python<'_>) {
-        py.detach(|| self.endpoint.close());
+    /// Closes or aborts. Ctrl-C ends the wait for peers that compute.
+    pub fn close(&self, py: Python<'_>, aborts: bool) -> PyResult<()> {
+        let closing = py.detach(|| self.raw().begin_close(aborts));
         self.reap(usize::MAX);
         let returned = std::mem::take(&mut *lock(&self.returned));
         returned.into_iter().for_each(|found| self.discard(found.body));
+        let Some(mut closing) = closing else { return Ok(()) };
+        let mut pace = Pace::new(None);
+        loop {
+            if pace.unchecked(py, |slice| closing.wait(Some(slice))) {
+                return py.detach(|| closing.finish()).map_err(exception);
+            }
+            if let Err(signal) = py.check_signals() {
+                closing.finish().unwrap_or_else(|error| warn(error.message()));
+                return Err(signal);
+            }
+        }
+    }
+
+    /// [`close`](Self::close) where an error of ours cannot be raised, or would hide the program's.
+    pub fn close_or_warn(&self, py: Python<'_>, aborts: bool) -> PyResult<()> {
+        match self.close(py, aborts) {
+            Err(error) if error.is_instance_of::<PyException>(py) => {
+                warn(&error.value(py).to_string());
+                Ok(())
+            }
+            closed => closed,
+        }
     }
 }
 
 impl Drop for Station {
     fn drop(&mut self) {
-        Python::try_attach(|py| self.close(py));
+        let end = |py: Python<'_>| {
+            // An exception may be on its way up, and no Python code can run meanwhile.
+            let raised = PyErr::take(py);
+            let cause =
+                if self.raw().is_open() { exit::cause_of_freeing(py) } else { Cause::Unused };
+            if cause != Cause::Exit {
+                _ = self.close_or_warn(py, cause == Cause::Failure);
+            }
+            raised.into_iter().for_each(|raised| raised.restore(py));
+        };
+        Python::try_attach(end);
+        // SAFETY: nothing uses the field after this.
+        let endpoint = unsafe { ManuallyDrop::take(&mut self.endpoint) };
+        if endpoint.raw().is_open() {
+            exit::leave(endpoint);
+        }
     }
 }

@@ -134,9 +134,14 @@ impl Transfer {
 
     /// Ends it. A receive that is too far along finishes, which may wait for its sender.
     pub fn stop(&mut self, py: Python<'_>, station: &Station) {
-        if !self.cancel(station.raw())
-            && let State::InEngine(id) = self.state
-        {
+        if !self.cancel(station.raw()) {
+            self.time_out(py, station);
+        }
+    }
+
+    /// [`Self::stop`] at a deadline, where a receive that is being retried may take overtime.
+    pub fn time_out(&mut self, py: Python<'_>, station: &Station) {
+        if let State::InEngine(id) = self.state {
             let ended = py.detach(|| station.raw().give_up(id).map_err(Failure::from));
             self.state = State::Ended(ended);
         }

@@ -1,14 +1,11 @@
 //! An endpoint's settings, with the defaults that suit MPI.
 
-use std::time::Duration;
-
 use spinwire::{Config, Origin};
 
 /// Every peer is a guest here, and MPI programs keep many requests open.
 pub struct Settings {
     pub config: Config,
     pub requests: usize,
-    pub close_timeout: Duration,
 }
 
 impl Settings {
@@ -23,11 +20,6 @@ impl Settings {
         }
         let settings = config.settings()?;
         let value = |name| &settings.iter().find(|row| row.name == name).expect("it exists").value;
-        Ok(Self {
-            requests: value("requests").parse().expect("a standard form"),
-            close_timeout: humantime::parse_duration(value("close_timeout"))
-                .expect("a standard form"),
-            config,
-        })
+        Ok(Self { requests: value("requests").parse().expect("a standard form"), config })
     }
 }

@@ -101,6 +101,8 @@ bool config_settings(const Choices &config, Collector &out) noexcept;
 Core *init(const Choices &config, bool standalone) noexcept;
 Core *from_all_gather(const Choices &config, uint32_t rank, uint32_t size, Gatherer &by) noexcept;
 bool close(const Core &core) noexcept;
+bool try_close(const Core &core) noexcept;
+bool abort(const Core &core, bool can_throw) noexcept;
 void release(Core *core) noexcept;
 uint32_t rank(const Core &core) noexcept;
 uint32_t size(const Core &core) noexcept;
@@ -164,6 +166,8 @@ bool address_from_host(const Text &host_and_port, const Text &key, Collector &ou
 bool address_from_bytes(const Text &bytes, Collector &out) noexcept;
 bool address_to_bytes(const Text &text, Collector &out) noexcept;
 bool connect(const Core &core, const Text &address, int64_t timeout, uint32_t &out) noexcept;
+bool connect_when_up(const Core &core, const Text &address, int64_t timeout, uint32_t &out) noexcept;
+bool link(const Core &core, const uint32_t *ranks, size_t count, int64_t timeout) noexcept;
 bool disconnect(const Core &core, uint32_t rank) noexcept;
 bool peer_event(const Core &core, int64_t timeout, uint32_t &rank, uint32_t &kind) noexcept;
 Answer try_peer_event(const Core &core, uint32_t &rank, uint32_t &kind) noexcept;

@@ -19,7 +19,8 @@
 
 namespace spinwire {
 
-/// One process's end of all its links. Destroying it closes it.
+/// One process's end of all its links. Destroying it closes it, or aborts it if an exception is the
+/// reason.
 ///
 /// Messages move only during its calls. One thread at a time may use it, its requests and its
 /// claims, unless it was made with `Config::set_shared`. A process may have many.
@@ -78,13 +79,21 @@ public:
 
     ~Endpoint() {
         if (!core_) return;
-        abi::close(*core_);
+        if (std::uncaught_exceptions() > exceptions_) abi::abort(*core_, false);
+        else abi::close(*core_);
         abi::release(core_);
     }
 
     /// Ends every link and pending operation. Sends that have completed still arrive. Later calls,
     /// and those that other threads are in, fail as `ErrorKind::Closed`. Closing again is harmless.
-    void close() { detail::check(!core_ || abi::close(*core_)); }
+    ///
+    /// Over a network it may wait for a peer that computes. If the setting `close_timeout` cuts that
+    /// short, the error says which peers may lack how much; the destructor prints it instead.
+    void close() { detail::check(!core_ || abi::try_close(*core_)); }
+
+    /// Like `close`, for a program that has failed: peers get the completed sends, and then see a
+    /// loss, as if it had been killed. The process goes on.
+    void abort() { detail::check(!core_ || abi::abort(*core_, true)); }
 
     /// This endpoint's rank in its job.
     Rank rank() const { return abi::rank(core()); }
@@ -284,6 +293,20 @@ public:
         return peer;
     }
 
+    /// Like `connect`, but calls again for as long as nothing answers, as before a server is up.
+    Rank connect_when_up(const Address &address, Timeout timeout = FOREVER) {
+        Rank peer = 0;
+        detail::check(
+            abi::connect_when_up(core(), detail::text_of(address.text_), timeout.nanoseconds_, peer));
+        return peer;
+    }
+
+    /// Makes the links to these peers now, so that no later small send waits for one. Each peer must
+    /// make some call meanwhile.
+    void link(std::span<const Rank> peers, Timeout timeout = FOREVER) {
+        detail::check(abi::link(core(), peers.data(), peers.size(), timeout.nanoseconds_));
+    }
+
     /// Ends the link to a peer for good. Sends that have completed still arrive.
     void disconnect(Rank peer) { detail::check(abi::disconnect(core(), peer)); }
 
@@ -352,6 +375,8 @@ private:
     }
 
     detail::Core *core_;
+    /// Those that were in flight when this object was made are not its failure.
+    int exceptions_ = std::uncaught_exceptions();
 };
 
 } // namespace spinwire

@@ -44,11 +44,15 @@ class AsyncEndpoint:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self.close()
+        await asyncio.to_thread(self.endpoint.__exit__, *exception)
 
     async def close(self) -> None:
         """Closes the endpoint. Tasks that wait on it get ClosedError."""
         await asyncio.to_thread(self.endpoint.close)
+
+    async def abort(self) -> None:
+        """Like close, for a program that has failed: peers see a loss."""
+        await asyncio.to_thread(self.endpoint.abort)
 
     async def send(self, data: "_Data", dest: int, tag: int = 0) -> None:
         """Sends a buffer's bytes, and returns once they need no further call to arrive."""
@@ -127,6 +131,15 @@ class AsyncEndpoint:
     async def connect(self, address: Address | str | bytes) -> int:
         """Connects to an endpoint, and gives its rank here. It borrows a thread of the loop's."""
         return await _resume(lambda timeout: self.endpoint.connect(address, timeout))
+
+    async def connect_when_up(self, address: Address | str | bytes) -> int:
+        """Like connect, but calls again for as long as nothing answers."""
+        return await _resume(lambda timeout: self.endpoint.connect_when_up(address, timeout))
+
+    async def link(self, ranks: Iterable[int]) -> None:
+        """Makes the links to these peers now. It borrows a thread of the loop's."""
+        chosen = list(ranks)
+        await _resume(lambda timeout: self.endpoint.link(chosen, timeout))
 
 
 async def _resume(call: Callable[[float], _T]) -> _T:

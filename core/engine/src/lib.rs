@@ -19,6 +19,7 @@ mod arena;
 mod config;
 mod counters;
 mod credit;
+mod digest;
 mod engine;
 mod envelope;
 mod lease;
@@ -34,6 +35,8 @@ pub mod wire;
 
 pub use config::{Config, ConfigError};
 pub use counters::Counters;
+#[doc(hidden)]
+pub use engine::Overtime;
 pub use engine::{Backlog, Engine, Outgoing, Refusal};
 pub use envelope::{ANY_SOURCE, ANY_TAG, Envelope, Pattern, Rank};
 pub use lease::Lease;

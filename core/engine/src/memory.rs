@@ -144,6 +144,11 @@ impl<'a> Destination<'a> {
         Self { start: self.start.wrapping_add(count), len: self.len - count, ..self }
     }
 
+    /// The same bytes, to be read.
+    pub(crate) fn as_source(&self) -> Source<'_> {
+        Source { start: self.start, len: self.len, borrow: PhantomData }
+    }
+
     /// Copies as much of `source` as fits, and says how much that was.
     #[inline(always)]
     pub fn fill(&mut self, source: Source<'_>) -> usize {

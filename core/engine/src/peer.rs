@@ -73,6 +73,61 @@ pub(crate) enum Replay {
     Spent { told: bool },
 }
 
+/// Whether the first waiting send, which is small and lacks cells, has asked for them.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Asking {
+    #[default]
+    No,
+    Asked,
+    /// The peer has no room, so the sends that wait now are announced.
+    Denied,
+}
+
+/// The receiver's record of a peer's credit, beyond its account.
+#[derive(Default)]
+pub(crate) struct Granting {
+    /// It is in the list of peers that hold a surplus.
+    pub is_holder: bool,
+    /// What it had been granted when the search for idle credit last passed it.
+    pub last_seen: Option<Credit>,
+    /// The first `CREDIT` has been sent. That goes even if it grants nothing.
+    pub has_opened: bool,
+    /// A grant that is in the deposit, and that the peer has not been told of.
+    pub deposited: Credit,
+    /// The answer that a waiting send is owed: whether it has the credit that it asked for.
+    pub answer: Option<bool>,
+    /// The peer is to be asked to keep only this much.
+    pub recall: Option<Credit>,
+}
+
+/// The sender's record of its credit with a peer, beyond what it may spend.
+#[derive(Default)]
+pub(crate) struct Spending {
+    /// The first `CREDIT` has come.
+    pub has_opened: bool,
+    pub asking: Asking,
+    /// Tries to send that have lacked credit, since the peer last granted some.
+    pub refused_tries: u8,
+    /// How much to hold after drawing on the deposit, unless that is out of bounds at present.
+    pub draws: Option<Credit>,
+    /// The peer has asked for all but this much.
+    pub recalled: Option<Credit>,
+    /// Stands in for `credit` while a withdrawal awaits the link, so that no message passes that.
+    pub withheld: Option<Credit>,
+}
+
+/// The open sends that a peer has been shown, in the order of their names.
+#[derive(Default)]
+pub(crate) struct Shown {
+    pub sends: List<Side>,
+    /// The serial number of the latest name.
+    pub serial: u64,
+    /// A send after the last of the list was withdrawn, and the peer has yet to be told.
+    pub ends_in_gap: bool,
+    /// That is so here, or before some send in the list.
+    pub has_gaps: bool,
+}
+
 /// Ordered so that an eager message touches only the start.
 #[derive(Default)]
 #[repr(C, align(64))]
@@ -109,13 +164,14 @@ pub(crate) struct Peer {
     pub wants_replay: bool,
     /// Receives posted before this have seen every waiting send that a replay has shown.
     pub seen_by: u64,
-    /// Stands in for `credit` while a withdrawal awaits the link, so that no message passes that.
-    pub withheld: Option<Credit>,
-    /// Tries to send that have lacked credit, since it last granted some.
-    pub refused_tries: u8,
+    pub holder_links: Links,
+    pub granting: Granting,
+    pub spending: Spending,
+    pub shown: Shown,
     /// Its loss has been, or will be, reported to a receive from any source.
     pub loss_noted: bool,
     pub barrier: Signals,
+    pub pings: Pings,
 }
 
 impl Peer {
@@ -125,6 +181,13 @@ impl Peer {
     pub fn takes_shortcuts(&self) -> bool {
         self.account.granted.messages > 0 && self.transfers.is_empty() && self.ending.is_none()
     }
+}
+
+#[derive(Default)]
+pub(crate) struct Pings {
+    pub to_ask: bool,
+    pub to_answer: bool,
+    pub is_unanswered: bool,
 }
 
 /// The barrier's traffic with one peer.
@@ -148,11 +211,17 @@ lane!(
     Spare: Peer.spare_links
 );
 
+lane!(
+    /// Peers that hold a surplus of credit.
+    Holders: Peer.holder_links
+);
+
 pub(crate) struct Peers<'a> {
     pub table: &'a mut [Peer],
     job_size: u32,
     pub busy: List<Busy>,
     pub starved: List<Spare>,
+    pub holders: List<Holders>,
     /// Guests' places, longest vacant first, so that a departed guest is remembered for long.
     vacant: List<Spare>,
     /// A ring of ranks whose loss no receive from any source has reported yet.
@@ -174,8 +243,8 @@ impl<'a> Peers<'a> {
         let mut vacant = List::default();
         (job_size..slots).for_each(|place| vacant.push(table, place));
         let losses = arena.table(slots, |_| 0);
-        let (busy, starved) = Default::default();
-        Self { table, job_size, busy, starved, vacant, losses, first_loss: 0, loss_count: 0 }
+        let (busy, starved, holders, first_loss, loss_count) = Default::default();
+        Self { table, job_size, busy, starved, holders, vacant, losses, first_loss, loss_count }
     }
 
     #[inline(always)]
@@ -226,6 +295,23 @@ impl<'a> Peers<'a> {
     pub fn vacate(&mut self, id: PeerId) {
         if id.0 >= self.job_size {
             self.vacant.push(self.table, id.0);
+        }
+    }
+
+    /// Undoes [`admit`](Self::admit) for a guest that is gone: the next gets its place and rank.
+    pub fn forget(&mut self, id: PeerId) {
+        let guests = self.table.len() as u32 - self.job_size;
+        let rank = &mut self.table[id.index()].rank;
+        *rank = if *rank == id.0 { ANY_SOURCE } else { *rank - guests };
+        self.vacant.remove(self.table, id.0);
+        self.vacant.insert_sorted(self.table, id.0, |_| true);
+    }
+
+    pub fn set_holder(&mut self, id: PeerId, holds: bool) {
+        match (core::mem::replace(&mut self[id].granting.is_holder, holds), holds) {
+            (false, true) => self.holders.push(self.table, id.0),
+            (true, false) => self.holders.remove(self.table, id.0),
+            _ => {}
         }
     }
 

@@ -79,11 +79,7 @@ pub(crate) enum Stage {
     Free,
     /// Ended; in no list.
     Ended,
-    /// Ended, but the peer is still to get a `WITHDRAW`; in the peer's `owing`.
-    OwesWithdrawal,
-    /// Ended, but the peer is still to get a `HOLD`; in `owing`.
-    OwesHold,
-    /// Ended, but the peer is still to get a `RECEIVED`; in `owing`.
+    /// Ended, but the peer is still to get a `RECEIVED`; in the peer's `owing`.
     OwesReceipt,
 
     /// A send that lacks a link, room or credit; in `waiting`.
@@ -128,7 +124,8 @@ pub(crate) struct Request {
     /// A claim that has no buffer yet.
     pub awaits_buffer: bool,
     pub queue: Links,
-    /// In the peer's `transfers` while a receive fetches a payload; then in the completions.
+    /// In the peer's `transfers` while a receive fetches a payload, or in its shown sends; then in
+    /// the completions.
     pub side: Links,
     pub destination: Destination<'static>,
     pub pattern: Pattern,
@@ -151,7 +148,7 @@ pub(crate) struct Request {
 /// The state of a rendezvous. It is reset when one starts.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Transfer {
-    /// The send's name in frames. It outlives the caller's hold on the send.
+    /// The send's name in frames.
     pub send: u64,
     /// The receive's name in frames.
     pub receive: u64,
@@ -159,7 +156,10 @@ pub(crate) struct Transfer {
     pub key: Option<Key>,
     /// The bytes to move.
     pub len: usize,
+    /// The offset that the stream has reached.
     pub moved: usize,
+    /// The offset that whole parts of a pull have reached.
+    pub pulled: usize,
     /// The matched message's place in arrival order.
     pub arrival: u64,
     /// One bit per tag, modulo 64, of the messages from this peer that matched after this one and
@@ -171,6 +171,17 @@ pub(crate) struct Transfer {
     pub stored: u32,
     /// The transport must release the buffer.
     pub lent: bool,
+    /// The send's buffer is on offer, and stays so until the send ends.
+    pub offered: bool,
+    /// A send between this one and the last that was shown before it was withdrawn, and the peer
+    /// has yet to be told.
+    pub follows_gap: bool,
+    /// The receive has been given its first chance to fetch the payload.
+    pub has_begun: bool,
+    /// An earlier receive gave this message back, and left a record.
+    pub resumes: bool,
+    /// It counts on bytes that the earlier receive left in the buffer, and has yet to check them.
+    pub is_unchecked: bool,
     /// The peer may know of this transfer: it was announced, replayed or accepted.
     pub shown: bool,
     /// The announcement came in a replay.
@@ -188,7 +199,7 @@ lane!(
     Queue: Request.queue
 );
 lane!(
-    /// A peer's transfers, or the completions.
+    /// A peer's transfers or shown sends, or the completions.
     Side: Request.side
 );
 
@@ -196,7 +207,7 @@ impl Request {
     #[inline(always)]
     pub fn has_ended(&self) -> bool {
         use Stage::*;
-        matches!(self.stage, Ended | OwesWithdrawal | OwesHold | OwesReceipt)
+        matches!(self.stage, Ended | OwesReceipt)
     }
 
     #[inline(always)]

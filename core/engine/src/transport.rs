@@ -1,5 +1,7 @@
 //! What the engine asks of a link, and what a link tells the engine.
 
+use core::ops::Range;
+
 use crate::lease::Lease;
 use crate::memory::{Destination, Source};
 use crate::peer::{Departure, PeerId};
@@ -82,6 +84,32 @@ pub trait Transport {
     /// the pull ends, and has one pull under way per peer.
     fn pull(&mut self, peer: PeerId, slot: u32, key: Key, buffer: Destination<'_>) -> Pull {
         Pull::Failed
+    }
+
+    /// The next part to [`pull`](Self::pull) of an offer's `rest`: its key, and its end. Only the
+    /// last part ends the offer. A receive can time out between parts, and not within one.
+    #[doc(hidden)]
+    fn part(&mut self, peer: PeerId, key: Key, rest: Range<usize>) -> Option<(Key, usize)> {
+        None
+    }
+
+    /// Adds credit to the link's *deposit* for the peer, and says whether it has one. That is two
+    /// counts which both ends can lower atomically, so credit can be taken from a computing peer.
+    #[doc(hidden)]
+    fn deposit(&mut self, peer: PeerId, amount: [u32; 2]) -> bool {
+        false
+    }
+
+    /// Takes up to `most` out of our deposit for the peer.
+    #[doc(hidden)]
+    fn reclaim(&mut self, peer: PeerId, most: [u32; 2]) -> [u32; 2] {
+        [0; 2]
+    }
+
+    /// Takes up to `most` out of the peer's deposit for us.
+    #[doc(hidden)]
+    fn draw(&mut self, peer: PeerId, most: [u32; 2]) -> [u32; 2] {
+        [0; 2]
     }
 
     /// Ends all use of an operation's buffer, without the peer's help. The engine releases an

@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 assert_cfg!(target_endian = "little", "the wire format is little-endian");
 
 /// Peers exchange this on connecting, and both must have the same.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 
 /// Every link must carry payloads of this length, which the longest control frame needs.
 pub const MIN_PAYLOAD_LIMIT: usize = 32;
@@ -38,7 +38,8 @@ pub(crate) mod kind {
     pub const EAGER: u8 = 1;
     /// A message whose payload stays with the sender; its tag. Carries an `Announcement`.
     pub const ANNOUNCE: u8 = 2;
-    /// Asks for an announced payload from its start; the send. Carries an `Acceptance`.
+    /// Asks for an announced payload, in place of any earlier request; the send.
+    /// Carries an `Acceptance`.
     pub const ACCEPT: u8 = 3;
     /// The receiver keeps the announcement but wants no payload yet; the send.
     pub const HOLD: u8 = 4;
@@ -48,9 +49,11 @@ pub(crate) mod kind {
     pub const END: u8 = 6;
     /// The receiver has the message; the send.
     pub const RECEIVED: u8 = 7;
-    /// The sender takes an announcement back; the send.
+    /// The sender takes announcements back; the first send. Carries the last, unless that is the
+    /// same.
     pub const WITHDRAW: u8 = 8;
-    /// More room for unmatched messages; messages in the low half, cells in the high.
+    /// More room for unmatched messages; messages in the low half, cells in the high. The
+    /// immediate is how much of a deposit to draw at a time.
     pub const CREDIT: u8 = 9;
     /// Sends are waiting for credit.
     pub const STARVED: u8 = 10;
@@ -64,10 +67,16 @@ pub(crate) mod kind {
     pub const BARRIER_BROKEN: u8 = 14;
     /// Nothing more can match in this replay, so it may end early.
     pub const ENOUGH: u8 = 15;
-    /// Tries to send keep failing for lack of credit; the length that was tried.
+    /// A small message lacks credit; its length.
     pub const WANTS_CREDIT: u8 = 16;
     /// A whole message whose payload is lent; its tag. The transport says where that lies.
     pub const LOAN: u8 = 17;
+    /// Asks for unused credit; how much to keep, as in `CREDIT`.
+    pub const RECALL: u8 = 18;
+    /// Credit that will not be spent, as in `CREDIT`.
+    pub const RETURN: u8 = 19;
+    /// Asks whether the peer is making calls; 1 in the answer.
+    pub const PING: u8 = 20;
 }
 
 pub(crate) mod flag {
@@ -79,6 +88,12 @@ pub(crate) mod flag {
     pub const REPLAY: u16 = 4;
     /// The sender meant the header's immediate.
     pub const HAS_IMMEDIATE: u16 = 8;
+    /// This credit is in the link's deposit, unless it has been reclaimed since.
+    pub const DEPOSITED: u16 = 16;
+    /// A send waits for the answer to this `WANTS_CREDIT`; or this `CREDIT` is that answer.
+    pub const AWAITED: u16 = 32;
+    /// The answer is that there is no room.
+    pub const DENIED: u16 = 64;
 }
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -95,7 +110,35 @@ pub(crate) struct Acceptance {
     /// How much of the payload the receive has room for.
     pub len: u64,
     pub receive: u64,
+    /// With no key, its first word is the offset at which to start.
     pub key: Key,
+}
+
+/// What frames call a send or a receive: a serial number above the slot of its request.
+pub(crate) mod name {
+    const SLOT_BITS: u32 = crate::Config::MAX_COUNT.trailing_zeros();
+    const SLOT_MASK: u64 = (1 << SLOT_BITS) - 1;
+
+    pub const fn new(serial: u64, slot: u32) -> u64 {
+        serial << SLOT_BITS | slot as u64
+    }
+
+    pub const fn slot(name: u64) -> u32 {
+        (name & SLOT_MASK) as u32
+    }
+
+    /// The names from `first` to `last`. Serial numbers wrap, so `last` may be the lower.
+    #[derive(Clone, Copy)]
+    pub struct Range {
+        pub first: u64,
+        pub last: u64,
+    }
+
+    impl Range {
+        pub const fn contains(self, name: u64) -> bool {
+            name.wrapping_sub(self.first) <= self.last.wrapping_sub(self.first)
+        }
+    }
 }
 
 const_assert_eq!(size_of::<Header>(), 16);
@@ -132,6 +175,13 @@ impl Header {
     #[inline(always)]
     pub const fn is_loan(&self) -> bool {
         self.kind == kind::LOAN
+    }
+
+    /// Whether the frame is a whole message, whose send may be over before it arrives.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn is_message(&self) -> bool {
+        self.kind == kind::EAGER
     }
 
     /// Whether an operation ends with this frame, so that its sender may make no further call.

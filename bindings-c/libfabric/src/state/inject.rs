@@ -38,9 +38,13 @@ pub(super) struct Copied {
 
 impl Copies {
     pub fn new(limit: usize) -> Result<Self> {
-        let mut room = Vec::new();
-        room.try_reserve_exact(limit).map_err(|_| FI_ENOMEM)?;
-        Ok(Self { room, free: Vec::with_capacity(limit), limit, made: 0, has_run_out: false })
+        Ok(Self {
+            room: super::room_for(limit)?,
+            free: super::room_for(limit)?,
+            limit,
+            made: 0,
+            has_run_out: false,
+        })
     }
 
     pub fn in_use(&self) -> usize {

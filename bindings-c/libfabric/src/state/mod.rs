@@ -44,3 +44,10 @@ impl State {
         self.ports.iter_mut().flat_map(|port| [&port.tx, &port.rx])
     }
 }
+
+/// An empty vector that takes `count` entries without growing.
+fn room_for<T>(count: usize) -> crate::Result<Vec<T>> {
+    let mut room = Vec::new();
+    room.try_reserve_exact(count).map_err(|_| spinwire_fabric_abi::FI_ENOMEM)?;
+    Ok(room)
+}

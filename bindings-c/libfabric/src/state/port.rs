@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
-use spinwire::raw::{Completion, Envelope, Outcome};
+use spinwire::raw::{Completion, Envelope, Grace, Outcome};
 use spinwire::{ANY_SOURCE, Address, Endpoint, Error, ErrorKind, Rank, RequestId};
 use spinwire_fabric_abi::*;
 
@@ -15,6 +15,7 @@ use super::{Entry, Receive, Reports, Side};
 use crate::Result;
 use crate::library::{is_logging, log, refuse};
 use crate::settings::Settings;
+use crate::state::room_for;
 
 pub struct Port {
     /// First, so that it closes before the copies that it may point to are freed.
@@ -37,7 +38,6 @@ pub struct Port {
     pub(super) is_filling: bool,
     /// A receive has been posted since the last wait for one.
     pub(super) expects_message: bool,
-    close_timeout: Duration,
     has_lacked_requests: bool,
 }
 
@@ -96,7 +96,7 @@ pub(super) fn translate(call: &CStr, error: &Error) -> c_int {
 impl Port {
     pub fn open(caps: u64, send_flags: u64, receive_flags: u64) -> Result<Self> {
         let failed = |error| translate(c"fi_endpoint", &error);
-        let Settings { config, requests, close_timeout } = Settings::read().map_err(failed)?;
+        let Settings { config, requests } = Settings::read().map_err(failed)?;
         Ok(Self {
             endpoint: Endpoint::standalone(&config).map_err(failed)?,
             tx: Side { default_flags: send_flags, ..Side::default() },
@@ -106,13 +106,12 @@ impl Port {
             min_multi_recv: 64,
             routes: Vec::new(),
             peers: BTreeSet::new(),
-            operations: Vec::with_capacity(requests),
+            operations: room_for(requests)?,
             // The other half is left for the receives that may be needed to unblock them.
             copies: Copies::new(requests.div_ceil(2))?,
             held: VecDeque::with_capacity(64),
             is_filling: false,
             expects_message: false,
-            close_timeout,
             has_lacked_requests: false,
         })
     }
@@ -276,22 +275,20 @@ impl Port {
     /// Delivers what was injected, which has no completion that the caller could have waited for.
     /// `others` makes progress on the domain's other endpoints.
     pub fn close(mut self, mut others: impl FnMut()) {
-        let started = Instant::now();
-        while self.copies.in_use() > 0
-            && started.elapsed() < self.close_timeout
-            && self.endpoint.progress().is_ok()
-        {
+        let mut grace = None;
+        while self.copies.in_use() > 0 && self.endpoint.progress().is_ok() {
             while let Some((id, _)) = self.endpoint.raw().take_next() {
                 if let Some(copy) = self.operations[id.slot() as usize].copy {
                     self.release_copy(copy);
                 }
             }
+            if self.copies.in_use() > 0
+                && grace.get_or_insert_with(Grace::start).is_over(self.endpoint.raw())
+            {
+                break;
+            }
             others();
             std::thread::sleep(Duration::from_micros(50));
-        }
-        if let left @ 1.. = self.copies.in_use() {
-            let remedy = "receive them, or raise the setting `close_timeout`";
-            log(FI_LOG_WARN, c"fi_close", format_args!("{left} injects were dropped; {remedy}"));
         }
         if is_logging(FI_LOG_INFO) {
             log(FI_LOG_INFO, c"fi_close", format_args!("counters:{}", self.counters()));

@@ -144,8 +144,8 @@ impl Supervisor<'_> {
     fn reap(&mut self) -> Result<(), Fatal> {
         while let Some((process, status)) = tree::reap() {
             let Some(rank) = self.living.remove(&process) else { continue };
-            self.server.rank_exited(rank);
             let (ending, now) = (Ending::from(status), Instant::now());
+            self.server.rank_exited(rank, ending != Ending::Exit(0));
             if ending == Ending::Exit(0) {
                 continue;
             }

@@ -1,14 +1,11 @@
 //! Backing out of an operation, without losing a message or changing the order of any.
 
-use super::inbound::Checked;
 use super::receive::{overtaken_tags, tag_bit};
 use super::{Engine, Refusal};
 use crate::credit::Credit;
 use crate::envelope::ANY_SOURCE;
 use crate::list::List;
-use crate::matching::{Announced, Body};
-use crate::memory::Destination;
-use crate::peer::PeerId;
+use crate::matching::Announced;
 use crate::request::{Outcome, RequestId, Side, Stage};
 use crate::transport::{Released, Transport};
 
@@ -58,21 +55,6 @@ impl Engine<'_> {
         Ok(self.requests[slot].has_ended())
     }
 
-    fn withdraw(&mut self, transport: &mut impl Transport, slot: u32, outcome: Outcome) {
-        if self.reclaim_send_buffer(transport, slot) == Released::Taken {
-            return self.end_delivered(slot);
-        }
-        self.unlist_send(slot);
-        let request = &self.requests[slot];
-        if !request.transfer.shown || request.stage == Stage::Unflushed {
-            return self.requests.end(slot, outcome);
-        }
-        // Otherwise a claim on this message could be handed the next one with its tag.
-        let peer = &mut self.peers[request.peer];
-        peer.withheld.get_or_insert(core::mem::take(&mut peer.credit));
-        self.end_and_tell(transport, slot, outcome, Stage::OwesWithdrawal);
-    }
-
     pub(super) fn reclaim_send_buffer(
         &mut self,
         transport: &mut impl Transport,
@@ -83,18 +65,6 @@ impl Engine<'_> {
             true => transport.release(request.peer, slot),
             false => Released::Untaken,
         }
-    }
-
-    fn end_and_tell(
-        &mut self,
-        transport: &mut impl Transport,
-        slot: u32,
-        outcome: Outcome,
-        stage: Stage,
-    ) {
-        self.owe(slot, stage);
-        self.requests.end_owing(slot, outcome, stage);
-        self.serve_now(transport, self.requests[slot].peer);
     }
 
     /// Makes a matched announcement unmatched again, unless the receive has to finish instead.
@@ -116,14 +86,10 @@ impl Engine<'_> {
         }
         self.requests[slot].transfer.lent = false;
         let later_tags = self.later_tags(slot);
+        self.pause(transport, slot);
         self.unlist_receive(slot);
         self.requests[slot].envelope = crate::Envelope { len: 0, tag: 0, ..envelope };
-        // `HOLD` must be queued before another receive can accept the message.
-        if transfer.shown {
-            self.owe(slot, Stage::OwesHold);
-        }
-        let stage = if transfer.shown { Stage::OwesHold } else { Stage::Ended };
-        self.requests.end_owing(slot, outcome, stage);
+        self.requests.end(slot, outcome);
 
         self.pool.free.subtract(Credit::ANNOUNCEMENT);
         let matches = self.matches;
@@ -153,29 +119,6 @@ impl Engine<'_> {
             Stage::Pulling => peer.pulls.remove(self.requests.table, slot),
             _ => {}
         }
-    }
-
-    pub(super) fn on_withdraw(&mut self, id: PeerId, send: u64) -> Checked {
-        let (table, rank) = (&*self.requests.table, self.peers[id].rank);
-        let is_named = |&slot: &u32| table[slot as usize].transfer.send == send;
-        let matched = self.peers[id].transfers.iter(table).find(is_named);
-        if let Some(slot) = matched {
-            self.unmatch(slot);
-            return Ok(());
-        }
-        let stored = self.unexpected.iter().find(|&at| {
-            let message = &self.unexpected[at];
-            message.envelope.source == rank
-                && matches!(message.body, Body::Announced(announced) if announced.send == send)
-        });
-        match stored {
-            Some(at) => {
-                self.unexpected.dequeue(at);
-                self.free_stored(at, Destination::EMPTY);
-            }
-            None => self.forget_sighting(rank, send),
-        }
-        Ok(())
     }
 
     /// A receive's message was withdrawn. It goes back to its place, unless a later receive has

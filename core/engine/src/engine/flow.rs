@@ -1,4 +1,4 @@
-//! Flow control: credit, and the replay that reaches a sender who has none.
+//! Storing unmatched messages, and the replay that reaches a sender who has no credit.
 //!
 //! A send without credit waits in its own request, and the sender says `STARVED`. If a receive or
 //! probe could match such a send and no credit can be granted, the receiver says `REPLAY`. The
@@ -18,13 +18,10 @@ use crate::envelope::{ANY_SOURCE, Envelope, Rank};
 use crate::list::{List, some};
 use crate::matching::{Announced, Body};
 use crate::memory::Destination;
-use crate::peer::{Listing, PeerId, PeerState, Replay};
+use crate::peer::{Asking, Listing, PeerId, Replay};
 use crate::request::{Queue, Stage};
 use crate::transport::Transport;
 use crate::wire::{Header, flag, kind};
-
-/// A caller that retries `try_send` asks for credit again after this many tries.
-const TRIES_PER_REQUEST: u8 = 64;
 
 /// The receiver's side.
 impl Engine<'_> {
@@ -55,31 +52,9 @@ impl Engine<'_> {
         let account = &mut self.peers[id].account;
         account.stored.subtract(cost);
         if account.is_low() {
-            self.grant(id, false);
+            self.grant(id, Credit::NONE);
         }
         Some(id)
-    }
-
-    /// A peer has used up part of its credit, or wanted more cells than it had.
-    #[inline(never)]
-    pub(super) fn replenish(&mut self, id: PeerId, wanted_cells: u32) {
-        self.pool.widen(&mut self.peers[id].account, wanted_cells);
-        self.grant(id, wanted_cells > 0);
-    }
-
-    #[inline(never)]
-    fn grant(&mut self, id: PeerId, urgent: bool) {
-        let peer = &mut self.peers[id];
-        if peer.state != PeerState::Connected
-            || peer.replay != Replay::Off
-            || !self.pool.top_up(&mut peer.account, urgent)
-        {
-            return;
-        }
-        if peer.is_starved && peer.account.granted.messages > 0 {
-            self.end_starvation(id);
-        }
-        self.peers.mark_busy(id);
     }
 
     pub(super) fn end_starvation(&mut self, id: PeerId) {
@@ -95,18 +70,10 @@ impl Engine<'_> {
         if peer.account.granted.messages == 0 {
             peer.counters.peer_starved += u64::from(!peer.is_starved);
             peer.wants_replay |= is_awaited;
-            self.pool.widen(&mut peer.account, 0);
             self.peers.set_starved(id, true);
             self.starved_peers_due = true;
+            self.widen(id, Credit::ANNOUNCEMENT);
         }
-        Ok(())
-    }
-
-    pub(super) fn on_wants_credit(&mut self, id: PeerId, len: u64) -> Checked {
-        let peer = &mut self.peers[id];
-        let cells = Credit::eager(len.min(peer.payload_limit as u64) as usize).cells;
-        self.pool.widen(&mut peer.account, cells);
-        self.grant(id, true);
         Ok(())
     }
 
@@ -153,7 +120,10 @@ impl Engine<'_> {
         let mut next = self.peers.starved.first();
         while let Some(id) = next.map(PeerId) {
             next = some(self.peers[id].spare_links.next);
-            self.grant(id, self.peers[id].wants_replay);
+            let peer = &self.peers[id];
+            // Otherwise each receive that frees one envelope would cost two frames.
+            let is_urgent = peer.wants_replay || peer.account.has_no_window();
+            self.grant(id, if is_urgent { Credit::ANNOUNCEMENT } else { Credit::NONE });
             let peer = &mut self.peers[id];
             if peer.wants_replay && peer.replay == Replay::Off {
                 peer.replay = Replay::Due;
@@ -162,15 +132,9 @@ impl Engine<'_> {
         }
     }
 
-    pub(super) fn step_flow_control(&mut self, transport: &mut impl Transport, id: PeerId) -> Step {
+    pub(super) fn step_replay(&mut self, transport: &mut impl Transport, id: PeerId) -> Step {
         let peer = &self.peers[id];
-        if peer.account.untold != Credit::default() {
-            let header = Header::new(kind::CREDIT, peer.account.untold.to_word());
-            if !self.emit(transport, id, header, &[]) {
-                return Step::Blocked;
-            }
-            self.peers[id].account.untold = Credit::default();
-        } else if peer.replay == Replay::Due {
+        if peer.replay == Replay::Due {
             let skips_shown = self.reposted_at < peer.seen_by
                 && self.looking_since(self.posted.newest()).all(|since| since < peer.seen_by);
             if !self.emit(transport, id, Header::new(kind::REPLAY, skips_shown.into()), &[]) {
@@ -240,21 +204,6 @@ impl Engine<'_> {
 
 /// The sender's side.
 impl Engine<'_> {
-    pub(super) fn on_credit(&mut self, id: PeerId, credit: Credit) -> Checked {
-        let peer = &mut self.peers[id];
-        if peer.listing != Listing::Off {
-            return Err("it granted credit during a replay");
-        }
-        let held = peer.withheld.as_mut().unwrap_or(&mut peer.credit);
-        *held = held.checked_add(credit).ok_or("it granted impossible credit")?;
-        peer.told_starved &= credit.messages == 0;
-        peer.refused_tries = 0;
-        if !peer.waiting.is_empty() {
-            self.peers.mark_busy(id);
-        }
-        Ok(())
-    }
-
     pub(super) fn tell_starved(&mut self, transport: &mut impl Transport, id: PeerId) -> Step {
         if self.peers[id].told_starved {
             return Step::Idle;
@@ -265,21 +214,6 @@ impl Engine<'_> {
         self.peers[id].told_starved = true;
         self.peers[id].counters.sends_starved += 1;
         Step::Advanced
-    }
-
-    /// A try leaves no waiting send behind, so it has to ask for credit itself. The first failure
-    /// asks for nothing, because its caller is likely to go on with an ordinary send.
-    pub(super) fn ask_for_credit(
-        &mut self,
-        transport: &mut impl Transport,
-        id: PeerId,
-        len: usize,
-    ) {
-        let tries = self.peers[id].refused_tries;
-        let header = Header::new(kind::WANTS_CREDIT, len as u64);
-        if tries != 1 || self.emit(transport, id, header, &[]) {
-            self.peers[id].refused_tries = (tries + 1) % TRIES_PER_REQUEST;
-        }
     }
 
     pub(super) fn on_replay(&mut self, id: PeerId, skips_shown: bool) -> Checked {
@@ -295,6 +229,8 @@ impl Engine<'_> {
             false => peer.waiting.first(),
         };
         peer.listing = first.map_or(Listing::AtEnd, Listing::At);
+        // A later deposit must not be spent before the frames that precede it have been heard.
+        peer.spending.draws = None;
         self.peers.mark_busy(id);
         Ok(())
     }
@@ -325,7 +261,10 @@ impl Engine<'_> {
 
     pub(super) fn note_new_waiting_send(&mut self, id: PeerId, slot: u32) {
         let peer = &mut self.peers[id];
-        (peer.told_starved, peer.refused_tries) = (false, 0);
+        (peer.told_starved, peer.spending.refused_tries) = (false, 0);
+        if peer.waiting.first() == Some(slot) && peer.spending.asking == Asking::Denied {
+            peer.spending.asking = Asking::No;
+        }
         if peer.listing == Listing::AtEnd {
             peer.listing = Listing::At(slot);
         }

@@ -51,7 +51,12 @@ impl Sink for Inbound<'_, '_> {
     }
 
     fn data_destination(&mut self, peer: PeerId, header: Header) -> Option<Destination<'_>> {
-        let slot = self.0.is_heard(peer).then(|| self.0.streamed_receive(peer, header.word))??;
+        let Some(slot) =
+            self.0.is_heard(peer).then(|| self.0.streamed_receive(peer, header.word))?
+        else {
+            self.0.note_missed(peer, header.word, 0);
+            return None;
+        };
         let request = &mut self.0.requests[slot];
         let (len, moved) = (request.transfer.len, request.transfer.moved);
         if moved == len {
@@ -83,7 +88,7 @@ impl Sink for Inbound<'_, '_> {
         if self.0.is_heard(peer) {
             let peer_state = &mut self.0.peers[peer];
             peer_state.ending = Some(departure);
-            peer_state.credit = Credit::default();
+            (peer_state.credit, peer_state.spending.draws) = (Credit::NONE, None);
             self.0.peers.mark_busy(peer);
         }
     }
@@ -123,7 +128,7 @@ impl Engine<'_> {
             claim => self.store_eager(id, header, payload, claim),
         }
         if is_low {
-            self.replenish(id, 0);
+            self.replenish(id, Credit::NONE);
         }
         Ok(())
     }
@@ -151,17 +156,20 @@ impl Engine<'_> {
             kind::DATA => self.on_data(peer, header.word, payload),
             kind::ANNOUNCE => self.on_announce(peer, header, payload),
             kind::ACCEPT => self.on_accept(peer, header, payload),
+            kind::WITHDRAW => self.on_withdraw(peer, header.word, payload),
             _ if !payload.is_empty() => Err("it sent a control frame with a payload"),
             kind::HOLD => self.on_hold(peer, header.word),
             kind::END => self.on_end(peer, header.word),
             kind::RECEIVED => self.on_received(peer, header.word),
-            kind::WITHDRAW => self.on_withdraw(peer, header.word),
-            kind::CREDIT => self.on_credit(peer, Credit::from_word(header.word)),
+            kind::CREDIT => self.on_credit(peer, header),
+            kind::RECALL => self.on_recall(peer, Credit::from_word(header.word)),
+            kind::RETURN => self.on_return(peer, Credit::from_word(header.word)),
             kind::STARVED => self.on_starved(peer),
             kind::REPLAY => self.on_replay(peer, header.word != 0),
             kind::ENOUGH => self.on_enough(peer),
-            kind::WANTS_CREDIT => self.on_wants_credit(peer, header.word),
+            kind::WANTS_CREDIT => self.on_wants_credit(peer, header),
             kind::REPLAYED => self.on_replayed(peer, header.word != 0),
+            kind::PING => self.on_ping(peer, header.word != 0),
             kind::SIGNAL => self.on_signal(peer),
             kind::BARRIER_BROKEN => self.on_barrier_broken(peer, header.word),
             _ => Err("it sent a frame of an unknown kind"),
@@ -183,15 +191,17 @@ impl Engine<'_> {
             return Err("it announced a message without credit");
         }
         peer.account.granted.subtract(Credit::ANNOUNCEMENT);
-        let wanted_cells = match header.has(flag::SHORT_OF_CELLS) {
-            true => Credit::eager(envelope.len.min(peer.payload_limit as u64) as usize).cells,
-            false => 0,
+        let needs = match header.has(flag::SHORT_OF_CELLS) {
+            true => Credit::eager(envelope.len.min(peer.payload_limit as u64) as usize),
+            false => Credit::NONE,
         };
         let key = header.has(flag::HAS_KEY).then_some(announcement.key);
         let arrival = self.tick();
         self.admit_announcement(id, envelope, arrival, Announced { send: announcement.send, key });
-        if wanted_cells > 0 || self.peers[id].account.is_low() {
-            self.replenish(id, wanted_cells);
+        if needs != Credit::NONE || self.peers[id].account.is_low() {
+            // No send waits for this grant, so it stays within the window.
+            self.widen(id, needs);
+            self.grant(id, Credit::NONE);
         }
         Ok(())
     }

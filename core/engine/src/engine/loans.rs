@@ -102,7 +102,7 @@ impl Engine<'_> {
         self.peers[id].counters.arrived_unmatched -= u64::from(receive.is_some());
         self.admit_stored(id, at, receive);
         if self.peers[id].account.is_low() {
-            self.replenish(id, 0);
+            self.replenish(id, Credit::NONE);
         }
         Ok(())
     }

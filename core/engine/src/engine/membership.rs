@@ -10,7 +10,7 @@ use crate::memory::Destination;
 use crate::peer::{Departure, Listing, PeerId, PeerState, Replay};
 use crate::request::{Outcome, Stage};
 use crate::transport::{Released, Transport};
-use crate::wire::MIN_PAYLOAD_LIMIT;
+use crate::wire::{MIN_PAYLOAD_LIMIT, name};
 
 impl Engine<'_> {
     /// The place of the peer that has this rank.
@@ -45,6 +45,23 @@ impl Engine<'_> {
         Some(id)
     }
 
+    /// Undoes [`admit_guest`](Self::admit_guest) for a guest that was never connected, and whose
+    /// rank nobody has been told. No receive reports it, and the next guest gets that rank.
+    #[doc(hidden)]
+    pub fn forget_guest(&mut self, transport: &mut impl Transport, id: PeerId) {
+        let is_unlinked = matches!(self.peers[id].state, PeerState::Idle | PeerState::Connecting);
+        assert!(is_unlinked && id.0 >= self.config.size);
+        self.end_peer(transport, id, Departure::Closed);
+        self.peers.forget(id);
+    }
+
+    /// Whether both ends of a link have granted their first credit, so that neither end's first
+    /// small send waits for the other.
+    #[doc(hidden)]
+    pub fn is_ready(&self, id: PeerId) -> bool {
+        self.peers[id].granting.has_opened && self.peers[id].spending.has_opened
+    }
+
     /// Has the transport connect to a peer now, instead of on first use.
     pub fn connect(&mut self, transport: &mut impl Transport, rank: Rank) -> Result<(), Refusal> {
         self.reach(transport, rank)?.map(drop).ok_or(Refusal::PeerGone)
@@ -60,7 +77,7 @@ impl Engine<'_> {
         assert!(matches!(peer.state, PeerState::Idle | PeerState::Connecting));
         assert!((MIN_PAYLOAD_LIMIT..=1 << 30).contains(&payload_limit));
         (peer.state, peer.payload_limit) = (PeerState::Connected, payload_limit);
-        self.pool.open(&mut peer.account);
+        self.open_account(id);
         self.peers.mark_busy(id);
     }
 
@@ -103,10 +120,14 @@ impl Engine<'_> {
     #[cold]
     pub(super) fn end_peer(&mut self, transport: &mut impl Transport, id: PeerId, how: Departure) {
         let peer = &mut self.peers[id];
-        (peer.state, peer.ending, peer.credit) = (PeerState::Gone, None, Credit::default());
+        if peer.state == PeerState::Connected {
+            self.pool.close(&mut peer.account);
+        }
+        (peer.state, peer.ending, peer.credit) = (PeerState::Gone, None, Credit::NONE);
         (peer.listing, peer.replay, peer.barrier.unflushed) = (Listing::Off, Replay::Off, None);
-        self.pool.free.add(core::mem::take(&mut peer.account.granted));
         let rank = peer.rank;
+        self.peers.set_holder(id, false);
+        self.paused.forget(id, name::Range { first: 0, last: u64::MAX });
         self.end_starvation(id);
         self.starved_peers_due = true;
         for slot in 0..self.config.requests {
@@ -152,8 +173,7 @@ impl Engine<'_> {
                 if self.reclaim_send_buffer(transport, slot) == Released::Taken {
                     return self.end_delivered(slot);
                 }
-                self.unlist_send(slot);
-                self.requests.end(slot, Outcome::PeerLost);
+                self.end_send(slot, Outcome::PeerLost);
             }
             // These are in the peer's transfers, which end once the link has let go of them.
             Holding | Held | Matched | Accepted | Pulling => {}
@@ -161,7 +181,7 @@ impl Engine<'_> {
                 self.peers[id].owing.remove(self.requests.table, slot);
                 self.end_fetched(slot, Ended);
             }
-            OwesWithdrawal | OwesHold | OwesReceipt => {
+            OwesReceipt => {
                 self.peers[id].owing.remove(self.requests.table, slot);
                 self.requests.settle(slot);
             }

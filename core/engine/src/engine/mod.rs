@@ -4,25 +4,31 @@ mod backlog;
 mod barrier;
 mod cancel;
 mod flow;
+mod granting;
 mod inbound;
 mod loans;
 mod membership;
 mod outbound;
+mod ping;
 mod probe;
 mod receive;
 mod rendezvous;
+mod resume;
 mod send;
 mod shortcut;
+mod spending;
+mod withdrawal;
 
 use core::mem::MaybeUninit;
 
 pub use backlog::Backlog;
+pub use resume::Overtime;
 pub use send::Outgoing;
 
 use crate::arena::Arena;
 use crate::config::{Config, ConfigError};
 use crate::counters::Counters;
-use crate::credit::{Credit, Pool};
+use crate::credit::Pool;
 use crate::matching::{Posted, Unexpected};
 use crate::peer::Peers;
 use crate::request::{Completion, RequestId, Requests};
@@ -66,12 +72,15 @@ pub struct Engine<'a> {
     reposted_at: u64,
     /// Something has changed that may let a starved peer go on.
     starved_peers_due: bool,
+    /// Some peer has less credit than it could use, so idle peers are to give theirs up.
+    reclaim_due: bool,
     /// Some receive waits for a payload that it could also pull.
     may_hurry: bool,
     /// The transport may hold queued frames.
     flush_due: bool,
     unexpected: Unexpected<'a>,
     scouts: probe::Scouts,
+    paused: resume::PausedTransfers,
     barrier: barrier::Barrier,
     /// The counters of guests whose places have been reused.
     retired: Counters,
@@ -87,20 +96,21 @@ impl<'a> Engine<'a> {
             return Err(ConfigError::ArenaTooSmall { needed, given });
         }
         let arena = &mut Arena::new(arena);
-        let capacity = Credit { messages: config.unmatched_messages, cells: config.cells() };
         Ok(Self {
             requests: Requests::new(arena, config.requests),
             peers: Peers::new(arena, config.size, config.peer_slots()),
             posted: Posted::new(arena, config.requests),
-            pool: Pool::new(capacity, config.size, config.peer_slots()),
+            pool: Pool::new(&config),
             clock: 1,
             matches: 0,
             reposted_at: 0,
             starved_peers_due: false,
+            reclaim_due: false,
             may_hurry: false,
             flush_due: false,
-            unexpected: Unexpected::new(arena, capacity.messages, capacity.cells),
+            unexpected: Unexpected::new(arena, config.unmatched_messages, config.cells()),
             scouts: probe::Scouts::new(),
+            paused: resume::PausedTransfers::new(),
             barrier: barrier::Barrier::default(),
             retired: Counters::default(),
             config,

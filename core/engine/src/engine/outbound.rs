@@ -55,6 +55,9 @@ impl Engine<'_> {
     #[inline(never)]
     pub(super) fn serve_peers(&mut self, transport: &mut impl Transport) -> bool {
         if core::mem::take(&mut self.starved_peers_due) {
+            if core::mem::take(&mut self.reclaim_due) {
+                self.reclaim_idle_credit(transport);
+            }
             self.serve_starved_peers();
         }
         let mut advanced = false;
@@ -90,10 +93,17 @@ impl Engine<'_> {
             round.repeat(|| self.step_pulls(transport, id));
             // Whatever matched in a replay must be accepted before its sender gets credit or
             // replays again, and a withdrawal should precede later messages.
-            if round.repeat(|| self.step_owing(transport, id)) {
+            if round.repeat(|| self.step_owing(transport, id))
+                && round.repeat(|| self.step_withdrawals(transport, id))
+            {
                 let peer = &mut self.peers[id];
-                peer.credit = peer.withheld.take().unwrap_or(peer.credit);
-                round.repeat(|| self.step_flow_control(transport, id));
+                peer.credit = peer.spending.withheld.take().unwrap_or(peer.credit);
+                if round.repeat(|| self.step_granting(transport, id)) {
+                    round.repeat(|| self.step_replay(transport, id));
+                }
+                round.repeat(|| self.step_returning(transport, id));
+                round.repeat(|| self.step_holds(transport, id));
+                round.repeat(|| self.step_pings(transport, id));
                 round.repeat(|| self.step_barrier(transport, id));
                 round.repeat(|| self.step_waiting(transport, id));
                 round.repeat(|| self.step_streaming(transport, id));
@@ -124,7 +134,7 @@ impl Engine<'_> {
             return self.step_listing(transport, id);
         }
         let Some(slot) = peer.waiting.first() else { return Step::Idle };
-        if peer.credit.messages == 0 {
+        if !self.draw(transport, id, Credit::ANNOUNCEMENT) {
             return self.tell_starved(transport, id);
         }
         if self.requests[slot].is_loan
@@ -133,12 +143,13 @@ impl Engine<'_> {
             return step;
         }
         let (request, peer) = (&self.requests[slot], &self.peers[id]);
-        let fits = request.source.len() <= peer.payload_limit && !request.synchronous;
-        if fits && peer.credit.covers(Credit::eager(request.source.len())) {
-            self.send_waiting_eagerly(transport, id, slot)
-        } else {
-            self.announce(transport, id, slot, fits)
+        let len = request.source.len();
+        let fits = len <= peer.payload_limit && !request.synchronous;
+        if fits && self.draw(transport, id, Credit::eager(len)) {
+            return self.send_waiting_eagerly(transport, id, slot);
         }
+        let waits = fits.then(|| self.await_cells(transport, id, len)).flatten();
+        waits.unwrap_or_else(|| self.announce(transport, id, slot, fits))
     }
 
     /// `None` if it is an ordinary send from now on.
@@ -151,8 +162,7 @@ impl Engine<'_> {
         let (envelope, payload) = (self.requests[slot].envelope, self.requests[slot].source);
         match self.lend(transport, id, &envelope, payload) {
             Lent::Done => {
-                self.peers[id].waiting.remove(self.requests.table, slot);
-                self.requests.end(slot, Outcome::Done);
+                self.end_send(slot, Outcome::Done);
                 Some(Step::Advanced)
             }
             Lent::Later => Some(Step::Blocked),
@@ -173,7 +183,7 @@ impl Engine<'_> {
         let (header, payload) = (message_header(kind::EAGER, &request.envelope), request.source);
         // An announcement that found the link full may have left an offer behind.
         if core::mem::take(&mut request.transfer.lent) {
-            request.transfer.key = None;
+            (request.transfer.key, request.transfer.offered) = (None, false);
             transport.release(id, slot);
         }
         let sent = transport.send(id, header, payload, Urgency::MayQueue);
@@ -184,6 +194,7 @@ impl Engine<'_> {
         peer.credit.subtract(Credit::eager(payload.len()));
         peer.counters.count_sent(payload.len() as u64);
         peer.waiting.remove(self.requests.table, slot);
+        self.forget_shown(slot);
         match sent {
             Sent::Queued(ticket) => self.await_flush(id, slot, ticket),
             _ => self.requests.end(slot, Outcome::Done),
@@ -201,7 +212,8 @@ impl Engine<'_> {
         let request = &mut self.requests[slot];
         if !request.transfer.lent && !request.source.is_empty() {
             request.transfer.key = transport.offer(id, slot, request.source);
-            request.transfer.lent = request.transfer.key.is_some();
+            request.transfer.offered = request.transfer.key.is_some();
+            request.transfer.lent = request.transfer.offered;
         }
         let key = request.transfer.key;
         let flags = if short_of_cells { flag::SHORT_OF_CELLS } else { 0 };
@@ -224,10 +236,12 @@ impl Engine<'_> {
         let request = &self.requests[slot];
         let header = message_header(kind::ANNOUNCE, &request.envelope).with_flag(flags, true);
         let header = header.with_flag(flag::HAS_KEY, key.is_some());
-        let (len, send) = (request.envelope.len, request.transfer.send);
+        let (len, send) = (request.envelope.len, self.name_of_send(slot));
         let announcement = Announcement { len, send, key: key.unwrap_or_default() };
         let taken = self.emit(transport, request.peer, header, announcement.as_bytes());
-        self.requests[slot].transfer.shown |= taken;
+        if taken {
+            self.note_shown(slot);
+        }
         taken
     }
 
@@ -237,8 +251,7 @@ impl Engine<'_> {
         let stage = request.stage;
         let kind = match stage {
             Stage::Matched => return self.fetch(transport, id, slot),
-            Stage::OwesWithdrawal => kind::WITHDRAW,
-            Stage::OwesHold | Stage::Holding => kind::HOLD,
+            Stage::Holding => kind::HOLD,
             _ => kind::RECEIVED,
         };
         if !self.emit(transport, id, Header::new(kind, request.transfer.send), &[]) {

@@ -5,10 +5,12 @@
 
 use super::{Engine, Refusal};
 use crate::envelope::{Envelope, Pattern, Rank};
+use crate::list::some;
 use crate::memory::Destination;
 use crate::peer::{PeerId, Replay};
 use crate::request::{Completion, Outcome, RequestId, Stage};
 use crate::transport::Transport;
+use crate::wire::name;
 
 pub(super) type Scouts = heapless::Vec<Scout, 16>;
 
@@ -196,16 +198,20 @@ impl Engine<'_> {
             .retain(|scout| scout.sighting.is_none_or(|seen| seen.envelope.source != source));
     }
 
-    /// A send that only a replay has shown was withdrawn.
-    pub(super) fn forget_sighting(&mut self, source: Rank, send: u64) {
+    /// Sends were withdrawn, which perhaps only a replay has shown.
+    pub(super) fn forget_sighting(&mut self, source: Rank, sends: name::Range) {
         self.forget_sightings(source);
-        let claim = self.posted.iter(self.requests.table).find(|&slot| {
+        let mut next = self.posted.oldest();
+        while let Some(slot) = next {
             let request = &self.requests[slot];
-            request.is_claim && request.envelope.source == source && request.transfer.send == send
-        });
-        if let Some(slot) = claim {
-            self.posted.remove(self.requests.table, slot);
-            self.requests.end(slot, Outcome::Withdrawn);
+            next = some(request.queue.next);
+            if request.is_claim
+                && request.envelope.source == source
+                && sends.contains(request.transfer.send)
+            {
+                self.posted.remove(self.requests.table, slot);
+                self.requests.end(slot, Outcome::Withdrawn);
+            }
         }
     }
 }

@@ -9,7 +9,7 @@
 //! ```
 //!
 //! The receiver decides whether the message was delivered. Until then either side can back out;
-//! see `cancel`.
+//! see `cancel`, `withdrawal` and `resume`.
 
 use zerocopy::IntoBytes;
 
@@ -22,9 +22,9 @@ use crate::list::some;
 use crate::matching::Announced;
 use crate::memory::Source;
 use crate::peer::PeerId;
-use crate::request::{Outcome, RequestId, Stage, Transfer};
-use crate::transport::{Data, Pull, Released, Transport};
-use crate::wire::{Acceptance, Header, flag, kind};
+use crate::request::{Outcome, Request, Stage, Transfer};
+use crate::transport::{Data, Pull, Transport};
+use crate::wire::{Acceptance, Header, flag, kind, name};
 
 pub(super) const TOO_MUCH_DATA: &str = "it sent more data than was accepted";
 
@@ -70,18 +70,32 @@ impl Engine<'_> {
 
     /// Chooses how a matched receive, which is first in `owing`, gets its payload.
     pub(super) fn fetch(&mut self, transport: &mut impl Transport, id: PeerId, slot: u32) -> Step {
-        let receive = self.requests.id(slot).to_bits();
         let request = &mut self.requests[slot];
-        let len = request.envelope.len.min(request.destination.len() as u64) as usize;
-        let transfer = &mut request.transfer;
-        let is_first_try = transfer.receive == 0;
-        (transfer.len, transfer.receive) = (len, receive);
-        if is_first_try && transfer.key.is_some() && transport.prefers_pull(id, len) {
-            self.peers[id].owing.remove(self.requests.table, slot);
-            self.queue_pull(slot);
-            return Step::Advanced;
+        if !core::mem::replace(&mut request.transfer.has_begun, true) {
+            let len = request.envelope.len.min(request.destination.len() as u64) as usize;
+            request.transfer.len = len;
+            if !self.paused.is_empty() && self.resume(slot) {
+                return Step::Advanced;
+            }
+            let Transfer { key, resumes, .. } = self.requests[slot].transfer;
+            if key.is_some() && (resumes || transport.prefers_pull(id, len)) {
+                self.peers[id].owing.remove(self.requests.table, slot);
+                self.queue_pull(slot);
+                return Step::Advanced;
+            }
         }
-        if transfer.key.is_none() && !transfer.lent && len > 0 {
+        // A name is never used twice, so frames for an earlier request are told from these.
+        let receive = name::new(self.tick(), slot);
+        let request = &mut self.requests[slot];
+        let (len, transfer) = (request.transfer.len, &mut request.transfer);
+        (transfer.receive, transfer.moved) = (receive, transfer.moved.max(transfer.pulled));
+        // A receive that is being retried must be able to give its buffer back at any time.
+        if transfer.key.is_none()
+            && !transfer.lent
+            && !transfer.resumes
+            && transfer.moved == 0
+            && len > 0
+        {
             transfer.key = transport.expose(id, slot, request.destination.reborrow().take(len));
             transfer.exposed = transfer.key.is_some();
             transfer.lent = transfer.exposed;
@@ -90,38 +104,40 @@ impl Engine<'_> {
         let may_pull = transfer.key.is_some() && !transfer.exposed;
         let header = Header::new(kind::ACCEPT, transfer.send);
         let header = header.with_flag(flag::HAS_KEY, window.is_some());
-        let acceptance = Acceptance { len: len as u64, receive, key: window.unwrap_or_default() };
+        let key = window.unwrap_or([transfer.moved as u64, 0]);
+        let acceptance = Acceptance { len: len as u64, receive, key };
         if !self.emit(transport, id, header, acceptance.as_bytes()) {
             return Step::Blocked;
         }
         self.peers[id].owing.remove(self.requests.table, slot);
         let request = &mut self.requests[slot];
         (request.stage, request.transfer.shown) = (Stage::Accepted, true);
+        if request.transfer.resumes {
+            self.paused.note_accepted(id, request.transfer.send);
+        }
         self.may_hurry |= may_pull;
         Step::Advanced
     }
 
-    fn queue_pull(&mut self, slot: u32) {
+    pub(super) fn queue_pull(&mut self, slot: u32) {
         let peer = self.requests[slot].peer;
-        self.requests[slot].stage = Stage::Pulling;
+        let request = &mut self.requests[slot];
+        (request.stage, request.transfer.pulled) = (Stage::Pulling, request.transfer.moved);
         self.peers[peer].pulls.push(self.requests.table, slot);
         self.peers.mark_busy(peer);
     }
 
     pub(super) fn step_pulls(&mut self, transport: &mut impl Transport, id: PeerId) -> Step {
         let Some(slot) = self.peers[id].pulls.first() else { return Step::Idle };
-        let request = &mut self.requests[slot];
-        let transfer = &mut request.transfer;
-        let pull = match transfer.key {
-            Some(key) if transfer.lent || !transfer.streamed => {
-                transfer.lent = true;
-                transport.pull(id, slot, key, request.destination.reborrow().take(transfer.len))
-            }
-            _ => Pull::Failed,
-        };
+        let (pull, end) = self.pull_part(transport, id, slot);
+        let transfer = &mut self.requests[slot].transfer;
         match pull {
             Pull::Advanced => return Step::Yielded,
             Pull::Waiting => return Step::Blocked,
+            Pull::Done if end < transfer.len => {
+                (transfer.lent, transfer.pulled) = (false, end);
+                return Step::Yielded;
+            }
             // An offer that ends after its sender began to stream was withdrawn, and we will be told.
             Pull::Spoiled if transfer.moved > 0 => {
                 (transfer.spoiled, transfer.streamed) = (true, false);
@@ -129,12 +145,13 @@ impl Engine<'_> {
             Pull::Done | Pull::Failed | Pull::Spoiled => {}
         }
         (transfer.lent, transfer.key) = (false, None);
-        let (streamed, accepted) = (transfer.streamed, transfer.shown);
         self.peers[id].pulls.remove(self.requests.table, slot);
         self.peers[id].counters.pulled += u64::from(pull == Pull::Done);
-        if pull == Pull::Done || streamed {
+        if pull == Pull::Done
+            || self.requests[slot].transfer.streamed && self.check_kept_bytes(slot)
+        {
             self.acknowledge(slot);
-        } else if accepted {
+        } else if self.requests[slot].transfer.shown {
             self.requests[slot].stage = Stage::Accepted;
         } else {
             self.owe(slot, Stage::Matched);
@@ -142,18 +159,48 @@ impl Engine<'_> {
         Step::Yielded
     }
 
+    /// Goes on with a receive's pull, and also gives the offset at which this part ends.
+    fn pull_part(
+        &mut self,
+        transport: &mut impl Transport,
+        id: PeerId,
+        slot: u32,
+    ) -> (Pull, usize) {
+        let Transfer { key, lent, streamed, pulled, len, .. } = self.requests[slot].transfer;
+        let Some(key) = key.filter(|_| lent || !streamed) else { return (Pull::Failed, 0) };
+        let (key, start, end) = match transport.part(id, key, pulled..len) {
+            Some((key, end)) => (key, pulled, end),
+            None => (key, 0, len),
+        };
+        // The last part ends the send, so it is the last chance to start again.
+        if start > 0 && end == len && !self.check_kept_bytes(slot) {
+            return (Pull::Advanced, 0);
+        }
+        let request = &mut self.requests[slot];
+        request.transfer.lent = true;
+        (transport.pull(id, slot, key, request.destination.reborrow().take(end).skip(start)), end)
+    }
+
     /// The receive that a `DATA` or `END` frame names, unless it has backed out or finished.
     pub(super) fn streamed_receive(&self, peer: PeerId, word: u64) -> Option<u32> {
-        let slot = RequestId::from_bits(word).slot();
-        let request = self.requests.table.get(slot as usize)?;
-        let is_open = matches!(request.stage, Stage::Accepted | Stage::Pulling);
-        let transfer = &request.transfer;
-        (is_open && transfer.shown && transfer.receive == word && request.peer == peer)
-            .then_some(slot)
+        let is_named = |&slot: &u32| {
+            self.requests.table.get(slot as usize).is_some_and(|request| {
+                let is_open = matches!(request.stage, Stage::Accepted | Stage::Pulling);
+                let transfer = &request.transfer;
+                is_open && transfer.shown && transfer.receive == word && request.peer == peer
+            })
+        };
+        // A stream that another receive has taken over keeps its name.
+        Some(name::slot(word))
+            .filter(is_named)
+            .or_else(|| self.paused.taker(peer, word).filter(is_named))
     }
 
     pub(super) fn on_data(&mut self, peer: PeerId, receive: u64, payload: Source<'_>) -> Checked {
-        let Some(slot) = self.streamed_receive(peer, receive) else { return Ok(()) };
+        let Some(slot) = self.streamed_receive(peer, receive) else {
+            self.note_missed(peer, receive, payload.len());
+            return Ok(());
+        };
         let request = &mut self.requests[slot];
         let transfer = &mut request.transfer;
         if payload.len() > transfer.len - transfer.moved {
@@ -164,7 +211,10 @@ impl Engine<'_> {
     }
 
     pub(super) fn on_end(&mut self, peer: PeerId, receive: u64) -> Checked {
-        let Some(slot) = self.streamed_receive(peer, receive) else { return Ok(()) };
+        let Some(slot) = self.streamed_receive(peer, receive) else {
+            self.note_missed(peer, receive, 0);
+            return Ok(());
+        };
         let request = &mut self.requests[slot];
         if request.transfer.moved != request.transfer.len && !request.transfer.exposed {
             return Err("it ended a payload before all of it was sent");
@@ -175,7 +225,10 @@ impl Engine<'_> {
         request.transfer.streamed = true;
         if request.stage == Stage::Accepted {
             self.requests.release_later(slot);
-            self.acknowledge(slot);
+            match self.check_kept_bytes(slot) {
+                true => self.acknowledge(slot),
+                false => self.owe(slot, Stage::Matched),
+            }
         }
         Ok(())
     }
@@ -183,6 +236,10 @@ impl Engine<'_> {
     /// The payload is here. The receive ends only once the sender is told, because its caller may
     /// then stop making progress.
     fn acknowledge(&mut self, slot: u32) {
+        let Request { peer, transfer, .. } = &self.requests[slot];
+        if transfer.resumes {
+            self.paused.forget(*peer, name::Range { first: transfer.send, last: transfer.send });
+        }
         self.leave_transfers(slot);
         self.owe(slot, Stage::Acknowledging);
     }
@@ -209,7 +266,7 @@ impl Engine<'_> {
     /// The send that a frame names, unless it has ended: frames can cross a withdrawal.
     fn shown_send(&self, peer: PeerId, word: u64) -> Result<Option<u32>, &'static str> {
         use Stage::*;
-        let slot = RequestId::from_bits(word).slot();
+        let slot = name::slot(word);
         let request = self.requests.table.get(slot as usize).ok_or("it named no possible send")?;
         let is_open = matches!(request.stage, Waiting | Announced | Streaming | Streamed);
         let transfer = &request.transfer;
@@ -222,18 +279,17 @@ impl Engine<'_> {
             payload.read().ok_or("it sent an acceptance of the wrong length")?;
         let Some(slot) = self.shown_send(id, header.word)? else { return Ok(()) };
         let request = &self.requests[slot];
-        if acceptance.len > request.envelope.len {
+        let window = header.has(flag::HAS_KEY).then_some(acceptance.key);
+        let offset = if window.is_some() { 0 } else { acceptance.key[0] };
+        if acceptance.len > request.envelope.len || offset > acceptance.len {
             return Err("it accepted more than was announced");
         }
-        if matches!(request.stage, Stage::Streaming | Stage::Streamed) {
-            return Err("it accepted a message twice");
-        }
-        self.unlist_send(slot);
+        self.stop_streaming(slot);
         let request = &mut self.requests[slot];
         request.stage = Stage::Streaming;
         let transfer = &mut request.transfer;
-        transfer.key = header.has(flag::HAS_KEY).then_some(acceptance.key);
-        (transfer.len, transfer.moved) = (acceptance.len as usize, 0);
+        transfer.key = window;
+        (transfer.len, transfer.moved) = (acceptance.len as usize, offset as usize);
         transfer.receive = acceptance.receive;
         self.peers[id].streaming.push(self.requests.table, slot);
         self.peers.mark_busy(id);
@@ -242,11 +298,17 @@ impl Engine<'_> {
 
     pub(super) fn on_hold(&mut self, peer: PeerId, send: u64) -> Checked {
         if let Some(slot) = self.shown_send(peer, send)? {
-            self.unlist_send(slot);
-            self.requests[slot].stage = Stage::Announced;
-            self.requests.release_later(slot);
+            self.stop_streaming(slot);
         }
         Ok(())
+    }
+
+    fn stop_streaming(&mut self, slot: u32) {
+        self.unlist_send(slot);
+        self.requests[slot].stage = Stage::Announced;
+        if !self.requests[slot].transfer.offered {
+            self.requests.release_later(slot);
+        }
     }
 
     pub(super) fn on_received(&mut self, peer: PeerId, send: u64) -> Checked {
@@ -295,30 +357,30 @@ impl Engine<'_> {
         }
     }
 
-    pub(super) fn end_delivered(&mut self, slot: u32) {
+    pub(super) fn end_send(&mut self, slot: u32, outcome: Outcome) {
         self.unlist_send(slot);
+        self.forget_shown(slot);
+        self.requests.end(slot, outcome);
+    }
+
+    pub(super) fn end_delivered(&mut self, slot: u32) {
         let request = &self.requests[slot];
         let counters = &mut self.peers[request.peer].counters;
         counters.count_sent(request.envelope.len);
         counters.rendezvous_sent += 1;
-        self.requests.end(slot, Outcome::Done);
+        self.end_send(slot, Outcome::Done);
     }
 
     /// Does the releases that arriving frames have called for.
     #[inline(always)]
     pub(super) fn release_buffers(&mut self, transport: &mut impl Transport) {
         while let Some((peer, slot)) = self.requests.next_release() {
-            self.release_buffer(transport, peer, slot);
+            release(transport, peer, slot);
         }
     }
+}
 
-    #[inline(never)]
-    fn release_buffer(&mut self, transport: &mut impl Transport, peer: PeerId, slot: u32) {
-        // A message that was given back may have been pulled since.
-        if transport.release(peer, slot) == Released::Taken
-            && matches!(self.requests[slot].stage, Stage::Announced | Stage::Streaming)
-        {
-            self.end_delivered(slot);
-        }
-    }
+#[inline(never)]
+fn release(transport: &mut impl Transport, peer: PeerId, slot: u32) {
+    transport.release(peer, slot);
 }

@@ -77,7 +77,7 @@ impl Engine<'_> {
         if self.send_if_ready(transport, &message) {
             return Ok(true);
         }
-        self.explain_unsent(transport, message.dest, message.payload.len())
+        self.try_send_slowly(transport, &message)
     }
 
     /// Starts a send. If `reported`, its end is named by [`Engine::next_completion`].
@@ -146,14 +146,13 @@ impl Engine<'_> {
     }
 
     #[inline(never)]
-    fn explain_unsent(
+    fn try_send_slowly(
         &mut self,
         transport: &mut impl Transport,
-        dest: Rank,
-        len: usize,
+        message: &Outgoing<'_>,
     ) -> Result<bool, Refusal> {
-        let id = self.reach(transport, dest)?.ok_or(Refusal::PeerGone)?;
-        let peer = &self.peers[id];
+        let id = self.reach(transport, message.dest)?.ok_or(Refusal::PeerGone)?;
+        let (peer, len) = (&self.peers[id], message.payload.len());
         if peer.state != PeerState::Connected || peer.ending.is_some() {
             return Ok(false);
         }
@@ -161,6 +160,9 @@ impl Engine<'_> {
             return Err(Refusal::TooLong { limit: peer.payload_limit });
         }
         if peer.waiting.is_empty() && !peer.credit.covers(Credit::eager(len)) {
+            if self.draw(transport, id, Credit::eager(len)) {
+                return Ok(self.send_if_ready(transport, message));
+            }
             self.ask_for_credit(transport, id, len);
         }
         Ok(false)
@@ -181,7 +183,7 @@ impl Engine<'_> {
         };
         let request = &mut self.requests[slot];
         request.peer = peer;
-        request.transfer = Transfer { send: id.to_bits(), ..Transfer::default() };
+        request.transfer = Transfer::default();
         if let Sent::Queued(ticket) = sent {
             return self.await_flush(peer, slot, ticket);
         }

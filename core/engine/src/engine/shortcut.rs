@@ -176,7 +176,7 @@ impl Engine<'_> {
         self.pool.free.add(cost);
         self.matches += u64::from(cost.messages);
         if peer.account.is_low() {
-            self.replenish(id, 0);
+            self.replenish(id, Credit::NONE);
         }
     }
 

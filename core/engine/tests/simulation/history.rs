@@ -106,6 +106,7 @@ pub struct Message {
     pub tag: u64,
     pub channel: u8,
     pub synchronous: bool,
+    pub is_loan: bool,
     pub buffer: Buffer,
     pub started_at: u64,
     pub ended_at: u64,

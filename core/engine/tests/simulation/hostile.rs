@@ -18,15 +18,15 @@ pub fn tamper(rng: &mut Rng, frame: Frame) -> Vec<Frame> {
         6 => payload.fill(0xff),
         // Another kind of frame, naming something real.
         7..=10 => {
-            header.as_mut_bytes()[0] = rng.u8(..18);
-            header.as_mut_bytes()[2] = rng.u8(..8);
+            header.as_mut_bytes()[0] = rng.u8(..21);
+            header.as_mut_bytes()[2] = rng.u8(..128);
             payload.resize(if rng.u8(..4) == 0 { 32 } else { 0 }, 0);
             return vec![frame, (header, payload)];
         }
         11 => {
             let mut noise = [0; 48];
             rng.fill(&mut noise);
-            noise[0] %= 18;
+            noise[0] %= 21;
             header = Header::read_from_bytes(&noise[..16]).unwrap();
             payload = if rng.bool() { noise[16..].to_vec() } else { vec![] };
         }

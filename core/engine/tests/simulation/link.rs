@@ -2,15 +2,21 @@
 //! engine promises in return.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
 
 use fastrand::Rng;
-use spinwire_engine::wire::{Header, Key};
+use spinwire_engine::wire::{Header, Key, MIN_PAYLOAD_LIMIT};
 use spinwire_engine::{
-    Data, Departure, Destination, Frames, PeerId, Pull, Released, Sent, Sink, Source, Transport,
-    Urgency,
+    Data, Departure, Destination, Frames, Lease, Lent, PeerId, Pull, Released, Sent, Sink, Source,
+    Transport, Urgency,
 };
 
 pub type Frame = (Header, Vec<u8>);
+
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
 
 /// What the links of one run are like.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,6 +31,28 @@ pub struct Features {
     pub exposes: bool,
     pub offers: bool,
     pub lazy: bool,
+    pub deposits: bool,
+    pub lends: bool,
+    /// The length of the parts of a pull; 0 if it has only one.
+    pub part: usize,
+}
+
+impl Features {
+    pub fn random(rng: &mut Rng) -> Self {
+        Self {
+            payload_limit: pick(rng, &[MIN_PAYLOAD_LIMIT, 100, 700]),
+            capacity: pick(rng, &[1, 2, 8, 1000]),
+            fickle: rng.u8(..4) > 0,
+            queues: rng.bool(),
+            lands_data: rng.bool(),
+            exposes: rng.bool(),
+            offers: rng.bool(),
+            lazy: rng.bool(),
+            deposits: rng.bool(),
+            lends: rng.bool(),
+            part: pick(rng, &[0, 50, 1000]),
+        }
+    }
 }
 
 /// One node's end of a link.
@@ -43,6 +71,8 @@ pub struct End {
     pull: Option<(u32, usize)>,
     /// The peer's offers that have ended since its last frame arrived, perhaps in mid-read.
     just_ended: Vec<u64>,
+    /// Credit for the other end.
+    deposit: [u32; 2],
 }
 
 impl Frames for End {
@@ -76,6 +106,12 @@ pub struct Net {
     /// The network refused or delayed something by chance, so a retry may get further.
     pub teased: bool,
     pub frames_sent: u64,
+    /// Payload bytes that were streamed or pulled.
+    pub bytes_moved: usize,
+    /// The indices of each node's ends.
+    pub ends_of: BTreeMap<usize, Vec<usize>>,
+    /// The payloads that were lent. Each lease holds a count.
+    lent: Vec<Arc<Vec<u8>>>,
     loans: BTreeMap<u64, Loan>,
     revoked: BTreeSet<u64>,
     keys: u64,
@@ -86,6 +122,7 @@ impl Net {
         let first = self.ends.len();
         let sides = if a == b { vec![(a, first)] } else { vec![(a, first + 1), (b, first)] };
         for ((node, peer), remote) in sides {
+            self.ends_of.entry(node).or_default().push(self.ends.len());
             self.ends.push(End { node, peer, remote, wanted, ..End::default() });
         }
     }
@@ -94,11 +131,28 @@ impl Net {
     pub fn holds(&self, node: usize, slot: u32) -> bool {
         let pulls = |end: &End| end.node == node && end.pull.is_some_and(|pull| pull.0 == slot);
         self.loans.values().any(|loan| self.ends[loan.end].node == node && loan.slot == slot)
-            || self.ends.iter().any(pulls)
+            || self.ends_of[&node].iter().any(|&at| pulls(&self.ends[at]))
     }
 
     pub fn is_empty(&self) -> bool {
         self.loans.is_empty() && self.ends.iter().all(|end| end.pull.is_none())
+    }
+
+    pub fn leases(&self) -> usize {
+        self.lent.iter().map(|bytes| Arc::strong_count(bytes) - 1).sum()
+    }
+
+    fn lease(&self, number: &[u8]) -> Option<Lease> {
+        unsafe fn give_back(owner: *const (), _: u64) {
+            // SAFETY: `owner` is the count that was made below, and a lease ends once.
+            drop(unsafe { Arc::from_raw(owner.cast::<Vec<u8>>()) });
+        }
+        let bytes = self.lent.get(usize::from_le_bytes(number.try_into().ok()?))?;
+        let owner = Arc::into_raw(bytes.clone()).cast();
+        // SAFETY: that count keeps the bytes until `give_back`.
+        Some(unsafe {
+            Lease::new(Source::from_raw(bytes.as_ptr(), bytes.len()), give_back, owner, 0)
+        })
     }
 
     pub fn tease(&mut self, one_in: u32) -> bool {
@@ -122,15 +176,26 @@ impl Net {
         assert!(!self.holds(self.ends[end].node, slot), "a buffer was lent twice");
         self.keys += 1;
         self.loans.insert(self.keys, Loan { end, slot, memory });
-        Some([self.keys, !self.keys])
+        Some([self.keys, 0])
     }
 
     /// What the other end of `end` has lent under `key`.
     fn borrow(&mut self, end: usize, key: Key) -> Option<&mut Memory> {
         let remote = self.ends[end].remote;
         let loan = self.loans.get_mut(&key[0])?;
-        (loan.end == remote && key[1] == !key[0]).then_some(&mut loan.memory)
+        (loan.end == remote).then_some(&mut loan.memory)
     }
+}
+
+/// In the second word of a key, beside the offset: more parts follow this one.
+const NOT_LAST: u64 = 1 << 63;
+
+fn take_from(deposit: &mut [u32; 2], most: [u32; 2]) -> [u32; 2] {
+    [0, 1].map(|at| {
+        let taken = deposit[at].min(most[at]);
+        deposit[at] -= taken;
+        taken
+    })
 }
 
 /// The network as one node sees it.
@@ -138,13 +203,14 @@ pub struct Port<'a>(pub &'a mut Net, pub usize);
 
 impl Port<'_> {
     fn end(&self, peer: PeerId) -> usize {
-        let is_it = |end: &End| end.node == self.1 && end.peer == peer && end.closed.is_none();
-        self.0.ends.iter().position(is_it).expect("the engine used a link that it had closed")
+        let is_it = |&at: &usize| self.0.ends[at].peer == peer && self.0.ends[at].closed.is_none();
+        let mut ends = self.0.ends_of[&self.1].iter().copied();
+        ends.find(is_it).expect("the engine used a link that it had closed")
     }
 
     fn live_ends(&self) -> Vec<usize> {
-        let is_live = |end: &End| end.node == self.1 && end.up && end.closed.is_none();
-        (0..self.0.ends.len()).filter(|&at| is_live(&self.0.ends[at])).collect()
+        let is_live = |&at: &usize| self.0.ends[at].up && self.0.ends[at].closed.is_none();
+        self.0.ends_of[&self.1].iter().copied().filter(is_live).collect()
     }
 
     fn drain_queue(&mut self, at: usize, sink: &mut impl Sink) -> bool {
@@ -162,6 +228,12 @@ impl Port<'_> {
     fn deliver(&mut self, at: usize, (header, payload): Frame, sink: &mut impl Sink) {
         let peer = self.0.ends[at].peer;
         self.0.ends[at].just_ended.clear();
+        if header.is_loan() {
+            return match self.0.lease(&payload) {
+                Some(lease) => sink.loan(peer, header, lease),
+                None => sink.ended(peer, Departure::Misbehaved("it lent nothing")),
+            };
+        }
         if !(header.is_data() && self.0.features.lands_data) {
             return sink.frame(peer, header, Source::from(&payload[..]));
         }
@@ -198,6 +270,7 @@ impl Transport for Port<'_> {
             return Sent::Full;
         }
         net.frames_sent += 1;
+        net.bytes_moved += if header.is_data() { bytes.len() } else { 0 };
         if !queues {
             net.transmit(at, (header, to_vec(bytes)));
             return Sent::Done;
@@ -276,6 +349,43 @@ impl Transport for Port<'_> {
         piece.len()
     }
 
+    fn lend(&mut self, peer: PeerId, header: Header, payload: Source<'_>) -> Lent {
+        let number = self.0.lent.len().to_le_bytes();
+        if !self.0.features.lends {
+            return Lent::Unable;
+        }
+        self.0.lent.push(Arc::new(to_vec(payload)));
+        match self.send(peer, header, number[..].into(), Urgency::Now) {
+            Sent::Full => Lent::Later,
+            _ => Lent::Done,
+        }
+    }
+
+    fn deposit(&mut self, peer: PeerId, [messages, cells]: [u32; 2]) -> bool {
+        let at = self.end(peer);
+        let held = &mut self.0.ends[at].deposit;
+        if self.0.features.deposits {
+            *held = [held[0] + messages, held[1] + cells];
+        }
+        self.0.features.deposits
+    }
+
+    fn reclaim(&mut self, peer: PeerId, most: [u32; 2]) -> [u32; 2] {
+        let at = self.end(peer);
+        take_from(&mut self.0.ends[at].deposit, most)
+    }
+
+    fn draw(&mut self, peer: PeerId, most: [u32; 2]) -> [u32; 2] {
+        let at = self.0.ends[self.end(peer)].remote;
+        take_from(&mut self.0.ends[at].deposit, most)
+    }
+
+    fn part(&mut self, _: PeerId, key: Key, rest: Range<usize>) -> Option<(Key, usize)> {
+        let end = rest.end.min(rest.start + self.0.features.part);
+        let place = rest.start as u64 | if end < rest.end { NOT_LAST } else { 0 };
+        (self.0.features.part > 0).then_some(([key[0], place], end))
+    }
+
     fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'_>) -> Option<Key> {
         if !self.0.features.exposes || self.0.rng.u8(..4) == 0 {
             return None;
@@ -326,13 +436,15 @@ impl Transport for Port<'_> {
         let Some(Memory::Offered { bytes, taken }) = net.borrow(at, key) else {
             return Pull::Failed;
         };
-        let len = buffer.len();
+        let (bytes, len) = (bytes.skip((key[1] & !NOT_LAST) as usize), buffer.len());
         if fails || len > bytes.len() {
             return Pull::Failed;
         }
-        let moved = moved + buffer.skip(moved).fill(bytes.skip(moved).take(step));
+        let copied = buffer.skip(moved).fill(bytes.skip(moved).take(step));
+        let moved = moved + copied;
+        *taken |= moved == len && key[1] & NOT_LAST == 0;
+        net.bytes_moved += copied;
         if moved == len {
-            *taken = true;
             return Pull::Done;
         }
         net.ends[at].pull = Some((slot, moved));

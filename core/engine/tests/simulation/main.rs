@@ -3,12 +3,14 @@
 //! `SPINWIRE_TEST_SEEDS=0..1000000` chooses the seeds, for a long run or to repeat a failure.
 
 mod claims;
+mod crowd;
 mod history;
 mod hostile;
 mod link;
 mod overload;
 mod program;
 mod reference;
+mod retrying;
 mod world;
 
 use std::collections::BTreeSet;
@@ -26,6 +28,15 @@ fn seeds() -> Range<u64> {
     text.split_once("..")
         .and_then(parse)
         .expect("SPINWIRE_TEST_SEEDS must be a range, like 0..5000")
+}
+
+/// Runs one seed in every `stride`, for scenarios that take longer.
+fn for_seeds(stride: u64, run: impl Fn(&mut fastrand::Rng)) {
+    for seed in seeds().filter(|seed| seed % stride == 0) {
+        if catch_unwind(AssertUnwindSafe(|| run(&mut fastrand::Rng::with_seed(seed)))).is_err() {
+            panic!("repeat this with SPINWIRE_TEST_SEEDS={seed}..{}", seed + 1);
+        }
+    }
 }
 
 /// Runs every seed, and checks that between them they reached each of `expected`.
@@ -57,7 +68,10 @@ fn simulate(scenario: Scenario, expected: &[&str]) {
 
 #[test]
 fn programs_finish_and_match_in_order() {
-    simulate(Scenario::default(), &["replays", "pulled", "arrived_unmatched", "Truncated"]);
+    simulate(
+        Scenario::default(),
+        &["replays", "pulled", "arrived_unmatched", "borrowed", "Truncated"],
+    );
 }
 
 #[test]

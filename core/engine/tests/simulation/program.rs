@@ -1,11 +1,10 @@
 //! Random programs: what each node does next, and how a run is wound up.
 
 use fastrand::Rng;
-use spinwire_engine::wire::MIN_PAYLOAD_LIMIT;
 use spinwire_engine::{Config, Departure, Outcome, RequestId};
 
 use crate::history::Wanted;
-use crate::link::Features;
+use crate::link::{Features, pick};
 use crate::world::{Contact, Operation, World};
 
 const CHANNELS: u8 = 2;
@@ -24,11 +23,7 @@ pub struct Program {
     scenario: Scenario,
     tags: u64,
     /// How often each action is chosen. They differ by run, so that queues grow deep in some.
-    weights: [u32; 11],
-}
-
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
+    weights: [u32; 12],
 }
 
 fn tiny_config(rng: &mut Rng, rank: usize, size: usize) -> Config {
@@ -43,21 +38,12 @@ fn tiny_config(rng: &mut Rng, rank: usize, size: usize) -> Config {
 impl Program {
     pub fn new(seed: u64, scenario: Scenario) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let features = Features {
-            payload_limit: pick(&mut rng, &[MIN_PAYLOAD_LIMIT, 100, 700]),
-            capacity: pick(&mut rng, &[1, 2, 8, 1000]),
-            fickle: rng.u8(..4) > 0,
-            queues: rng.bool(),
-            lands_data: rng.bool(),
-            exposes: rng.bool(),
-            offers: rng.bool(),
-            lazy: rng.bool(),
-        };
+        let features = Features::random(&mut rng);
         let size = pick(&mut rng, &[2, 2, 2, 3, 3, 4, 5]);
         let configs: Vec<_> = (0..size).map(|rank| tiny_config(&mut rng, rank, size)).collect();
         let mut world = World::new(rng.u64(..), features, &configs);
         world.net.liar = scenario.has_liar.then_some(0);
-        let weights = [150, 60, 10, 50, 15, 20, 10, 25, 3, 3, 2]
+        let weights = [150, 60, 10, 50, 15, 20, 10, 25, 3, 3, 2, 10]
             .map(|usual| usual * pick(&mut rng, &[1, 1, 4]));
         Self { world, tags: pick(&mut rng, &[1, 2, 4, 8]), rng, scenario, weights }
     }
@@ -103,6 +89,7 @@ impl Program {
             8 => self.world.enter_barrier(node),
             9 if !self.scenario.has_liar => self.come_to_rest(node, wanted),
             10 if self.scenario.comings_and_goings => self.come_or_go(node),
+            11 => self.world.borrow(node, wanted),
             _ => _ = self.world.progress(node),
         }
     }
@@ -143,6 +130,7 @@ impl Program {
         } else if sends + 1 < state.engine.config().requests as usize {
             // A program that spends every request on sends could never receive.
             message.synchronous = self.rng.u8(..6) == 0;
+            message.is_loan = !message.synchronous && self.rng.u8(..6) == 0;
             self.world.send(to.rank, message, self.rng.bool());
         }
     }

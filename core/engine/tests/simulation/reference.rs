@@ -161,5 +161,9 @@ impl World {
             assert!(!self.nodes[node].engine.has_work());
         }
         assert!(self.net.is_empty());
+        assert!(
+            self.living().len() < self.nodes.len() || self.net.leases() == 0,
+            "a stranded loan"
+        );
     }
 }

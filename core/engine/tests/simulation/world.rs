@@ -37,6 +37,10 @@ pub struct Node {
     /// By request, with whether its end is to be reported.
     pub open: BTreeMap<u64, (Operation, bool)>,
     pub left: Option<Departure>,
+    /// It makes no call until this is undone.
+    pub is_computing: bool,
+    /// The buffer of a receive that backed out, and what it held then.
+    spare: Option<(Buffer, Vec<u8>)>,
     pub barriers_entered: u32,
     pub in_barrier: bool,
     pub barrier_broken: bool,
@@ -78,6 +82,8 @@ impl World {
             contacts: Vec::new(),
             open: BTreeMap::new(),
             left: None,
+            is_computing: false,
+            spare: None,
             barriers_entered: 0,
             in_barrier: false,
             barrier_broken: false,
@@ -119,6 +125,7 @@ impl World {
             tag,
             channel: 0,
             synchronous: false,
+            is_loan: false,
             buffer: Buffer::new(payload(self.messages.len(), len)),
             started_at: self.tick(),
             ended_at: 0,
@@ -137,9 +144,11 @@ impl World {
     pub fn send(&mut self, dest: Rank, message: Message, reported: bool) -> bool {
         let (outgoing, node) = (self.outgoing(dest, &message), message.from);
         let (engine, mut port) = self.engine(node);
-        let Some(id) = unless_full(engine.send(&mut port, outgoing, reported)) else {
-            return false;
+        let started = match message.is_loan {
+            true => engine.send_loan(&mut port, outgoing, reported),
+            false => engine.send(&mut port, outgoing, reported),
         };
+        let Some(id) = unless_full(started) else { return false };
         self.open(node, id, Operation::Send(self.messages.len()), reported);
         self.messages.push(message);
         self.harvest(node);
@@ -187,7 +196,7 @@ impl World {
         room: usize,
         reported: bool,
     ) -> Option<usize> {
-        let (buffer, pattern) = (Buffer::with_room(room), wanted.pattern());
+        let (buffer, pattern) = (self.buffer(node, room), wanted.pattern());
         let takes_shortcuts = self.net.rng.bool();
         if takes_shortcuts && let Some(result) = self.intercept(node, pattern, &buffer) {
             let receive = self.record(node, Kind::Receive, wanted, buffer);
@@ -207,6 +216,30 @@ impl World {
         self.open(node, id, Operation::Receive(receive), reported);
         self.harvest(node);
         Some(receive)
+    }
+
+    /// Often the buffer of the last receive that backed out, as a program that retries would pass.
+    fn buffer(&mut self, node: usize, room: usize) -> Buffer {
+        let reuses = self.net.rng.u8(..4) > 0;
+        let Some((mut buffer, held)) = self.nodes[node].spare.take_if(|_| reuses) else {
+            return Buffer::with_room(room);
+        };
+        assert!(buffer.bytes() == held, "a write came after its receive had backed out");
+        if self.net.rng.u8(..4) == 0 {
+            buffer.poison(buffer.room().min(1));
+        }
+        buffer
+    }
+
+    /// Receives in place, if the message is lent.
+    pub fn borrow(&mut self, node: usize, wanted: Wanted) {
+        let Some((envelope, lease)) = self.nodes[node].engine.borrow(&wanted.pattern()) else {
+            return;
+        };
+        let buffer = Buffer::with_room(lease.bytes().len());
+        buffer.destination().fill(lease.bytes());
+        let receive = self.record(node, Kind::Receive, wanted, buffer);
+        self.receive_ended(receive, Completion::done(envelope));
     }
 
     /// Offers the engine the next frame of each link, until it takes one.
@@ -269,6 +302,7 @@ impl World {
         let (operation, _) = self.nodes[node].open[&id.to_bits()];
         self.has_backed_out = true;
         let (engine, mut port) = self.engine(node);
+        let in_use = engine.backlog().requests_in_use();
         let ended = match times_out {
             true => engine.time_out(&mut port, id).unwrap(),
             false => engine.cancel(&mut port, id).unwrap(),
@@ -276,6 +310,11 @@ impl World {
         assert_eq!(ended, engine.result(id).unwrap().is_some());
         assert!(ended || !times_out || !matches!(operation, Operation::Send(_)));
         self.harvest(node);
+        let is_freed = self.nodes[node].engine.backlog().requests_in_use() < in_use;
+        assert!(
+            is_freed || !ended || !matches!(operation, Operation::Send(_)),
+            "a request is held"
+        );
     }
 
     /// The node ends every link. If it dies, what it has in flight may be lost.
@@ -301,16 +340,11 @@ impl World {
     /// One round of a node's progress. Says whether anything happened.
     pub fn progress(&mut self, node: usize) -> bool {
         let mut happened = false;
-        for at in 0..self.net.ends.len() {
+        for at in self.net.ends_of[&node].clone() {
             let end = &self.net.ends[at];
             let (peer, unheard) = (end.peer, end.inbox.is_empty());
             let refused = self.net.ends[end.remote].closed.filter(|_| unheard);
-            if end.node != node
-                || !end.wanted
-                || end.up
-                || end.closed.is_some()
-                || self.net.tease(2)
-            {
+            if !end.wanted || end.up || end.closed.is_some() || self.net.tease(2) {
                 continue;
             }
             (self.net.ends[at].up, happened) = (true, true);
@@ -360,8 +394,9 @@ impl World {
     pub fn settle(&mut self) {
         for _ in 0..1_000_000 {
             self.net.teased = false;
-            let happened =
-                self.living().into_iter().fold(false, |any, node| self.progress(node) | any);
+            let mut calling = self.living();
+            calling.retain(|&node| !self.nodes[node].is_computing);
+            let happened = calling.into_iter().fold(false, |any, node| self.progress(node) | any);
             if !happened && !self.net.teased {
                 return;
             }
@@ -418,6 +453,11 @@ impl World {
         let now = self.tick();
         let receive = &mut self.receives[at];
         (receive.result, receive.ended_at) = (Some(result), now);
+        if matches!(result.outcome, Outcome::TimedOut | Outcome::Cancelled) && self.net.rng.bool() {
+            let buffer = std::mem::replace(&mut receive.buffer, Buffer::with_room(0));
+            let held = buffer.bytes().to_vec();
+            self.nodes[receive.node].spare = Some((buffer, held));
+        }
         receive.buffer.poison(receive.buffer.room());
     }
 

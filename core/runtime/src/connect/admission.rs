@@ -1,15 +1,15 @@
-//! Both ends prove that they hold the listener's key, which never crosses the socket.
+//! Both ends prove that they hold the listener's key.
 //!
 //! ```text
 //! dialer                              listener
 //!   Hello: who, to whom, nonce    ->
 //!                                 <-  Challenge: nonce
-//!   Response: proof, facts        ->
-//!                                 <-  Welcome: proof, facts
+//!   Response: facts               ->
+//!                                 <-  Welcome: facts
 //! ```
 //!
-//! A proof is an HMAC of its role, the greeting and both nonces. The `Hello` has one too. That one
-//! could be a replay, so all it earns is patience: its sender may be computing.
+//! Every message after the challenge is [sealed](super::seal). The `Hello` has a proof too, but could
+//! be a replay. So it earns no link, only a wait without limit: its sender may be computing.
 
 use std::time::{Duration, Instant};
 
@@ -17,53 +17,23 @@ use rustix::net::sockopt;
 use spinwire_engine::{PeerId, PeerState};
 
 use super::address::ANYONE;
-use super::conversation::{Conversation, Failure, Greeting, Message, Nonce, Refusal};
+use super::conversation::{Conversation, Failure, Message, Refusal};
 use super::handshake::{Handshake, Stage};
 use super::negotiation::Negotiation;
+use super::seal::{Greeting, Nonce, Seal};
 use super::{Address, Connector, Facts, Parts};
 use crate::key::{Key, Proof};
-use crate::sys::{Socket, random, stream};
+use crate::sys::{Socket, describe_failure, random, stream};
 use crate::transport::TransportKind;
 
 /// What is awaited.
 pub(super) enum Admission {
     /// The socket that we have dialled.
-    Connection(Transcript),
+    Connection(Greeting, Key),
     Hello,
-    Challenge(Transcript),
-    Response(Transcript),
-    Welcome(Transcript, Facts),
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Transcript {
-    pub key: Key,
-    pub greeting: Greeting,
-    pub challenge: Nonce,
-}
-
-impl Transcript {
-    fn bytes(&self) -> Vec<u8> {
-        serde_json::to_vec(&(self.greeting, self.challenge)).expect("greetings are plain data")
-    }
-
-    pub fn prove(&self, role: &str) -> Proof {
-        self.key.prove(&[role.as_bytes(), &self.bytes()])
-    }
-
-    fn check(&self, role: &str, proof: &Proof) -> Result<(), Failure> {
-        if self.key.accepts(&[role.as_bytes(), &self.bytes()], proof) {
-            return Ok(());
-        }
-        Err(refusing(
-            "the two ends hold different keys; use the address that the listener gave, or the text \
-             of its setting `key`",
-        ))
-    }
-}
-
-fn refusing(words: impl Into<String>) -> Failure {
-    Failure::Refusing(Refusal::Because(words.into()))
+    Challenge(Greeting, Key),
+    Response(Greeting),
+    Welcome(Greeting, Facts),
 }
 
 fn nonce() -> Result<Nonce, Failure> {
@@ -86,9 +56,8 @@ impl Connector {
         let config = parts.engine.config();
         let rank = (peer.0 < config.size).then_some(config.rank);
         let greeting = Greeting { from: self.address.id, to: to.id, rank, nonce };
-        let transcript = Transcript { key: to.key, greeting, challenge: Nonce::default() };
         let conversation = Conversation::new(socket);
-        let stage = Stage::Admission(Admission::Connection(transcript));
+        let stage = Stage::Admission(Admission::Connection(greeting, to.key));
         let due = Instant::now().checked_add(self.settings.connect_timeout);
         self.begin(
             parts,
@@ -103,112 +72,180 @@ impl Connector {
         handshake: &mut Handshake,
     ) -> Result<(), Failure> {
         use Admission::*;
-        if let Stage::Admission(Connection(transcript)) = handshake.stage {
-            let Handshake { conversation, .. } = handshake;
-            let socket = &conversation.socket;
-            if !socket.is_local() && !stream::await_room(socket, Duration::ZERO) {
+        if let Stage::Admission(Connection(greeting, key)) = handshake.stage {
+            if !is_connected(&handshake.conversation)? {
                 return Ok(());
             }
-            let connected = sockopt::socket_error(socket).and_then(|outcome| outcome);
-            connected.map_err(|cause| Failure::Unreachable(cause.into()))?;
-            let Transcript { greeting, .. } = transcript;
-            conversation.send(&Message::Hello { greeting, proof: transcript.prove("hello") })?;
-            handshake.stage = Stage::Admission(Challenge(transcript));
+            handshake
+                .conversation
+                .send(&Message::Hello { greeting, proof: greeting.prove(&key) })?;
+            handshake.stage = Stage::Admission(Challenge(greeting, key));
             handshake.due = handshake.peer.and_then(|peer| self.answer_deadline(peer));
         }
         while let Stage::Admission(admission) = &handshake.stage {
             let conversation = &mut handshake.conversation;
             let Some(message) = conversation.receive()? else { break };
+            handshake.due = None;
             handshake.stage = match (admission, message) {
                 (Hello, Message::Hello { greeting, proof }) => {
-                    if ![self.address.id, ANYONE].contains(&greeting.to) {
-                        return Err(Failure::Refusing(Refusal::Mistaken));
-                    }
-                    if greeting.from == self.address.id {
-                        return Err(refusing("it is this very endpoint; send to its own rank"));
-                    }
-                    let key = if greeting.rank.is_some() { self.job_key } else { self.address.key };
-                    let mut transcript = Transcript { key, greeting, challenge: Nonce::default() };
-                    transcript.check("hello", &proof)?;
-                    transcript.challenge = nonce()?;
-                    conversation.send(&Message::Challenge(transcript.challenge))?;
-                    handshake.due = None;
-                    Stage::Admission(Response(transcript))
+                    let key = self.check_greeting(parts, &greeting, &proof)?;
+                    let challenge = nonce()?;
+                    conversation.send(&Message::Challenge(challenge))?;
+                    conversation.seal = Some(Seal::new(key, &greeting, challenge, false));
+                    self.give_way(parts, &greeting);
+                    Stage::Admission(Response(greeting))
                 }
-                (&Challenge(transcript), Message::Challenge(challenge)) => {
-                    let transcript = Transcript { challenge, ..transcript };
-                    handshake.due = None;
-                    let (proof, mut facts) =
-                        (transcript.prove("dialer"), self.facts(parts, conversation));
-                    if transcript.greeting.to == ANYONE {
+                (&Challenge(greeting, key), Message::Challenge(challenge)) => {
+                    conversation.seal = Some(Seal::new(key, &greeting, challenge, true));
+                    let mut facts = self.facts(parts, conversation);
+                    if greeting.to == ANYONE {
                         let why = "the address was made from a host and a port".into();
                         facts.exclusions.insert(TransportKind::Shm.name().into(), why);
                     }
-                    conversation.send(&Message::Response { proof, facts: facts.clone() })?;
-                    Stage::Admission(Welcome(transcript, facts))
+                    conversation.send(&Message::Response(facts.clone()))?;
+                    Stage::Admission(Welcome(greeting, facts))
                 }
-                (Response(transcript), Message::Response { proof, facts: theirs }) => {
-                    transcript.check("dialer", &proof)?;
-                    let peer =
-                        *handshake.peer.insert(self.place_for_caller(parts, &transcript.greeting)?);
-                    let (proof, ours) =
-                        (transcript.prove("listener"), self.facts(parts, conversation));
-                    conversation.send(&Message::Welcome {
-                        id: self.address.id,
-                        proof,
-                        facts: ours.clone(),
-                    })?;
-                    Stage::Negotiation(Negotiation::new(peer, false, ours, theirs, conversation))
+                (Response(greeting), Message::Response(theirs)) => {
+                    let peer = *handshake.peer.insert(self.place_for_caller(parts, greeting)?);
+                    let ours = self.facts(parts, conversation);
+                    conversation
+                        .send(&Message::Welcome { id: self.address.id, facts: ours.clone() })?;
+                    negotiate(peer, false, ours, theirs, conversation)?
                 }
-                (Welcome(transcript, ours), Message::Welcome { id, proof, facts: theirs }) => {
-                    transcript.check("listener", &proof)?;
+                (Welcome(greeting, ours), Message::Welcome { id, facts: theirs }) => {
                     let peer = handshake.peer.ok_or_else(Failure::junk)?;
-                    if transcript.greeting.to == ANYONE {
+                    if greeting.to == ANYONE {
                         parts.router.roster.add_alias(peer, id);
                     }
-                    Stage::Negotiation(Negotiation::new(
-                        peer,
-                        true,
-                        ours.clone(),
-                        theirs,
-                        conversation,
-                    ))
+                    negotiate(peer, true, ours.clone(), theirs, conversation)?
                 }
-                (_, Message::Refusal(refusal)) => return Err(Failure::Refused(refusal)),
                 _ => return Err(Failure::junk()),
             };
         }
         Ok(())
     }
 
-    /// Finds the caller's place, and settles which connection stands if there are two.
+    /// Gives the key that the caller is to prove.
+    fn check_greeting(
+        &self,
+        parts: &Parts<'_>,
+        greeting: &Greeting,
+        proof: &Proof,
+    ) -> Result<Key, Failure> {
+        if ![self.address.id, ANYONE].contains(&greeting.to) {
+            return Err(Failure::Refusing(Refusal::Mistaken));
+        }
+        if greeting.from == self.address.id {
+            return Err(Failure::refusing("it is this very endpoint; send to its own rank"));
+        }
+        let key = if greeting.rank.is_some() { self.job_key } else { self.address.key };
+        if !greeting.is_proved(&key, proof) {
+            return Err(Failure::refusing(
+                "the two ends hold different keys; use the address that the listener gave, or the \
+                 text of its setting `key`",
+            ));
+        }
+        // Settling this now frees a descriptor without a further word from the caller.
+        match known_caller(parts, greeting) {
+            Some(peer) if self.is_crossed(parts, peer, greeting) => {
+                Err(Failure::Refusing(Refusal::Crossed))
+            }
+            _ => Ok(key),
+        }
+    }
+
+    /// Whether another connection has the right of way. When both ends dial at once, the call from
+    /// the lower id stands.
+    fn is_crossed(&self, parts: &Parts<'_>, peer: PeerId, greeting: &Greeting) -> bool {
+        parts.engine.state_of(peer) == PeerState::Connected
+            || self.meeting(peer).is_some_and(|rival| {
+                rival.is_dialer
+                    && !rival.is_connecting()
+                    && (self.address.id < greeting.from
+                        || matches!(rival.stage, Stage::Negotiation(_)))
+            })
+    }
+
+    /// Puts off our own call to a caller whose call stands, so that the two take one descriptor. If
+    /// the greeting was a replay, this costs only that delay.
+    fn give_way(&mut self, parts: &mut Parts<'_>, greeting: &Greeting) {
+        let Some(peer) = known_caller(parts, greeting) else { return };
+        if self.meeting(peer).is_some_and(|ours| ours.is_dialer && ours.conversation.seal.is_none())
+        {
+            self.drop_meeting(parts, peer);
+        }
+        self.put_off_dial(peer, self.settings.connect_timeout);
+    }
+
+    /// A caller that we gave way to has hung up.
+    pub(super) fn stop_giving_way(&mut self, parts: &Parts<'_>, greeting: &Greeting) {
+        known_caller(parts, greeting)
+            .into_iter()
+            .for_each(|peer| self.put_off_dial(peer, Duration::ZERO));
+    }
+
+    /// Finds the place of a caller that has proved the key, and drops any rival connection.
     fn place_for_caller(
         &mut self,
         parts: &mut Parts<'_>,
         greeting: &Greeting,
     ) -> Result<PeerId, Failure> {
-        let config = parts.engine.config();
-        let peer = match greeting.rank {
-            Some(rank) if rank < config.size && rank != config.rank => PeerId(rank),
-            Some(rank) => return Err(refusing(format!("rank {rank} is no other rank of its job"))),
-            None => self.place_for_guest(parts, greeting.from).map_err(refusing)?,
+        let peer = match (known_caller(parts, greeting), greeting.rank) {
+            (Some(peer), _) => peer,
+            (None, Some(rank)) => {
+                return Err(Failure::refusing(format!("rank {rank} is no other rank of its job")));
+            }
+            (None, None) => {
+                self.place_for_guest(parts, greeting.from).map_err(Failure::refusing)?
+            }
         };
-        let rival = self.meetings.get(&peer).and_then(|serial| self.handshakes.get(serial));
-        // When both ends dial at once, the call from the lower id stands.
-        let ours_stands = rival.is_some_and(|rival| {
-            rival.is_dialer
-                && !rival.is_connecting()
-                && (self.address.id < greeting.from || matches!(rival.stage, Stage::Negotiation(_)))
-        });
-        match parts.engine.state_of(peer) {
-            PeerState::Gone => Err(Failure::Refusing(Refusal::Disconnected)),
-            state if state == PeerState::Connected || ours_stands => {
-                Err(Failure::Refusing(Refusal::Crossed))
-            }
-            _ => {
-                self.drop_meeting(parts, peer);
-                Ok(peer)
-            }
+        if parts.engine.state_of(peer) == PeerState::Gone {
+            return Err(Failure::Refusing(Refusal::Disconnected));
         }
+        if self.is_crossed(parts, peer, greeting) {
+            return Err(Failure::Refusing(Refusal::Crossed));
+        }
+        self.drop_meeting(parts, peer);
+        self.put_off_dial(peer, Duration::ZERO);
+        Ok(peer)
     }
+}
+
+/// The place of the peer that a greeting claims to come from, if that has one.
+fn known_caller(parts: &Parts<'_>, greeting: &Greeting) -> Option<PeerId> {
+    let config = parts.engine.config();
+    match greeting.rank {
+        Some(rank) => (rank < config.size && rank != config.rank).then_some(PeerId(rank)),
+        None => parts.router.roster.guest(greeting.from),
+    }
+}
+
+fn is_connected(Conversation { socket, is_local, .. }: &Conversation) -> Result<bool, Failure> {
+    if !is_local && !stream::await_room(socket, Duration::ZERO) {
+        return Ok(false);
+    }
+    let connected = sockopt::socket_error(socket).and_then(|outcome| outcome);
+    connected.map_err(|cause| Failure::Unreachable(cause.into()))?;
+    // A call to a port of this host at which nothing listens can be given that very port.
+    match stream::ends(socket) {
+        Some((ours, theirs)) if ours == theirs => {
+            Err(Failure::Unreachable(std::io::ErrorKind::ConnectionRefused.into()))
+        }
+        _ => Ok(true),
+    }
+}
+
+fn negotiate(
+    peer: PeerId,
+    is_dialer: bool,
+    ours: Facts,
+    theirs: Facts,
+    conversation: &Conversation,
+) -> Result<Stage, Failure> {
+    if !conversation.is_local {
+        // While our window is full, the peer hears only our keepalives, so they must suit it too.
+        stream::keep_alive(&conversation.socket, ours.peer_timeout.min(theirs.peer_timeout))
+            .map_err(|cause| Failure::Because(describe_failure("turn on keepalives", &cause)))?;
+    }
+    Ok(Stage::Negotiation(Negotiation::new(peer, is_dialer, ours, theirs, conversation)))
 }

@@ -11,8 +11,8 @@ use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::Facts;
+use super::seal::{Greeting, Nonce, Seal};
 use crate::key::Proof;
-use crate::message::Rank;
 use crate::sys::Socket;
 
 const MAGIC: [u8; 8] = *b"spinwire";
@@ -27,8 +27,6 @@ struct Prefix {
     len: U16,
 }
 
-pub(super) type Nonce = [u8; 16];
-
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
     Hello {
@@ -36,28 +34,25 @@ pub(super) enum Message {
         proof: Proof,
     },
     Challenge(Nonce),
-    Response {
-        proof: Proof,
-        facts: Facts,
-    },
+    Response(Facts),
     Welcome {
         /// The listener's, which the dialer may not have known.
         id: u64,
-        proof: Proof,
         facts: Facts,
     },
     Refusal(Refusal),
     /// How one step of making a link went at the sender's end.
     Step(Result<serde_json::Value, String>),
+    /// Asks whether the peer is making calls.
+    Ping,
+    Pong,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Greeting {
-    pub from: u64,
-    pub to: u64,
-    /// The dialer's rank, if it is calling a rank of its own job.
-    pub rank: Option<Rank>,
-    pub nonce: Nonce,
+/// A message after the challenge.
+#[derive(Serialize, Deserialize)]
+struct Sealed<M> {
+    proof: Proof,
+    message: M,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,6 +63,8 @@ pub(super) enum Refusal {
     Mistaken,
     /// The listener has finished with this rank.
     Disconnected,
+    /// The listener cannot pass descriptors at present.
+    Busy,
     /// The cause and the remedy.
     Because(String),
 }
@@ -79,6 +76,8 @@ pub(super) enum Failure {
     /// A connection was made, but nothing has answered in time.
     Unanswered,
     HungUp,
+    /// Too many descriptors are in transit, which will pass.
+    Congested(io::Error),
     OtherVersion(u16),
     /// The peer refused us.
     Refused(Refusal),
@@ -89,6 +88,10 @@ pub(super) enum Failure {
 }
 
 impl Failure {
+    pub fn refusing(words: impl Into<String>) -> Self {
+        Self::Refusing(Refusal::Because(words.into()))
+    }
+
     pub fn junk() -> Self {
         Self::Because("what answered does not follow spinwire's protocol".into())
     }
@@ -96,6 +99,8 @@ impl Failure {
 
 pub(super) struct Conversation {
     pub socket: Socket,
+    pub is_local: bool,
+    pub seal: Option<Seal>,
     received: Vec<u8>,
     /// Those that came with the last message.
     pub descriptors: Vec<io::Result<OwnedFd>>,
@@ -103,30 +108,50 @@ pub(super) struct Conversation {
 
 impl Conversation {
     pub fn new(socket: Socket) -> Self {
-        Self { socket, received: Vec::new(), descriptors: Vec::new() }
+        Self {
+            is_local: socket.is_local(),
+            socket,
+            seal: None,
+            received: Vec::new(),
+            descriptors: Vec::new(),
+        }
     }
 
-    pub fn send(&self, message: &Message) -> Result<(), Failure> {
+    pub fn send(&mut self, message: &Message) -> Result<(), Failure> {
         self.send_with(message, &[])
     }
 
     pub fn send_with(
-        &self,
+        &mut self,
         message: &Message,
         files: &[io::Result<OwnedFd>],
     ) -> Result<(), Failure> {
-        let body = serde_json::to_vec(message).expect("messages are plain data");
+        let body = match &self.seal {
+            Some(seal) => serde_json::to_vec(&Sealed { proof: seal.prove(message), message }),
+            None => serde_json::to_vec(message),
+        };
+        let body = body.expect("messages are plain data");
         if body.len() > MAX_BODY {
             return Err(Failure::Because(format!("a handshake message is over {MAX_BODY} bytes")));
         }
         let prefix =
             Prefix { magic: MAGIC, version: VERSION.into(), len: (body.len() as u16).into() };
         let files: Vec<_> = files.iter().flatten().map(AsFd::as_fd).collect();
-        let sent = self.socket.send_whole(&[prefix.as_bytes(), &body].concat(), &files);
-        sent.map_err(|_| Failure::HungUp)
+        match self.socket.send_whole(&[prefix.as_bytes(), &body].concat(), &files) {
+            Ok(()) => {
+                self.seal.iter_mut().for_each(Seal::note_sent);
+                Ok(())
+            }
+            Err(cause) if cause.raw_os_error() == Some(libc::ETOOMANYREFS) => {
+                Err(Failure::Congested(cause))
+            }
+            // It may have said why before it hung up.
+            Err(_) => Err(self.receive().err().unwrap_or(Failure::HungUp)),
+        }
     }
 
-    /// The next message, once it is whole. It reads no further, since frames may follow.
+    /// The next message, once it is whole. It reads no further, since frames may follow. A refusal
+    /// is a failure.
     pub fn receive(&mut self) -> Result<Option<Message>, Failure> {
         if self.received.is_empty() {
             self.descriptors.clear();
@@ -134,9 +159,16 @@ impl Conversation {
         loop {
             let (have, need) = (self.received.len(), self.bytes_needed()?);
             if have == need {
-                let message = serde_json::from_slice(&self.received[size_of::<Prefix>()..]);
+                let message = self.open();
                 self.received.clear();
-                return message.map(Some).map_err(|_| Failure::junk());
+                return match message? {
+                    // Only the peer itself may say that it has finished with us.
+                    Message::Refusal(Refusal::Disconnected) if self.seal.is_none() => {
+                        Err(Failure::junk())
+                    }
+                    Message::Refusal(refusal) => Err(Failure::Refused(refusal)),
+                    message => Ok(Some(message)),
+                };
             }
             self.received.resize(need, 0);
             let read = self.socket.receive(&mut self.received[have..], |file| {
@@ -150,6 +182,22 @@ impl Conversation {
                 return Ok(None);
             }
         }
+    }
+
+    fn open(&mut self) -> Result<Message, Failure> {
+        let body = &self.received[size_of::<Prefix>()..];
+        let Some(seal) = &mut self.seal else {
+            return serde_json::from_slice(body).map_err(|_| Failure::junk());
+        };
+        let Sealed { proof, message } =
+            serde_json::from_slice(body).map_err(|_| Failure::junk())?;
+        if !seal.accepts(&message, &proof) {
+            return Err(Failure::refusing(
+                "a message of the handshake lacks the key's proof, so the two ends hold different keys \
+                 or something between them changed it; check the address, and any proxy on the path",
+            ));
+        }
+        Ok(message)
     }
 
     fn bytes_needed(&self) -> Result<usize, Failure> {

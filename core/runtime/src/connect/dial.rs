@@ -11,9 +11,10 @@ use super::address::ANYONE;
 use super::contact::Contact;
 use super::conversation::{Failure, Refusal};
 use super::hosts::{self, Host};
-use super::{Address, Connector, Parts};
+use super::roster::Unreached;
+use super::{Address, Connector, Parts, shortage};
 use crate::error::Result;
-use crate::sys::{describe_failure, stream};
+use crate::sys::{describe_failure, random, stream};
 use crate::transport::TransportKind;
 
 const PAUSE: Duration = Duration::from_millis(10);
@@ -29,6 +30,17 @@ const PROMPT_CONNECTION: Duration = Duration::from_millis(250);
 /// Refusals in favour of another connection, after which that is taken never to end.
 const CROSSINGS: u32 = 32;
 
+/// Why a peer is given up before any link was made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// It has closed, or finished with us.
+    Closed,
+    /// Nothing answered as an endpoint would.
+    Absent,
+    /// Something did, and there can be no link.
+    Refused,
+}
+
 pub(super) struct Dial {
     address: Address,
     /// Those still to try, the next one last.
@@ -39,6 +51,8 @@ pub(super) struct Dial {
     silences: u32,
     /// Every failure so far is what a peer that has ended would cause.
     seems_gone: bool,
+    /// Some contact has answered, so waiting for the peer to start would not help.
+    was_answered: bool,
     pub due: Instant,
 }
 
@@ -67,7 +81,7 @@ impl Connector {
             return match opened {
                 Ok(limit) => self.link(parts, peer, TransportKind::Loopback, limit),
                 Err(cause) => {
-                    self.give_up(parts, peer, Some(format!("self: {cause}")), Departure::Lost)
+                    self.give_up(parts, peer, Some(format!("self: {cause}")), Verdict::Refused)
                 }
             };
         }
@@ -76,10 +90,30 @@ impl Connector {
             // A guest that is calling us. If that fails, there is nowhere to call back.
             Ok(None) => (self.address.clone(), Vec::new()),
             Err(cause) => {
-                return self.give_up(parts, peer, Some(cause.to_string()), Departure::Lost);
+                return self.give_up(parts, peer, Some(cause.to_string()), Verdict::Refused);
             }
         };
-        let contacts = contacts.into_iter().rev().collect();
+        self.start_dial(peer, address, contacts, now);
+    }
+
+    /// Calls a rank that nothing needs yet, on this host only. A failure leaves the rank as it was.
+    pub(super) fn dial_early(&mut self, parts: &mut Parts<'_>, peer: PeerId, now: Instant) {
+        if let Ok(Some(address)) = self.address_of(parts, peer) {
+            let contacts = Contact::local(&address, &self.settings);
+            self.start_dial(peer, address, contacts, now);
+            parts.router.minded_at = 0;
+        }
+    }
+
+    /// `contacts` are best first.
+    fn start_dial(
+        &mut self,
+        peer: PeerId,
+        address: Address,
+        mut contacts: Vec<Contact>,
+        now: Instant,
+    ) {
+        contacts.reverse();
         self.dials.insert(
             peer,
             Dial {
@@ -89,6 +123,7 @@ impl Connector {
                 crossings: 0,
                 silences: 0,
                 seems_gone: true,
+                was_answered: false,
                 due: now,
             },
         );
@@ -125,7 +160,15 @@ impl Connector {
         Instant::now().checked_add(self.settings.connect_timeout.checked_mul(1 << laps.min(20))?)
     }
 
-    fn address_of(&mut self, parts: &mut Parts<'_>, peer: PeerId) -> Result<Option<Address>> {
+    pub(super) fn put_off_dial(&mut self, peer: PeerId, delay: Duration) {
+        self.dials.entry(peer).and_modify(|dial| dial.due = Instant::now() + delay);
+    }
+
+    pub(super) fn address_of(
+        &mut self,
+        parts: &mut Parts<'_>,
+        peer: PeerId,
+    ) -> Result<Option<Address>> {
         match &mut self.launcher {
             Some(launcher) if peer.0 < launcher.size() => {
                 let mut address = Address::from_card(&launcher.look_up(peer.0)?)?;
@@ -137,15 +180,21 @@ impl Connector {
     }
 
     fn dial(&mut self, parts: &mut Parts<'_>, peer: PeerId) {
+        if !self.may_open_socket() {
+            return self.put_off_dial(peer, shortage::PAUSE);
+        }
         while let Some(dial) = self.dials.get_mut(&peer) {
             let Some(contact) = dial.contacts.last() else {
                 // A rank that is not there may have closed. If it died, the launcher will say so.
                 let will_be_told = self.launcher.as_ref().is_some_and(|launcher| {
                     peer.0 < launcher.size() && launcher.loss_notices().is_some()
                 });
-                let is_absent = will_be_told && dial.seems_gone;
-                let how = if is_absent { Departure::Closed } else { Departure::Lost };
-                return self.give_up(parts, peer, None, how);
+                let verdict = match dial.was_answered {
+                    _ if will_be_told && dial.seems_gone => Verdict::Closed,
+                    true => Verdict::Refused,
+                    false => Verdict::Absent,
+                };
+                return self.give_up(parts, peer, None, verdict);
             };
             let cause = match contact.dial(&self.poller, &self.settings) {
                 Ok(socket) => {
@@ -174,6 +223,8 @@ impl Connector {
     ) {
         let Some(dial) = self.dials.get_mut(&peer) else { return };
         let mut is_absent = false;
+        // A forwarder takes the call and hangs up, while nothing listens behind it.
+        dial.was_answered |= !matches!(failure, Failure::Unreachable(_) | Failure::HungUp);
         let words = match failure {
             Failure::Unreachable(cause) => {
                 let Some(contact) = dial.contacts.pop() else { return };
@@ -193,6 +244,11 @@ impl Connector {
                 parts.router.roster.note(peer, format!("{contact}: {words}"));
                 return dial.contacts.insert(0, contact);
             }
+            Failure::Congested(_) | Failure::Refused(Refusal::Busy) => {
+                // Callers that came back together would fill the way again.
+                let jitter = random::<u8>().unwrap_or(0) % 16;
+                return dial.due = Instant::now() + shortage::PAUSE * (1 + u32::from(jitter)) / 4;
+            }
             Failure::Refused(Refusal::Crossed) if dial.crossings < CROSSINGS => {
                 dial.crossings += 1;
                 return dial.due = Instant::now() + PAUSE * dial.crossings;
@@ -208,7 +264,7 @@ impl Connector {
             }
             Failure::Refused(Refusal::Disconnected) => {
                 let words = "the peer has disconnected from this rank".into();
-                return self.give_up(parts, peer, Some(words), Departure::Closed);
+                return self.give_up(parts, peer, Some(words), Verdict::Closed);
             }
             Failure::HungUp if dial.hang_ups < TRIES => {
                 // The first retry is at once: it finds out whether the peer has just ended.
@@ -266,15 +322,27 @@ impl Connector {
         }
     }
 
-    fn give_up(
+    pub(super) fn give_up(
         &mut self,
         parts: &mut Parts<'_>,
         peer: PeerId,
         why: Option<String>,
-        how: Departure,
+        verdict: Verdict,
     ) {
         self.dials.remove(&peer);
-        why.into_iter().for_each(|words| parts.router.roster.note(peer, words));
-        parts.engine.disconnect(parts.router, peer, how);
+        let roster = &mut parts.router.roster;
+        why.into_iter().for_each(|words| roster.note(peer, words));
+        let is_rank = peer.0 < parts.engine.config().size;
+        let story = roster.story(peer);
+        if !is_rank && !story.is_named {
+            let notes = std::mem::take(&mut story.notes);
+            _ = story.attempt.set(Unreached { notes, is_absent: verdict == Verdict::Absent });
+            parts.engine.forget_guest(parts.router, peer);
+            parts.router.roster.forget(peer);
+        } else if !is_rank || parts.engine.state_of(peer) != PeerState::Idle {
+            let how = if verdict == Verdict::Closed { Departure::Closed } else { Departure::Lost };
+            parts.engine.disconnect(parts.router, peer, how);
+        }
+        self.forget_departed(parts);
     }
 }

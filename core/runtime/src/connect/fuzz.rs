@@ -5,9 +5,9 @@ use std::sync::Arc;
 use spinwire_engine::wire::VERSION;
 use spinwire_engine::{PeerId, PeerState};
 
-use super::admission::Transcript;
 use super::contact::Contact;
-use super::conversation::{Conversation, Greeting, Message, Nonce};
+use super::conversation::{Conversation, Failure, Message};
+use super::seal::{Greeting, Seal};
 use super::selection::Course;
 use super::{Address, Facts, HostFacts};
 use crate::driver::Driver;
@@ -68,16 +68,17 @@ fn handshake(input: &[u8]) -> bool {
     let holds_key = facts.is_some();
     if let Some(facts) = facts {
         let greeting = Greeting { from: to.id ^ 1, to: to.id, rank: None, nonce: [1; 16] };
-        let transcript = Transcript { key: to.key, greeting, challenge: Nonce::default() };
-        _ = caller.send(&Message::Hello { greeting, proof: transcript.prove("hello") });
+        _ = caller.send(&Message::Hello { greeting, proof: greeting.prove(&to.key) });
         serve();
         let Ok(Some(Message::Challenge(challenge))) = caller.receive() else { panic!("refused") };
-        let proof = Transcript { challenge, ..transcript }.prove("dialer");
-        _ = caller.send(&Message::Response { proof, facts });
-        let files = SHARED_BYTES.map(|bytes| Mapping::reserve_shared(bytes).unwrap());
-        let files = files.each_ref().map(std::os::fd::AsFd::as_fd);
+        caller.seal = Some(Seal::new(to.key, &greeting, challenge, true));
+        _ = caller.send(&Message::Response(facts));
+        let files = SHARED_BYTES.map(Mapping::reserve_shared);
         for line in lines.take(8) {
-            _ = caller.socket.send_whole(&framed(line), &files);
+            match serde_json::from_slice(line) {
+                Ok(message) => _ = caller.send_with(&message, &files),
+                Err(_) => _ = caller.socket.send_whole(&framed(line), &[]),
+            }
             serve();
         }
     } else {
@@ -88,7 +89,7 @@ fn handshake(input: &[u8]) -> bool {
     }
     let is_linked = driver.engine.state_of(PeerId(1)) == PeerState::Connected;
     assert!(holds_key || !is_linked, "a stranger got in");
-    let was_answered = matches!(caller.receive(), Ok(Some(Message::Refusal(_))));
+    let was_answered = matches!(caller.receive(), Err(Failure::Refused(_)));
 
     drop(caller);
     (0..3).for_each(|_| _ = driver.serve_sockets());
@@ -107,7 +108,9 @@ fn calls() -> Vec<Vec<u8>> {
 }
 
 fn facts(host: &str) -> String {
-    format!(r#"{{"exclusions":{{"self":"a setting"}},"shm":{SHM_FACTS},"host":{host}}}"#)
+    format!(
+        r#"{{"exclusions":{{"self":"a setting"}},"peer_timeout":{{"secs":60,"nanos":0}},"shm":{SHM_FACTS},"host":{host}}}"#
+    )
 }
 
 /// Given any facts, one to a line, two hosts try the same paths in the same order.

@@ -4,19 +4,14 @@ use std::io;
 use std::time::Instant;
 
 use rustix::event::epoll::EventFlags;
-use spinwire_engine::{Departure, PeerId};
+use spinwire_engine::PeerId;
 
 use super::admission::Admission;
 use super::conversation::{Conversation, Failure, Message, Refusal};
+use super::dial::Verdict;
 use super::negotiation::Negotiation;
 use super::{Connector, Parts};
-use crate::sys::{Alarm, Socket, Token, describe_failure};
-
-/// Callers that have yet to prove the key, beyond one for each rank of the job. A further one
-/// takes the place of the oldest.
-const MAX_STRANGERS: usize = 64;
-
-const ACCEPTS_PER_ROUND: usize = 16;
+use crate::sys::{Token, describe_failure};
 
 pub(super) struct Handshake {
     pub conversation: Conversation,
@@ -35,7 +30,11 @@ pub(super) enum Stage {
 
 impl Handshake {
     pub fn is_connecting(&self) -> bool {
-        matches!(self.stage, Stage::Admission(Admission::Connection(_)))
+        matches!(self.stage, Stage::Admission(Admission::Connection(..)))
+    }
+
+    pub fn is_ungreeted(&self) -> bool {
+        matches!(self.stage, Stage::Admission(Admission::Hello))
     }
 
     fn watch(&self, serial: u32) -> Result<(), Failure> {
@@ -46,45 +45,9 @@ impl Handshake {
 }
 
 impl Connector {
-    pub(super) fn accept(&mut self, parts: &mut Parts<'_>, listener: usize) {
-        for _ in 0..ACCEPTS_PER_ROUND {
-            match self.listeners.get(listener).map(|listener| listener.socket.accept()) {
-                Some(Ok(socket)) => self.hear_caller(parts, socket),
-                Some(Err(cause)) if cause.raw_os_error() == Some(libc::EMFILE) => {
-                    return self.turn_away(listener, &cause);
-                }
-                _ => return,
-            }
-        }
-    }
-
-    fn hear_caller(&mut self, parts: &mut Parts<'_>, socket: Socket) {
-        let strangers = self.handshakes.len() - self.meetings.len();
-        if strangers >= MAX_STRANGERS + parts.engine.config().size as usize {
-            // One that has not even sent a good greeting goes first.
-            let strangers = self.handshakes.iter().filter(|(_, other)| other.peer.is_none());
-            let age = |serial: u32| self.last_serial.wrapping_sub(serial);
-            let oldest =
-                strangers.max_by_key(|&(&serial, other)| (other.due.is_some(), age(serial)));
-            oldest.map(|(&serial, _)| serial).and_then(|serial| self.handshakes.remove(&serial));
-        }
-        let handshake = Handshake {
-            conversation: Conversation::new(socket),
-            is_dialer: false,
-            peer: None,
-            stage: Stage::Admission(Admission::Hello),
-            due: Instant::now().checked_add(self.settings.handshake_timeout),
-        };
-        self.begin(parts, handshake);
-    }
-
-    fn turn_away(&mut self, listener: usize, cause: &io::Error) {
-        self.spare_descriptor = None;
-        if let Ok(socket) = self.listeners[listener].socket.accept() {
-            let words = describe_failure("accept a connection", cause);
-            _ = Conversation::new(socket).send(&Message::Refusal(Refusal::Because(words)));
-        }
-        self.spare_descriptor = Alarm::new().ok();
+    /// The one handshake that stands for a peer.
+    pub(super) fn meeting(&self, peer: PeerId) -> Option<&Handshake> {
+        self.handshakes.get(self.meetings.get(&peer)?)
     }
 
     /// Takes charge of a new handshake.
@@ -112,7 +75,13 @@ impl Connector {
         }
         let outcome = admitted.and_then(|()| match &mut handshake.stage {
             Stage::Negotiation(negotiation) => {
-                negotiation.advance(parts.router, &mut handshake.conversation, &mut handshake.due)
+                let conversation = &mut handshake.conversation;
+                negotiation.advance(
+                    parts.router,
+                    conversation,
+                    &mut handshake.due,
+                    &mut self.transit,
+                )
             }
             Stage::Admission(_) => Ok(None),
         });
@@ -122,14 +91,19 @@ impl Connector {
                 self.meetings.remove(&peer);
                 let socket = handshake.conversation.socket;
                 socket.unwatch();
-                match parts.router.setup(transport).map(|setup| setup.adopt(peer, socket)) {
+                let rank = parts.engine.rank_of(peer);
+                match parts.router.setup(transport).map(|setup| setup.adopt(peer, rank, socket)) {
                     Some(Ok(limit)) => self.link(parts, peer, transport, limit),
                     // The peer believes in the link, so there is no trying another.
                     failed => {
                         let cause = failed.and_then(Result::err).unwrap_or_default();
-                        parts.router.roster.note(peer, format!("{transport}: {cause}"));
-                        parts.engine.disconnect(parts.router, peer, Departure::Lost);
-                        self.forget_departed(parts);
+                        _ = parts.engine.connect(parts.router, rank);
+                        self.give_up(
+                            parts,
+                            peer,
+                            Some(format!("{transport}: {cause}")),
+                            Verdict::Refused,
+                        );
                     }
                 }
             }
@@ -171,11 +145,12 @@ impl Connector {
         }
     }
 
-    fn fail(&mut self, parts: &mut Parts<'_>, handshake: Handshake, mut failure: Failure) {
+    fn fail(&mut self, parts: &mut Parts<'_>, mut handshake: Handshake, mut failure: Failure) {
         let refusal = match &mut failure {
             Failure::Refusing(refusal) if !handshake.is_dialer => {
                 Some(std::mem::replace(refusal, Refusal::Crossed))
             }
+            Failure::Congested(_) if !handshake.is_dialer => Some(Refusal::Busy),
             // The prefix alone tells it our version.
             Failure::OtherVersion(_) if !handshake.is_dialer => {
                 Some(Refusal::Because(String::new()))
@@ -183,8 +158,12 @@ impl Connector {
             _ => None,
         };
         refusal.map(|refusal| handshake.conversation.send(&Message::Refusal(refusal)));
-        if let Stage::Negotiation(negotiation) = &handshake.stage {
-            negotiation.abandon(parts.router);
+        match &handshake.stage {
+            Stage::Negotiation(negotiation) => negotiation.abandon(parts.router),
+            Stage::Admission(Admission::Response(greeting)) => {
+                self.stop_giving_way(parts, greeting)
+            }
+            Stage::Admission(_) => {}
         }
         let Some(peer) = handshake.peer else { return };
         self.meetings.remove(&peer);
@@ -192,9 +171,8 @@ impl Connector {
         if handshake.is_dialer {
             self.on_dial_failure(parts, peer, failure);
         } else if story.id.is_some() && story.address.is_none() {
-            // A guest that nobody has heard of yet gives its place back.
-            parts.engine.disconnect(parts.router, peer, Departure::Closed);
-            self.forget_departed(parts);
+            // A guest that only called us has nowhere to be called back.
+            self.give_up(parts, peer, None, Verdict::Refused);
         }
     }
 }

@@ -6,9 +6,11 @@
 
 mod address;
 mod admission;
+mod callers;
 mod contact;
 mod conversation;
 mod dial;
+mod early;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod handshake;
@@ -18,7 +20,9 @@ mod negotiation;
 mod notice;
 mod ranks;
 mod roster;
+mod seal;
 mod selection;
+mod shortage;
 mod sweeping;
 
 use std::collections::{BTreeMap, HashMap};
@@ -31,10 +35,11 @@ use dial::Dial;
 use handshake::Handshake;
 pub(crate) use listening::offered_hosts;
 pub use notice::silence_notices;
-pub(crate) use roster::Roster;
+pub(crate) use roster::{Attempt, Roster, Unreached};
 pub use roster::{PeerEvent, PeerEventKind};
 pub(crate) use selection::{Facts, HostFacts, Path, VerbsEnd};
-use spinwire_engine::{Engine, PeerId, PeerState};
+use shortage::Shortage;
+use spinwire_engine::{Departure, Engine, PeerId, PeerState};
 
 use crate::error::{Error, Result};
 use crate::job::Launcher;
@@ -60,6 +65,12 @@ pub(crate) struct Connector {
     listeners: Vec<Listener>,
     /// Given up when descriptors run out, so that a caller can be told why it is refused.
     spare_descriptor: Option<Alarm>,
+    descriptors: Shortage,
+    transit: Shortage,
+    /// The listeners are not watched until then, for lack of descriptors.
+    listens_again_at: Option<Instant>,
+    /// Ranks that the launcher saw fail, and whose links have yet to end.
+    failed_ranks: Vec<PeerId>,
     /// By serial number.
     handshakes: BTreeMap<u32, Handshake>,
     last_serial: u32,
@@ -78,7 +89,8 @@ impl Connector {
         poller: &Arc<Poller>,
         launcher: Option<Box<dyn Launcher>>,
     ) -> Result<Self> {
-        let (key, id) = (random::<Key>()?, random::<u64>()?.max(address::ANYONE + 1));
+        let (key, id) =
+            (random::<Key>()?, (random::<u64>()? & !early::ID_BIT).max(address::ANYONE + 2));
         let mut connector = Self {
             address: Address { key, id, port: 0, hosts: Vec::new() },
             job_key: key,
@@ -87,6 +99,10 @@ impl Connector {
             launcher,
             listeners: Vec::new(),
             spare_descriptor: Alarm::new().ok(),
+            descriptors: Shortage::of_descriptors(),
+            transit: Shortage::of_transit(),
+            listens_again_at: None,
+            failed_ranks: Vec::new(),
             handshakes: BTreeMap::new(),
             // Close to wrapping, so that tests cross the wrap.
             last_serial: u32::MAX - 8,
@@ -94,6 +110,9 @@ impl Connector {
             dials: HashMap::new(),
             survey: None,
         };
+        if connector.can_link_early() {
+            connector.address.id |= early::ID_BIT;
+        }
         if let Some(directory) = &connector.settings.shm_dir {
             sweeping::sweep(directory);
         }
@@ -153,6 +172,9 @@ impl Connector {
 
     /// Does what is due and needs no descriptor, and says whether anything was.
     pub fn attend(&mut self, parts: &mut Parts<'_>) -> bool {
+        if self.listens_again_at.is_some() {
+            self.listen_again(Instant::now());
+        }
         if self.handshakes.is_empty() && self.dials.is_empty() && parts.router.wanted.is_empty() {
             return false;
         }
@@ -164,7 +186,12 @@ impl Connector {
     pub fn deadline(&self) -> Option<Instant> {
         let unmet = self.dials.iter().filter(|(peer, _)| !self.meetings.contains_key(peer));
         let dials = unmet.map(|(_, dial)| dial.due);
-        self.handshakes.values().filter_map(|handshake| handshake.due).chain(dials).min()
+        self.handshakes
+            .values()
+            .filter_map(|handshake| handshake.due)
+            .chain(dials)
+            .chain(self.listens_again_at)
+            .min()
     }
 
     /// Drops what was under way for peers that the engine has since finished with. It must come
@@ -177,15 +204,22 @@ impl Connector {
         for peer in departed {
             self.drop_meeting(parts, peer);
         }
+        self.report_failed_ranks(parts);
     }
 
-    /// Stops listening, and tells the launcher that this is on purpose.
-    pub fn close(&mut self, parts: &mut Parts<'_>) {
+    /// Stops listening, and tells the launcher whether this is a close or a loss.
+    pub fn close(&mut self, parts: &mut Parts<'_>, how: Departure) {
         self.listeners.clear();
-        self.forget_departed(parts);
+        self.dials.clear();
+        for peer in Vec::from_iter(self.meetings.keys().copied()) {
+            self.drop_meeting(parts, peer);
+        }
         self.handshakes.clear();
-        if let Some(launcher) = &mut self.launcher {
-            launcher.leave();
+        if let Some(mut launcher) = self.launcher.take() {
+            launcher.loss_notices().inspect(|notices| self.poller.forget(notices));
+            if how == Departure::Closed {
+                launcher.leave();
+            }
         }
     }
 

@@ -11,7 +11,9 @@ use spinwire_engine::PeerId;
 
 use super::conversation::{Conversation, Failure, Message};
 use super::selection::Course;
+use super::shortage::Shortage;
 use super::{Connector, Facts, HostFacts, Parts, notice};
+use crate::sys::describe_failure;
 use crate::transport::{Meeting, Offer, Router, TransportKind};
 
 /// How long a survey of the hardware serves, so that a server sees ports come and go.
@@ -19,6 +21,26 @@ const SURVEY_LIFE: Duration = Duration::from_secs(5);
 
 /// How often a trial is polled while the endpoint would otherwise sleep.
 const TRIAL_INTERVAL: Duration = Duration::from_micros(200);
+
+/// A trial that takes longer asks this often whether the peer is making calls. Some fabrics move
+/// nothing while it computes, which is not the path's fault.
+const PING_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The most that one answer counts for.
+const LONGEST_COUNTED_GAP: Duration = Duration::from_millis(500);
+
+/// How much of a trial both ends are known to have spent making calls.
+struct Presence {
+    together: Duration,
+    answered_at: Instant,
+    is_asked: bool,
+}
+
+impl Presence {
+    fn new() -> Self {
+        Self { together: Duration::ZERO, answered_at: Instant::now(), is_asked: false }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
@@ -35,6 +57,7 @@ pub(super) struct Negotiation {
     our_result: Option<Result<(), String>>,
     their_result: Option<Result<Offer, String>>,
     their_offer: Offer,
+    presence: Presence,
 }
 
 fn none_left() -> Failure {
@@ -44,7 +67,7 @@ fn none_left() -> Failure {
 impl Connector {
     /// What to tell the other end of this conversation.
     pub(super) fn facts(&mut self, parts: &mut Parts<'_>, conversation: &Conversation) -> Facts {
-        let mut host = if conversation.socket.is_local() {
+        let mut host = if conversation.is_local {
             HostFacts::default()
         } else {
             self.survey.take_if(|(made, _)| made.elapsed() > SURVEY_LIFE);
@@ -52,7 +75,7 @@ impl Connector {
             self.survey.get_or_insert_with(survey).1.clone()
         };
         host.ofi.job = self.address.key.fabric_job();
-        Facts::new(&self.settings, parts.router.shm.facts(conversation.socket.is_local()), host)
+        Facts::new(&self.settings, parts.router.shm.facts(conversation.is_local), host)
     }
 }
 
@@ -66,11 +89,12 @@ impl Negotiation {
     ) -> Box<Self> {
         Box::new(Self {
             peer,
-            course: Course::new(is_dialer, ours, theirs, conversation.socket.is_local()),
+            course: Course::new(is_dialer, ours, theirs, conversation.is_local),
             step: Step::Offer,
             our_result: None,
             their_result: None,
             their_offer: Offer::default(),
+            presence: Presence::new(),
         })
     }
 
@@ -80,8 +104,9 @@ impl Negotiation {
         router: &mut Router,
         conversation: &mut Conversation,
         due: &mut Option<Instant>,
+        transit: &mut Shortage,
     ) -> Result<Option<TransportKind>, Failure> {
-        let outcome = self.try_candidates(router, conversation, due);
+        let outcome = self.try_candidates(router, conversation, due, transit);
         if !matches!(outcome, Ok(None)) {
             self.course.recall(&router.roster.story(self.peer).notes);
             self.course.notes().for_each(|note| router.roster.note(self.peer, note));
@@ -100,14 +125,21 @@ impl Negotiation {
         router: &mut Router,
         conversation: &mut Conversation,
         due: &mut Option<Instant>,
+        transit: &mut Shortage,
     ) -> Result<Option<TransportKind>, Failure> {
         loop {
             let (transport, _) = self.course.current().ok_or_else(none_left)?;
-            if self.our_result.is_none() {
-                self.our_result = self.take_step(router, conversation)?;
+            // Our result must not pass an answer, which would then be taken for a frame.
+            if self.our_result.is_none() && !self.presence.is_asked {
+                self.our_result = self.take_step(router, conversation, transit)?;
             }
-            *due = self.our_result.is_none().then(|| Instant::now() + TRIAL_INTERVAL);
+            let is_polled = self.our_result.is_none() && !self.presence.is_asked;
+            *due = is_polled.then(|| Instant::now() + TRIAL_INTERVAL);
+            let was_asked = self.presence.is_asked;
             self.hear(conversation)?;
+            if was_asked && !self.presence.is_asked {
+                continue;
+            }
             if self.our_result.is_none() || self.their_result.is_none() {
                 return Ok(None);
             }
@@ -117,7 +149,7 @@ impl Negotiation {
                 (_, Some(Ok(offer)), Step::Offer) => {
                     (self.their_offer, self.step) = (offer, Step::Join)
                 }
-                (.., Step::Join) => self.step = Step::Trial,
+                (.., Step::Join) => (self.step, self.presence) = (Step::Trial, Presence::new()),
                 _ => return Ok(Some(transport)),
             }
         }
@@ -127,7 +159,8 @@ impl Negotiation {
     fn take_step(
         &mut self,
         router: &mut Router,
-        conversation: &Conversation,
+        conversation: &mut Conversation,
+        transit: &mut Shortage,
     ) -> Result<Option<Result<(), String>>, Failure> {
         let (peer, socket) = (self.peer, &conversation.socket);
         let Course { is_dialer, ref ours, ref theirs, .. } = self.course;
@@ -140,38 +173,68 @@ impl Negotiation {
             (Some(setup), Step::Join) => {
                 setup.join(&meeting, std::mem::take(&mut self.their_offer)).map(nothing)
             }
-            (Some(setup), Step::Trial) => match setup.trial(peer) {
+            (Some(setup), Step::Trial) => match setup.trial(peer, self.presence.together) {
                 Poll::Ready(result) => result.map(nothing),
-                Poll::Pending => return Ok(None),
+                Poll::Pending if self.presence.answered_at.elapsed() < PING_INTERVAL => {
+                    return Ok(None);
+                }
+                Poll::Pending => {
+                    self.presence.is_asked = true;
+                    return conversation.send(&Message::Ping).map(|()| None);
+                }
             },
         };
-        match &result {
+        let cause = match result {
             Ok(Offer { terms, descriptors }) => {
-                conversation.send_with(&Message::Step(Ok(terms.clone())), descriptors)?
+                match conversation.send_with(&Message::Step(Ok(terms)), &descriptors) {
+                    Err(Failure::Congested(cause)) if transit.is_lasting() => {
+                        describe_failure("pass a descriptor", &cause)
+                    }
+                    // Hanging up frees those that are on their way to us, which waiting would not.
+                    Err(failure @ Failure::Congested(_)) => {
+                        transit.note();
+                        return Err(failure);
+                    }
+                    Err(failure) => return Err(failure),
+                    Ok(()) => {
+                        if !descriptors.is_empty() {
+                            transit.end();
+                        }
+                        return Ok(Some(Ok(())));
+                    }
+                }
             }
-            Err(cause) => conversation.send(&Message::Step(Err(cause.clone())))?,
-        }
-        Ok(Some(result.map(drop)))
+            Err(cause) => cause,
+        };
+        conversation.send(&Message::Step(Err(cause.clone())))?;
+        Ok(Some(Err(cause)))
     }
 
     fn hear(&mut self, conversation: &mut Conversation) -> Result<(), Failure> {
-        if self.their_result.is_some() {
-            // It now waits for us, so the socket can be readable only if it has hung up.
-            return match rustix::net::recv(&conversation.socket, &mut [0], RecvFlags::PEEK) {
-                Err(rustix::io::Errno::AGAIN) => Ok(()),
-                _ if self.our_result.is_some() => Ok(()),
-                _ => Err(Failure::HungUp),
-            };
-        }
-        self.their_result = match conversation.receive()? {
-            Some(Message::Step(result)) => {
-                let descriptors = std::mem::take(&mut conversation.descriptors);
-                Some(result.map(|terms| Offer { terms, descriptors }))
+        while self.their_result.is_none() || self.presence.is_asked {
+            let presence = &mut self.presence;
+            match conversation.receive()? {
+                Some(Message::Step(result)) if self.their_result.is_none() => {
+                    let descriptors = std::mem::take(&mut conversation.descriptors);
+                    self.their_result = Some(result.map(|terms| Offer { terms, descriptors }));
+                }
+                Some(Message::Ping) => conversation.send(&Message::Pong)?,
+                Some(Message::Pong) if std::mem::take(&mut presence.is_asked) => {
+                    presence.together += presence.answered_at.elapsed().min(LONGEST_COUNTED_GAP);
+                    presence.answered_at = Instant::now();
+                }
+                Some(_) => return Err(Failure::junk()),
+                None => return Ok(()),
             }
-            Some(_) => return Err(Failure::junk()),
-            None => None,
-        };
-        Ok(())
+        }
+        if self.our_result.is_some() {
+            return Ok(());
+        }
+        // It now waits for us, so the socket can be readable only if it has hung up.
+        match rustix::net::recv(&conversation.socket, &mut [0], RecvFlags::PEEK) {
+            Err(rustix::io::Errno::AGAIN) => Ok(()),
+            _ => Err(Failure::HungUp),
+        }
     }
 
     fn pass_over(&mut self, router: &mut Router, at_our_end: bool, cause: &str) {

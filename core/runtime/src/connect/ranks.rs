@@ -38,18 +38,34 @@ impl Connector {
 
     fn on_loss(&mut self, parts: &mut Parts<'_>, peer: PeerId) {
         let config = parts.engine.config();
-        // A link reports the loss itself, after the messages that it still holds.
         if peer.0 >= config.size || peer.0 == config.rank {
             return;
         }
         let roster = &mut parts.router.roster;
-        if roster.story(peer).transport.is_none() {
-            roster.note(peer, "the launcher saw it end without closing".into());
+        if roster.story(peer).transport.is_some() {
+            // Its link ends first, after the messages that it still holds.
+            self.failed_ranks.push(peer);
+        } else {
+            roster.note(peer, "the launcher saw it fail, or end without closing".into());
             if roster.story(peer).departure == Some(Departure::Closed) {
                 roster.note_departure(peer, Departure::Lost);
             }
             parts.engine.disconnect(parts.router, peer, Departure::Lost);
-            self.forget_departed(parts);
         }
+        self.forget_departed(parts);
+    }
+
+    /// Turns the close of a rank that has failed since into a loss.
+    pub(super) fn report_failed_ranks(&mut self, parts: &mut Parts<'_>) {
+        self.failed_ranks.retain(|&peer| {
+            let story = parts.router.roster.story(peer);
+            let departure = story.departure;
+            if departure == Some(Departure::Closed) && !story.is_dismissed {
+                story.has_failed_since = true;
+                parts.router.roster.note_departure(peer, Departure::Lost);
+                parts.engine.disconnect(parts.router, peer, Departure::Lost);
+            }
+            departure.is_none()
+        });
     }
 }

@@ -1,11 +1,14 @@
 //! What has become of each peer, for events and explanations.
 
 use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::sync::{Arc, OnceLock};
 
 use spinwire_engine::{Departure, PeerId};
 
 use super::Address;
 use crate::message::Rank;
+use crate::sys::{room_for, table};
 use crate::transport::TransportKind;
 
 const MAX_NOTES: usize = 32;
@@ -32,6 +35,16 @@ pub enum PeerEventKind {
     Lost,
 }
 
+/// Why an address led to no link.
+pub(crate) struct Unreached {
+    pub notes: Vec<String>,
+    /// Nothing answered there, so a server may have yet to start.
+    pub is_absent: bool,
+}
+
+/// How calls that wait for a new guest learn that it was given up. Its place may by then be another's.
+pub(crate) type Attempt = Arc<OnceLock<Unreached>>;
+
 /// Only peers that something has happened to have one.
 #[derive(Default)]
 pub(crate) struct Story {
@@ -42,6 +55,9 @@ pub(crate) struct Story {
     alias: Option<u64>,
     /// Where to dial a guest.
     pub address: Option<Address>,
+    /// The program has a guest's rank without a link, so must hear if none can be made.
+    pub is_named: bool,
+    pub attempt: Attempt,
     pub transport: Option<TransportKind>,
     /// Each thing that was tried or ruled out, and why it was not used.
     pub notes: Vec<String>,
@@ -50,6 +66,10 @@ pub(crate) struct Story {
     pub departure: Option<Departure>,
     /// What the transport knows of why the link failed.
     pub failure: Option<String>,
+    /// The program has ended the link, and wants no more news of this peer.
+    pub is_dismissed: bool,
+    /// The peer closed, and its process then failed.
+    pub has_failed_since: bool,
 }
 
 pub(crate) struct Roster {
@@ -61,13 +81,17 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    pub fn new(config: &spinwire_engine::Config) -> Self {
-        Self {
-            stories: (0..config.peer_slots()).map(|_| None).collect(),
+    pub fn new(config: &spinwire_engine::Config) -> io::Result<Self> {
+        Ok(Self {
+            stories: table(config.peer_slots() as usize, || None)?,
             guests: HashMap::new(),
-            events: VecDeque::with_capacity((2 * config.peer_slots() as usize).max(1024)),
+            events: room_for((2 * config.peer_slots() as usize).max(1024))?.into(),
             own_rank: config.rank,
-        }
+        })
+    }
+
+    pub fn forget(&mut self, peer: PeerId) {
+        self.stories[peer.index()] = None;
     }
 
     pub fn find(&self, peer: PeerId) -> Option<&Story> {
@@ -77,6 +101,12 @@ impl Roster {
     pub fn story(&mut self, peer: PeerId) -> &mut Story {
         let new = || Box::new(Story { rank: peer.0, ..Story::default() });
         self.stories[peer.index()].get_or_insert_with(new)
+    }
+
+    pub fn is_lost(&self, peer: PeerId) -> bool {
+        self.find(peer)
+            .and_then(|story| story.departure)
+            .is_some_and(|how| how != Departure::Closed)
     }
 
     /// The guest, not yet gone, that is this endpoint.

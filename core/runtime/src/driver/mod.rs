@@ -1,23 +1,25 @@
 //! Everything behind an endpoint's lock: the engine, its transports, and what keeps them going.
 
+mod closing;
 mod crowding;
 mod shortcut;
 mod words;
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+pub use closing::Closing;
 use crowding::Crowding;
 use spinwire_engine::{Departure, Engine, PeerId, PeerState, RequestId};
 pub use words::Explanation;
 
-use crate::connect::{Address, Connector, Parts};
+use crate::connect::{Address, Attempt, Connector, Parts};
 use crate::error::{Error, ErrorKind, Result, Wording};
 use crate::job::{self, Launcher};
 use crate::message::Rank;
 use crate::settings::Settings;
-use crate::sys::{Mapping, Poller, Timer, Token, await_readable, random, scheduler};
+use crate::sys::{Mapping, Poller, Timer, Token, check_headroom, random, scheduler, table};
 use crate::transport::shm::Shm;
 use crate::transport::{self, Router};
 
@@ -58,7 +60,8 @@ impl Driver {
         };
         config.validate().map_err(bad_config)?;
         let bytes = config.arena_bytes();
-        let arena = Mapping::private(bytes)
+        let arena = Mapping::private(bytes).and_then(|arena| check_headroom().map(|()| arena));
+        let arena = arena
             .map_err(|cause| Error::system(&format!("map {bytes} bytes for the pools"), cause))?;
         let memory = arena.start().cast::<MaybeUninit<u8>>().as_ptr();
         // SAFETY: the mapping has this length and no other use, and is dropped after the engine.
@@ -70,10 +73,11 @@ impl Driver {
         let shm = Shm::new(&config, settings.single_copy, random()?).map_err(failed)?;
         Ok(Self {
             engine,
-            router: Router::new(&config, shm, transport::networks(&config, &settings, &poller)),
+            router: Router::new(&config, shm, transport::networks(&config, &settings, &poller))
+                .map_err(failed)?,
             crowding: Crowding::new(),
             lull: None,
-            scoped: vec![(0, 0); config.requests as usize],
+            scoped: table(config.requests as usize, || (0, 0)).map_err(failed)?,
             scopes_made: 0,
             timer: Timer::new(&poller).map_err(failed)?,
             connector: Connector::start(settings, &poller, launcher)?,
@@ -164,18 +168,24 @@ impl Driver {
         true
     }
 
-    /// Gives the address a rank. The link is made when something needs it.
-    pub fn add_peer(&mut self, address: &Address) -> Result<Rank> {
+    pub fn connector(&mut self) -> (&mut Connector, Parts<'_>) {
+        (&mut self.connector, Parts { engine: &mut self.engine, router: &mut self.router })
+    }
+
+    /// Gives the address a rank. The link is made when something needs it. Unless the program is
+    /// told the rank now (`names_it`), a failure to make the link shows only in the attempt.
+    pub fn add_peer(&mut self, address: &Address, names_it: bool) -> Result<(Rank, Attempt)> {
         if self.connector.is_own(address) {
-            return Ok(self.engine.config().rank);
+            return Ok((self.engine.config().rank, Attempt::default()));
         }
-        let parts = &mut Parts { engine: &mut self.engine, router: &mut self.router };
-        self.connector.forget_departed(parts);
-        let peer = self.connector.place_for_guest(parts, address.identity());
+        let (connector, mut parts) = self.connector();
+        connector.forget_departed(&mut parts);
+        let peer = connector.place_for_guest(&mut parts, address.identity());
         let story =
             self.router.roster.story(peer.map_err(|why| Error::new(ErrorKind::Limit, why))?);
         story.address = Some(address.clone());
-        Ok(story.rank)
+        story.is_named |= names_it;
+        Ok((story.rank, story.attempt.clone()))
     }
 
     /// Ends an operation as soon as that is safe, and says whether it has ended.
@@ -189,6 +199,7 @@ impl Driver {
             self.poll_engine();
             self.engine.disconnect(&mut self.router, peer, Departure::Closed);
         }
+        self.router.roster.story(peer).is_dismissed = true;
     }
 
     /// Afterwards no peer or device touches any buffer.
@@ -196,24 +207,6 @@ impl Driver {
         for peer in (0..self.engine.config().peer_slots()).map(PeerId) {
             if matches!(self.engine.state_of(peer), PeerState::Connecting | PeerState::Connected) {
                 self.engine.disconnect(&mut self.router, peer, how);
-            }
-        }
-    }
-
-    /// Ends every link gracefully.
-    pub fn shut_down(&mut self) {
-        self.poll_engine();
-        self.end_links(Departure::Closed);
-        self.connector.close(&mut Parts { engine: &mut self.engine, router: &mut self.router });
-        let started = Instant::now();
-        while self.router.networks().iter().any(|network| network.is_lingering())
-            && started.elapsed() < self.connector.settings.close_timeout
-        {
-            if self.prepare_to_sleep() {
-                await_readable(
-                    [std::os::fd::AsFd::as_fd(&*self.poller)],
-                    Some(Duration::from_millis(1)),
-                );
             }
         }
     }

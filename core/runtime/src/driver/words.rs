@@ -194,6 +194,10 @@ impl Display for Fate<'_> {
                 f,
                 "was dropped because {offence}; look in that process for stray writes to memory"
             ),
+            (Some(_), _) if story.has_failed_since => write!(
+                f,
+                "was lost: it closed, and the launcher then saw it fail; its own output may say why"
+            ),
             (Some(_), Some(Departure::Closed)) => {
                 write!(f, "has closed or was disconnected; finish exchanging messages before that")
             }
@@ -205,8 +209,8 @@ impl Display for Fate<'_> {
             ),
             (Some(transport), _) => write!(
                 f,
-                "was lost: its {transport} link ended without a close, so it has died or been cut \
-                 off; its own output may say why"
+                "was lost: its {transport} link ended without a close, so it has died, failed or \
+                 been cut off; its own output may say why"
             ),
             (None, None) => write!(f, "is gone; its own output may say why"),
             (None, _) if story.notes.is_empty() => {

@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use spinwire_engine::Departure;
 
-use crate::driver::Driver;
+use crate::driver::{Closing, Driver};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{Alarm, Poller, Token, await_readable, fork_generation};
+use crate::sys::{Alarm, Poller, Token, await_readable, fork_generation, warn};
 
 /// No process has this fork generation.
 const NEVER: u64 = u64::MAX;
@@ -28,6 +28,8 @@ pub(super) struct Gate {
     /// Written only with access to the driver, so the lock orders it.
     is_closed: AtomicBool,
     is_shared: bool,
+    /// It was made by a destructor that a panic ran, so that panic is not its owner's failure.
+    was_made_panicking: bool,
     lock: Mutex<Sleepers>,
     /// Threads that are blocked on the lock. A thread that spins steps aside for them.
     contenders: AtomicU32,
@@ -68,6 +70,7 @@ impl Gate {
             generation: fork_generation(),
             is_closed: AtomicBool::new(false),
             is_shared: false,
+            was_made_panicking: std::thread::panicking(),
             lock: Mutex::default(),
             contenders: AtomicU32::new(0),
             leader_woke: Condvar::new(),
@@ -161,14 +164,31 @@ impl Gate {
         self.spread_news(&mut sleepers);
     }
 
-    /// Shuts the driver down and frees it. Threads that are waiting get [`ErrorKind::Closed`].
-    pub fn close(&self) {
-        self.close_by(Driver::shut_down);
+    /// Ends every link, unless that has been done. Threads that are waiting get [`ErrorKind::Closed`].
+    pub fn begin_close(&self, how: Departure) -> Option<Closing> {
+        self.close_by(|driver| driver.shut_down(how)).map(Closing::new)
+    }
+
+    /// The same, and then delivers the completed sends.
+    pub fn close(&self, how: Departure) -> Result<()> {
+        let Some(mut closing) = self.begin_close(how) else { return Ok(()) };
+        closing.wait(None);
+        closing.finish()
+    }
+
+    /// [`close`](Self::close) for a caller that can return no error. It is a loss to the peers if
+    /// a panic is the reason.
+    pub fn close_or_warn(&self) {
+        let is_failing = std::thread::panicking() && !self.was_made_panicking;
+        if let Err(error) = self.close(if is_failing { Departure::Lost } else { Departure::Closed })
+        {
+            warn(error.message());
+        }
     }
 
     #[cold]
-    fn close_by(&self, end_links: fn(&mut Driver)) {
-        let Ok(mut access) = self.enter() else { return };
+    fn close_by(&self, end_links: impl FnOnce(&mut Driver)) -> Option<Driver> {
+        let mut access = self.enter().ok()?;
         end_links(&mut access);
         self.is_closed.store(true, Relaxed);
         self.open_to.store(NEVER, Relaxed);
@@ -179,7 +199,7 @@ impl Gate {
                 Some(self.leader_woke.wait(sleepers).unwrap_or_else(PoisonError::into_inner));
         }
         // SAFETY: we hold the only access, and every later or resumed one finds `is_closed`.
-        unsafe { ManuallyDrop::drop(&mut *self.driver.get()) };
+        Some(unsafe { ManuallyDrop::take(&mut *self.driver.get()) })
     }
 
     pub fn outer_descriptor(&self) -> Result<BorrowedFd<'_>> {
@@ -203,7 +223,7 @@ impl Gate {
 impl Drop for Gate {
     fn drop(&mut self) {
         // In a forked child this does nothing, and the driver is leaked: it is the parent's.
-        self.close();
+        self.close_or_warn();
     }
 }
 

@@ -1,6 +1,6 @@
 //! Sending from, and receiving in, loaned buffers.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use spinwire_engine::Outcome;
 
@@ -9,6 +9,7 @@ use super::gate::Access;
 use super::raw::{Destination, Outgoing, Pattern, Raw, RequestId, Source};
 use super::registered::Registration;
 use super::request::{Refused, Request};
+use super::wait::Deadline;
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::loans::{Loan, LoanedMessage, Pool};
@@ -162,19 +163,6 @@ impl Arriving {
     }
 }
 
-/// A timeout that spans several waits. It reads the clock only if there is a limit.
-struct Deadline(Option<Instant>);
-
-impl Deadline {
-    fn new(timeout: Option<Duration>) -> Self {
-        Self(timeout.and_then(|timeout| Instant::now().checked_add(timeout)))
-    }
-
-    fn time_left(&self) -> Option<Duration> {
-        self.0.map(|end| end.saturating_duration_since(Instant::now()))
-    }
-}
-
 /// What a receive in place finds first.
 enum Found {
     Lent(LoanedMessage),
@@ -186,7 +174,7 @@ impl Access<'_> {
         loop {
             let Driver { engine, router, .. } = &mut **self;
             router.loans.iter_mut().for_each(|pool| pool.sweep(engine));
-            let slice = deadline.time_left().map_or(LOOK_INTERVAL, |left| left.min(LOOK_INTERVAL));
+            let slice = deadline.at_most(LOOK_INTERVAL);
             if let Some(taken) =
                 self.wait(Some(slice), |driver| driver.take_loan(len).transpose())?
             {

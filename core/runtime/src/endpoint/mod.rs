@@ -3,6 +3,7 @@
 mod buffer;
 mod claim;
 mod gate;
+mod grace;
 mod loans;
 mod messages;
 mod peers;
@@ -25,6 +26,7 @@ use raw::Raw;
 pub use registered::Registered;
 pub use request::{Refused, Request};
 pub use scope::Scope;
+use spinwire_engine::Departure;
 
 use crate::driver::Driver;
 use crate::error::Result;
@@ -59,7 +61,7 @@ impl Endpoint {
 
     /// [`init`](Self::init), with settings.
     pub fn with_config(config: &Config) -> Result<Self> {
-        Self::around(Driver::start(config.resolve()?, true)?)
+        Self::around(Driver::start(config.resolve()?, true)?)?.linked_early()
     }
 
     /// A job of one, even under a launcher. It gains peers by [`connect`](Self::connect).
@@ -91,7 +93,8 @@ impl Endpoint {
         crate::sys::scheduler::accept_remote_fences();
         crate::job::join_by(config, rank, size, all_gather, |settings, launcher| {
             Self::around(Driver::start_with(settings, launcher)?)
-        })
+        })?
+        .linked_early()
     }
 
     pub(crate) fn around(driver: Driver) -> Result<Self> {
@@ -115,11 +118,26 @@ impl Endpoint {
         self.size
     }
 
-    /// Ends every link and frees the endpoint's memory, as dropping does. Sends that have completed
-    /// still arrive. Later calls, and those that other threads are in, fail as
-    /// [`Closed`](crate::ErrorKind::Closed).
+    /// Ends every link and frees the endpoint's memory, as dropping does. Later calls, and those that
+    /// other threads are in, fail as [`Closed`](crate::ErrorKind::Closed).
+    ///
+    /// Sends that have completed still arrive. Over a network it waits until each peer's host has
+    /// them, which may take until that peer makes a call. If the setting `close_timeout` cuts that
+    /// short, it prints one line. During a panic it is [`abort`](Self::abort).
     pub fn close(&self) {
-        self.gate.close();
+        self.gate.close_or_warn();
+    }
+
+    /// [`close`](Self::close) that prints nothing. An error names the peers that may lack completed
+    /// sends, and how much. The endpoint is closed all the same.
+    pub fn try_close(&self) -> Result<()> {
+        self.gate.close(Departure::Closed)
+    }
+
+    /// [`try_close`](Self::try_close) for a program that has failed: peers get the completed sends,
+    /// and then see a loss, as if it had been killed. The process goes on.
+    pub fn abort(&self) -> Result<()> {
+        self.gate.close(Departure::Lost)
     }
 
     /// A descriptor for `epoll` or `poll`. After [`arm`](Self::arm) has said `true`, it becomes

@@ -5,10 +5,22 @@ use std::time::Duration;
 use spinwire_engine::{Counters, PeerState};
 
 use super::Endpoint;
-use crate::connect::{Address, PeerEvent};
-use crate::driver::Explanation;
+use super::wait::Deadline;
+use crate::connect::{Address, PeerEvent, Unreached};
+use crate::driver::{Driver, Explanation};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Rank;
+
+/// Between calls to a server that is not up, at first and at most.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(200));
+
+/// How often a rank that waits in `init` for its links looks for a stall.
+const STALL_CHECK: Duration = Duration::from_millis(20);
+
+/// The lines that say why an address led to no link.
+fn reasons(Unreached { notes, .. }: &Unreached) -> String {
+    notes.iter().flat_map(|note| ["\n  ", note]).collect()
+}
 
 impl Endpoint {
     /// What another process needs in order to [`connect`](Self::connect) to this endpoint.
@@ -19,26 +31,116 @@ impl Endpoint {
 
     /// Connects to an endpoint, which must make some call meanwhile, and gives the rank by which
     /// it is known here. While they stay connected the same address gives the same rank. After a
-    /// timeout the attempt goes on, and calling again waits for it.
+    /// timeout the attempt goes on, and calling again waits for it. A failure leaves no trace.
     pub fn connect(&self, address: &Address, timeout: Option<Duration>) -> Result<Rank> {
-        let mut access = self.gate.enter()?;
-        let rank = access.add_peer(address)?;
-        let linked = access.wait(timeout, |driver| {
-            let wanted = driver.engine.connect(&mut driver.router, rank);
-            let Some(peer) = driver.engine.peer_id(rank) else { return Some(false) };
-            // It may have connected, sent and closed, all within one round.
-            let was_linked =
-                driver.router.roster.find(peer).is_some_and(|story| story.transport.is_some());
-            (was_linked || wanted.is_err() || driver.engine.state_of(peer) == PeerState::Gone)
-                .then_some(was_linked)
-        })?;
-        match linked {
-            Some(true) => Ok(rank),
-            Some(false) => Err(access.loss(rank)),
-            None => {
-                Err(access.timeout(format_args!("a peer to answer; it does so only within a call")))
+        self.connect_by(address, timeout, false)
+    }
+
+    /// [`connect`](Self::connect) to a server that may not be up yet. It calls again for as long as
+    /// nothing answers. A refusal, as of a wrong key, is an error at once.
+    pub fn connect_when_up(&self, address: &Address, timeout: Option<Duration>) -> Result<Rank> {
+        self.connect_by(address, timeout, true)
+    }
+
+    fn connect_by(
+        &self,
+        address: &Address,
+        timeout: Option<Duration>,
+        retries: bool,
+    ) -> Result<Rank> {
+        let (mut access, deadline) = (self.gate.enter()?, Deadline::new(timeout));
+        let (mut pause, mut last_reasons) = (PAUSES.0, None);
+        loop {
+            let (rank, attempt) = access.add_peer(address, false)?;
+            let linked = access.wait(deadline.time_left(), |driver| {
+                if attempt.get().is_some() {
+                    return Some(false);
+                }
+                let wanted = driver.engine.connect(&mut driver.router, rank);
+                let Some(peer) = driver.engine.peer_id(rank) else { return Some(false) };
+                // It may have connected, sent and closed, all within one round.
+                let was_linked =
+                    driver.router.roster.find(peer).is_some_and(|story| story.transport.is_some());
+                (was_linked || wanted.is_err() || driver.engine.state_of(peer) == PeerState::Gone)
+                    .then_some(was_linked)
+            })?;
+            match (linked, attempt.get()) {
+                (Some(true), _) => return Ok(rank),
+                (_, Some(unreached)) if unreached.is_absent && retries => {
+                    last_reasons = Some(reasons(unreached))
+                }
+                (_, Some(unreached)) => {
+                    let words =
+                        format!("the peer at this address cannot be reached{}", reasons(unreached));
+                    return Err(Error::new(ErrorKind::PeerLost, words));
+                }
+                (Some(false), None) => return Err(access.loss(rank)),
+                (None, None) => break,
             }
+            access.wait(Some(deadline.at_most(pause)), |_| None::<()>)?;
+            if deadline.has_passed() {
+                break;
+            }
+            pause = PAUSES.1.min(2 * pause);
         }
+        Err(match last_reasons {
+            Some(reasons) => Error::new(
+                ErrorKind::Timeout,
+                format!("no server came up at this address in time{reasons}"),
+            ),
+            None => access.timeout(format_args!("a peer to answer; it does so only within a call")),
+        })
+    }
+
+    /// Makes the links to these peers now, so that no later small send waits for one. Each peer must
+    /// make some call meanwhile, as this one is. After a timeout the attempts go on.
+    ///
+    /// The ranks of a job of up to 64 on one host are linked from the start.
+    pub fn link(&self, ranks: &[Rank], timeout: Option<Duration>) -> Result<()> {
+        let mut access = self.gate.enter()?;
+        for &rank in ranks {
+            let driver = &mut *access;
+            driver.place_of(rank)?;
+            _ = driver.engine.connect(&mut driver.router, rank);
+        }
+        let mut rest = ranks;
+        let gone = access.wait(timeout, |driver| {
+            while let [rank, later @ ..] = rest {
+                // One that was linked and has closed since may have had nothing more to wait for.
+                match driver.engine.peer_id(*rank) {
+                    Some(peer)
+                        if driver.engine.is_ready(peer) && !driver.router.roster.is_lost(peer) =>
+                    {
+                        rest = later
+                    }
+                    Some(peer) if driver.engine.state_of(peer) != PeerState::Gone => return None,
+                    _ => return Some(Some(*rank)),
+                }
+            }
+            Some(None)
+        })?;
+        match gone {
+            Some(gone) => gone.map_or(Ok(()), |rank| Err(access.loss(rank))),
+            None => Err(access.timeout(format_args!(
+                "a link to rank {}, which needs it to make a call",
+                rest[0]
+            ))),
+        }
+    }
+
+    /// Ends `init`.
+    pub(super) fn linked_early(self) -> Result<Self> {
+        let mut access = self.gate.enter()?;
+        let (connector, mut parts) = access.connector();
+        if let Some(mut links) = connector.early_links(&mut parts) {
+            let mut is_over = |driver: &mut Driver| {
+                let (connector, mut parts) = driver.connector();
+                connector.link_early(&mut parts, &mut links).then_some(())
+            };
+            while access.wait(Some(STALL_CHECK), &mut is_over)?.is_none() {}
+        }
+        drop(access);
+        Ok(self)
     }
 
     /// Ends the link to a peer for good. Sends that have completed still arrive; pending

@@ -12,14 +12,21 @@ pub use spinwire_engine::{
 };
 
 use super::gate::{Access, Gate};
+pub use super::grace::Grace;
 pub use super::loans::Arriving;
 pub use super::registered::Registration;
 pub use super::stepwise::Awaited;
 use crate::connect::Address;
+pub use crate::driver::Closing;
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 pub use crate::loans::Loaned;
 use crate::message::{FOREVER, Rank, Status};
+pub use crate::sys::{at_exit, warn};
+
+/// How long overtime waits for further bytes. It doubles whenever that was too little.
+const SHORTEST_STALL: Duration = Duration::from_millis(20);
+const MOST_DOUBLINGS: u32 = 7;
 
 /// Stands for no request in a list of them.
 const NO_REQUEST: RequestId = RequestId::from_bits(0);
@@ -306,6 +313,7 @@ impl Raw<'_> {
     /// and a receive backs out or, if it is too far along, finishes.
     pub fn give_up(self, id: RequestId) -> Result<Status> {
         self.0.with_buffer(|access| {
+            access.allow_overtime(id)?;
             access.give_up(id, |driver| driver.timeout(format_args!("a request")))
         })
     }
@@ -368,7 +376,7 @@ impl Raw<'_> {
     /// Gives an address a rank, like [`connect`](crate::Endpoint::connect), but leaves making the
     /// link to its first use.
     pub fn add_peer(self, address: &Address) -> Result<Rank> {
-        self.0.enter()?.add_peer(address)
+        self.0.enter()?.add_peer(address, true).map(|(rank, _)| rank)
     }
 }
 
@@ -497,8 +505,22 @@ impl Access<'_> {
     ) -> Result<Status> {
         match self.await_result(id, timeout)? {
             Some(completion) => self.conclude(completion),
-            None => self.give_up(id, late),
+            None => self.allow_overtime(id).and_then(|()| self.give_up(id, late)),
         }
+    }
+
+    /// Lets a receive that is being retried get further than the last, while bytes keep coming.
+    #[cold]
+    fn allow_overtime(&mut self, id: RequestId) -> Result<()> {
+        while let Some(before) = self.engine.overtime(id) {
+            let stall = SHORTEST_STALL * (1 << before.setbacks.min(MOST_DOUBLINGS));
+            let has_moved =
+                |driver: &mut Driver| (driver.engine.overtime(id) != Some(before)).then_some(());
+            if self.wait(Some(stall), has_moved)?.is_none() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// `late` words the timeout, while the operation is still in the backlog.

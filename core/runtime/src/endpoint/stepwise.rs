@@ -4,9 +4,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use spinwire_engine::ANY_SOURCE;
+use spinwire_engine::{ANY_SOURCE, Departure};
 
-use super::raw::{Destination, Outgoing, Pattern, Raw, RequestId};
+use super::raw::{Closing, Destination, Outgoing, Pattern, Raw, RequestId};
 use crate::driver::Driver;
 use crate::error::{Error, Result};
 use crate::message::Status;
@@ -97,9 +97,19 @@ impl Raw<'_> {
             .map_or_else(Error::from, |mut access| access.timeout(format_args!("{awaited}")))
     }
 
-    /// The setting `close_timeout`.
-    pub fn close_timeout(self) -> Result<Duration> {
-        Ok(self.0.enter()?.connector.settings.close_timeout)
+    /// Whether [`give_up`](Self::give_up) would first let this receive get further.
+    pub fn wants_overtime(self, id: RequestId) -> bool {
+        self.0.enter().is_ok_and(|driver| driver.engine.overtime(id).is_some())
+    }
+
+    /// Whether the endpoint is neither closed nor inherited.
+    pub fn is_open(self) -> bool {
+        self.0.enter().is_ok()
+    }
+
+    /// The part of closing, or of aborting, that does not wait. `None` if it has been done.
+    pub fn begin_close(self, aborts: bool) -> Option<Closing> {
+        self.0.begin_close(if aborts { Departure::Lost } else { Departure::Closed })
     }
 }
 

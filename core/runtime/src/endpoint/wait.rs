@@ -19,6 +19,28 @@ const SLEEP_AFTER: Duration = Duration::from_millis(2);
 
 const YIELDS_PER_SOCKET_CHECK: u32 = 8;
 
+/// A timeout that spans several waits. It reads the clock only if there is a limit.
+pub(super) struct Deadline(Option<Instant>);
+
+impl Deadline {
+    pub fn new(timeout: Option<Duration>) -> Self {
+        Self(timeout.and_then(|timeout| Instant::now().checked_add(timeout)))
+    }
+
+    pub fn time_left(&self) -> Option<Duration> {
+        self.0.map(|end| end.saturating_duration_since(Instant::now()))
+    }
+
+    /// The time left, or `slice` if that is less.
+    pub fn at_most(&self, slice: Duration) -> Duration {
+        self.time_left().map_or(slice, |left| left.min(slice))
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.time_left() == Some(Duration::ZERO)
+    }
+}
+
 /// The state of a wait that has outlasted its first polls.
 struct Pace {
     deadline: Option<Instant>,

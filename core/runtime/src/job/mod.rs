@@ -4,7 +4,6 @@
 //! (`pmix`, `pmi`, `rendezvous`, `supplied`) is an all-gather, of which `gathered` makes a job.
 
 mod detection;
-mod farewell;
 mod gathered;
 mod loaded;
 mod pmi;
@@ -77,7 +76,7 @@ pub(crate) trait Launcher: Send {
 /// What a launcher has to say.
 pub(crate) enum Notice {
     Nothing,
-    /// This rank ended without [`Launcher::leave`].
+    /// This rank ended without [`Launcher::leave`], or its process failed afterwards.
     Lost(Rank),
     LauncherGone,
 }

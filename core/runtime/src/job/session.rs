@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::detection::Seat;
 use super::gathered::{self, AllGather};
-use super::{Start, cannot_join, farewell};
+use super::{Start, cannot_join};
 use crate::error::Result;
 
 pub(super) trait Server: Send {
@@ -48,7 +48,7 @@ pub(super) fn join<T>(
         none => {
             let server = connect(deadline)?;
             OWNER.store(std::process::id(), Relaxed);
-            farewell::at_successful_exit(finalize);
+            crate::sys::at_exit(finalize);
             none.insert(Session { server, rounds: 0, is_broken: false })
         }
     };
@@ -77,8 +77,12 @@ impl AllGather for Rounds<'_> {
     }
 }
 
-fn finalize() {
-    if OWNER.load(Relaxed) == std::process::id()
+/// A launcher takes one farewell from a process, and then serves it badly or not at all, so that
+/// cannot come when an endpoint closes. A process that fails gives none, which has the launcher end
+/// the job.
+fn finalize(is_success: bool) {
+    if is_success
+        && OWNER.load(Relaxed) == std::process::id()
         && let Ok(mut session) = SESSION.try_lock()
         && let Some(session) = session.as_mut().filter(|session| !session.is_broken)
     {

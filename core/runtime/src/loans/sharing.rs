@@ -2,13 +2,14 @@
 //!
 //! The borrower maps the pool for reading, and a table of receipts for writing. It also holds one
 //! end of a pipe for as long as it may be reading, which can be long after the link has ended. So
-//! the lender takes back unreturned loans only once that end has closed.
+//! the lender takes back unreturned loans only once that end has closed. Those that were still in the
+//! ring when the borrower closed the link come back at once.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use spinwire_engine::{Lease, Source};
@@ -17,7 +18,11 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::MAX_LOANS;
 use crate::sys::{Descriptor, Mapping, fork_generation};
 
-const RECEIPT_BYTES: usize = MAX_LOANS * size_of::<u64>();
+/// The word after the receipts. Once the borrower has closed the link, it has a number above every
+/// receipt that it has read. Receipts grow.
+const UNREAD_FROM: usize = MAX_LOANS;
+
+const RECEIPT_BYTES: usize = (MAX_LOANS + 1) * size_of::<u64>();
 
 /// No value of `loan_bytes` makes a pool larger.
 const MAX_POOL_BYTES: usize = 1 << 32;
@@ -63,6 +68,8 @@ impl Lender {
         // Pairs with the store in `give_back`.
         self.receipts.word(receipt as usize % MAX_LOANS).load(Acquire) == receipt
             || self.has_ended.load(Relaxed)
+            // Nobody has read such a loan, so there is nothing to order.
+            || (1..=receipt).contains(&self.receipts.word(UNREAD_FROM).load(Relaxed))
     }
 
     /// Says whether the peer has died, or has closed and let go of every loan.
@@ -78,6 +85,8 @@ impl Lender {
 pub(crate) struct Borrower {
     pool: Mapping,
     receipts: Mapping,
+    /// It is reached only with access to the driver, which orders it.
+    last_receipt: AtomicU64,
     generation: u64,
     _pipe: Descriptor,
 }
@@ -89,8 +98,15 @@ impl Borrower {
             _pipe: Descriptor::open(|| io::Result::Ok(pipe))?,
             pool: Mapping::read_only(pool, MAX_POOL_BYTES)?,
             receipts: Mapping::shared(table, RECEIPT_BYTES)?,
+            last_receipt: AtomicU64::new(0),
             generation: fork_generation(),
         }))
+    }
+
+    /// The link has ended, so no further loan will be read.
+    pub fn unlink(&self) {
+        let unread_from = self.last_receipt.load(Relaxed).saturating_add(1);
+        self.receipts.word(UNREAD_FROM).store(unread_from, Relaxed);
     }
 
     /// `None` if the place is not within the pool, or not aligned.
@@ -98,6 +114,7 @@ impl Borrower {
         if start.checked_add(len)? > self.pool.len() as u64 || !start.is_multiple_of(64) {
             return None;
         }
+        self.last_receipt.store(receipt, Relaxed);
         let owner = Arc::into_raw(self.clone()).cast();
         // SAFETY: the bytes are in the mapping, which `owner` keeps until `give_back` takes it.
         Some(unsafe {

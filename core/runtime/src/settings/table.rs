@@ -121,6 +121,7 @@ settings! {
     /// How long a peer that connects may take to prove that it holds the key.
     handshake_timeout: Duration = "10s", value::patience;
 
-    /// How long closing an endpoint waits to deliver what was sent.
-    close_timeout: Duration = "10s", value::duration;
+    /// How long closing an endpoint waits to deliver what was sent. With none, it waits for as long
+    /// as the peer lives.
+    close_timeout: Option<Duration> = "", value::duration_unless_empty;
 }

@@ -127,6 +127,10 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     })
 }
 
+pub(super) fn duration_unless_empty(text: &str) -> Parsed<Option<Duration>> {
+    (!text.is_empty()).then(|| duration(text)).transpose()
+}
+
 /// A time to wait for somebody. Elsewhere 0 often means no limit, but here nobody would be in time.
 pub(super) fn patience(text: &str) -> Parsed<Duration> {
     Some(duration(text)?)
@@ -174,6 +178,12 @@ impl Show for u32 {
 impl Show for Duration {
     fn show(&self) -> String {
         humantime::format_duration(*self).to_string()
+    }
+}
+
+impl Show for Option<Duration> {
+    fn show(&self) -> String {
+        self.as_ref().map(Show::show).unwrap_or_default()
     }
 }
 

@@ -80,6 +80,12 @@ impl Drop for Descriptor {
     }
 }
 
+/// Runs `action`, which must not block or open a [`Descriptor`], where no `fork` can interrupt it.
+pub(super) fn between_forks<T>(action: impl FnOnce() -> T) -> T {
+    let _registry = registry();
+    action()
+}
+
 fn registry() -> Registry {
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }

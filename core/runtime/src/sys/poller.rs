@@ -83,6 +83,12 @@ impl Poller {
         _ = epoll::delete(&self.epoll, fd);
     }
 
+    /// Whether this process could open so many more descriptors.
+    pub fn has_spare_descriptors(&self, count: usize) -> bool {
+        let copies = (0..count).map(|_| self.as_fd().try_clone_to_owned());
+        copies.collect::<io::Result<Vec<_>>>().is_ok()
+    }
+
     /// Hands a bounded number of ready tokens to `handle`, without waiting.
     pub fn for_each_ready(&self, mut handle: impl FnMut(Token)) {
         let mut events = [MaybeUninit::<libc::epoll_event>::uninit(); 64];

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::sockopt;
@@ -14,6 +14,12 @@ use super::Socket;
 /// The kernel's limits.
 const MAX_PROBES: u32 = 127;
 const MAX_PROBE_SECONDS: u64 = 32767;
+
+/// Looks for silent hosts, in each `peer_timeout`. A verdict can be late by two of them.
+const CHECKS: u32 = 16;
+
+/// The first retransmission's delay, and the slack of the kernel's timers.
+const RECOVERY: Duration = Duration::from_millis(400);
 
 /// What a read or write came to.
 pub(crate) enum Moved {
@@ -103,8 +109,7 @@ pub(crate) fn await_room(socket: &Socket, limit: Duration) -> bool {
 pub(crate) fn tune(socket: &Socket, timeout: Duration) -> io::Result<()> {
     sockopt::set_tcp_nodelay(socket, true)?;
     keep_alive(socket, timeout)?;
-    // The kernel looks only when a probe is due.
-    let limit = timeout.saturating_sub(probe_interval(timeout));
+    let limit = longest_silence(timeout);
     Ok(sockopt::set_tcp_user_timeout(socket, limit.as_millis().min(i32::MAX as u128) as u32)?)
 }
 
@@ -120,8 +125,47 @@ fn probe_interval(timeout: Duration) -> Duration {
     Duration::from_secs((timeout.as_secs() / 8).clamp(1, MAX_PROBE_SECONDS))
 }
 
+/// An outage of a third of `timeout` must not count. The last packet may have come a probe's interval
+/// before it, and retransmissions, whose delay doubles, may end as long again after it.
+fn longest_silence(timeout: Duration) -> Duration {
+    (timeout - 2 * check_interval(timeout))
+        .max(probe_interval(timeout) + 2 * timeout / 3 + RECOVERY)
+}
+
+/// How often to ask [`Silence::is_too_long`].
+pub(crate) fn check_interval(timeout: Duration) -> Duration {
+    timeout / CHECKS
+}
+
+/// When to look again at a closed link that began to linger at `since`. No event tells that its last
+/// bytes were acknowledged, and its peer may compute for hours.
+pub(crate) fn linger_interval(since: Instant) -> Duration {
+    (since.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(100))
+}
+
+/// For how long no packet has come from a peer's host. Its kernel sends keepalives and answers
+/// ours, whatever the peer itself is doing.
+pub(crate) struct Silence {
+    packets: u32,
+    since: Instant,
+}
+
+impl Silence {
+    pub fn new() -> Self {
+        Self { packets: 0, since: Instant::now() }
+    }
+
+    pub fn is_too_long(&mut self, socket: impl AsFd, now: Instant, timeout: Duration) -> bool {
+        match packets_received(socket) {
+            Some(count) if count == self.packets => {}
+            count => (self.packets, self.since) = (count.unwrap_or(0), now),
+        }
+        now.saturating_duration_since(self.since) >= longest_silence(timeout)
+    }
+}
+
 /// The kernel's timeout also ends a connection whose peer is alive but keeps its window full. So
-/// it is turned off wherever [`packets_received`] can take its place.
+/// it is turned off wherever [`Silence`] can take its place.
 pub(crate) fn leave_timeouts_to_caller(socket: &Socket) -> io::Result<()> {
     if packets_received(socket).is_some() {
         sockopt::set_tcp_user_timeout(socket, 0)?;
@@ -130,7 +174,7 @@ pub(crate) fn leave_timeouts_to_caller(socket: &Socket) -> io::Result<()> {
 }
 
 /// Packets of any kind, if the kernel counts them.
-pub(crate) fn packets_received(socket: &Socket) -> Option<u32> {
+fn packets_received(socket: impl AsFd) -> Option<u32> {
     /// `tcpi_segs_in` of `struct tcp_info`, in 32-bit words.
     const SEGMENTS_IN: usize = 35;
     let mut info = [0u32; SEGMENTS_IN + 1];
@@ -143,7 +187,7 @@ pub(crate) fn packets_received(socket: &Socket) -> Option<u32> {
 }
 
 /// Bytes that were written, and that the peer's host has yet to confirm.
-pub(crate) fn unacknowledged(socket: &Socket) -> usize {
+pub(crate) fn unacknowledged(socket: impl AsFd) -> usize {
     let mut count: libc::c_int = 0;
     // SAFETY: this request writes one `int`.
     unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut count) };

@@ -4,7 +4,7 @@ use spinwire_engine::ring::{CacheHints, Channel, Layout, Region, Side};
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{Destination, PeerId, Pull, Released, Sent, Sink, Source};
 
-use crate::sys::{Mapping, describe_failure};
+use crate::sys::{Mapping, describe_failure, table};
 
 const LAYOUT: Layout = Layout::new(256, 64 << 10).unwrap();
 const FRAMES_PER_POLL: usize = 64;
@@ -41,8 +41,8 @@ impl Loopback {
     }
 
     pub fn open(&mut self, peer: PeerId) -> Result<usize, String> {
-        let memory = Mapping::private(LAYOUT.bytes())
-            .map_err(|cause| describe_failure("map a ring for messages to self", &cause))?;
+        let failed = |cause| describe_failure("map a ring for messages to self", &cause);
+        let memory = Mapping::private(LAYOUT.bytes()).map_err(failed)?;
         // SAFETY: the mapping is aligned, lives as long as the channels, and has no other use.
         let region = unsafe { Region::new(memory.start(), memory.len()) };
         let end = |side| Channel::new(region, LAYOUT, side, CacheHints::default());
@@ -50,7 +50,7 @@ impl Loopback {
             writer: end(Side::Second),
             reader: end(Side::First),
             peer,
-            offers: vec![Offered::default(); self.requests as usize],
+            offers: table(self.requests as usize, Offered::default).map_err(failed)?,
             last_serial: 0,
             pulling: (0, 0),
             _memory: memory,

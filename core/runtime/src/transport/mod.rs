@@ -1,9 +1,11 @@
 //! The ways that frames travel, and the router that picks one per peer.
 
+mod delivery;
 mod kind;
 mod loopback;
 mod network;
 pub(crate) mod ofi;
+mod parting;
 mod router;
 mod setup;
 pub(crate) mod shm;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 
 pub use kind::TransportKind;
 pub(crate) use network::Network;
+pub(crate) use parting::{Parting, Undelivered};
 pub(crate) use router::Router;
 pub(crate) use setup::{Meeting, Offer, Setup};
 #[cfg(any(test, fuzzing))]

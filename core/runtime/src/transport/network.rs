@@ -4,11 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use spinwire_engine::wire::{Header, Key};
-use spinwire_engine::{
-    Data, Departure, Destination, PeerId, Released, Sent, Sink, Source, Urgency,
-};
+use spinwire_engine::{Data, Destination, PeerId, Released, Sent, Sink, Source, Urgency};
 
-use super::{Pinned, Setup, TransportKind};
+use super::{Parting, Pinned, Setup, TransportKind, Undelivered};
 
 /// [`Transport`](spinwire_engine::Transport), whose rules hold here too, plus what sleeping and
 /// closing need.
@@ -30,7 +28,7 @@ pub(crate) trait Network: Setup + Send {
 
     fn flush(&mut self, sink: &mut dyn Sink) {}
 
-    fn close(&mut self, peer: PeerId, departure: Departure);
+    fn close(&mut self, peer: PeerId, parting: Parting);
 
     fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'_>) -> Option<Key> {
         None
@@ -72,7 +70,8 @@ pub(crate) trait Network: Setup + Send {
     fn request_waking(&mut self);
 
     /// Whether closed links still need calls to deliver what was sent on them.
-    fn is_lingering(&self) -> bool {
-        false
-    }
+    fn is_lingering(&self) -> bool;
+
+    /// What closed links have failed to deliver, or have yet to.
+    fn undelivered(&self) -> Vec<Undelivered>;
 }

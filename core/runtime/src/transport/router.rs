@@ -1,5 +1,8 @@
 //! The engine's one transport: it hands each call to the transport that has the peer.
 
+use std::io;
+use std::ops::Range;
+
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{
     Data, Departure, Destination, Lent, PeerId, Pull, Released, Sent, Sink, Source, Transport,
@@ -8,9 +11,10 @@ use spinwire_engine::{
 
 use super::loopback::Loopback;
 use super::shm::Shm;
-use super::{Network, Setup, TransportKind};
+use super::{Network, Parting, Setup, TransportKind};
 use crate::connect::Roster;
 use crate::loans::Pool;
+use crate::sys::table;
 
 /// A large payload goes through a ring in pieces, so that both ends copy at once.
 const PIECE_BYTES: usize = 32 << 10;
@@ -37,6 +41,8 @@ pub(crate) struct Router {
     pub roster: Roster,
     /// Made for the first loan.
     pub loans: Option<Pool>,
+    /// Links that are ended as lost are still to deliver what was sent.
+    pub is_aborting: bool,
 }
 
 impl Router {
@@ -45,18 +51,19 @@ impl Router {
         config: &spinwire_engine::Config,
         shm: Shm,
         networks: Vec<Box<dyn Network>>,
-    ) -> Self {
-        Self {
+    ) -> io::Result<Self> {
+        Ok(Self {
             shm,
             polls_others: false,
             minded_at: 0,
-            routes: vec![Route::None; config.peer_slots() as usize],
+            routes: table(config.peer_slots() as usize, || Route::None)?,
             loopback: Loopback::new(config.requests),
             networks,
             wanted: Vec::new(),
-            roster: Roster::new(config),
+            roster: Roster::new(config)?,
             loans: None,
-        }
+            is_aborting: false,
+        })
     }
 
     fn route_of(&self, kind: TransportKind) -> Route {
@@ -172,7 +179,13 @@ impl Transport for Router {
             Route::Shm => self.shm.close(peer, departure),
             Route::Network(index) => {
                 self.roster.story(peer).failure = self.network(index).failure(peer);
-                self.network(index).close(peer, departure);
+                let rank = self.roster.story(peer).rank;
+                let parting = match departure {
+                    Departure::Closed => Parting::Close(rank),
+                    Departure::Lost if self.is_aborting => Parting::Abort(rank),
+                    _ => Parting::Cut,
+                };
+                self.network(index).close(peer, parting);
             }
             Route::Loopback | Route::None => {}
         }
@@ -230,6 +243,22 @@ impl Transport for Router {
             Route::Network(_) => Pull::Failed,
             _ => self.shm.link(peer).map_or(Pull::Failed, |link| link.pull(slot, key, buffer)),
         }
+    }
+
+    fn part(&mut self, peer: PeerId, key: Key, rest: Range<usize>) -> Option<(Key, usize)> {
+        self.shm.link(peer).map(|_| super::shm::part(key, rest))
+    }
+
+    fn deposit(&mut self, peer: PeerId, amount: [u32; 2]) -> bool {
+        self.shm.link(peer).map(|link| link.our_deposit().add(amount)).is_some()
+    }
+
+    fn reclaim(&mut self, peer: PeerId, most: [u32; 2]) -> [u32; 2] {
+        self.shm.link(peer).map_or([0; 2], |link| link.our_deposit().take(most))
+    }
+
+    fn draw(&mut self, peer: PeerId, most: [u32; 2]) -> [u32; 2] {
+        self.shm.link(peer).map_or([0; 2], |link| link.their_deposit().take(most))
     }
 
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {

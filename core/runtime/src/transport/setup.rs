@@ -3,12 +3,14 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::task::Poll;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spinwire_engine::PeerId;
 
 use crate::connect::{Facts, Path, VerbsEnd};
+use crate::message::Rank;
 use crate::sys::Socket;
 
 /// Both ends take these steps together, and neither starts one before both have passed the one
@@ -22,14 +24,15 @@ pub(crate) trait Setup {
     /// Joins our half to the peer's, which is untrusted.
     fn join(&mut self, meeting: &Meeting<'_>, theirs: Offer) -> Result<(), String>;
 
-    /// Tests the path. It is called until it is ready, and keeps its own deadline.
-    fn trial(&mut self, _peer: PeerId) -> Poll<Result<(), String>> {
+    /// Tests the path. It is called until it is ready, and keeps its own deadline. `together` is
+    /// how much of its time so far the peer is known to have spent making calls too.
+    fn trial(&mut self, _peer: PeerId, _together: Duration) -> Poll<Result<(), String>> {
         Poll::Ready(Ok(()))
     }
 
     /// Puts the link to use, and gives its payload limit, which must be the same at both ends.
     /// The peer may have begun to send. The socket is unwatched, and its end means the peer's.
-    fn adopt(&mut self, peer: PeerId, socket: Socket) -> Result<usize, String>;
+    fn adopt(&mut self, peer: PeerId, rank: Rank, socket: Socket) -> Result<usize, String>;
 
     /// Undoes whatever the earlier steps did, if anything.
     fn abandon(&mut self, peer: PeerId);

@@ -1,6 +1,7 @@
 //! What an endpoint says of itself once the other has proved the key.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,7 @@ const MAX_WORDS: usize = 400;
 pub(crate) struct Facts {
     /// By the name of a transport, the setting that rules it out.
     pub exclusions: BTreeMap<String, String>,
+    pub peer_timeout: Duration,
     pub shm: ShmFacts,
     /// Empty over a local socket, where nothing needs it.
     pub host: Box<HostFacts>,
@@ -62,7 +64,8 @@ impl Facts {
     pub fn new(settings: &Settings, shm: ShmFacts, host: HostFacts) -> Self {
         let ban = |kind: TransportKind| Some((kind.name().into(), brief(settings.ban(kind)?)));
         let exclusions = TransportKind::ALL.into_iter().filter_map(ban).collect();
-        let mut facts = Self { exclusions, shm, host: Box::new(host) };
+        let mut facts =
+            Self { exclusions, peer_timeout: settings.peer_timeout, shm, host: Box::new(host) };
         while facts.bytes() > MAX_BYTES && facts.host.verbs.ends.pop().is_some() {}
         facts
     }

@@ -32,7 +32,7 @@ fn from_ranks(mut input: &[u8]) -> bool {
     });
     while let Some(&[channel, len]) = input.split_off(..2) {
         match input.split_off(..usize::from(len)) {
-            Some([]) => server.rank_exited(u32::from(channel % 2)),
+            Some([]) => server.rank_exited(u32::from(channel % 2), channel % 4 > 1),
             Some(piece) => _ = socket::send(&channels[usize::from(channel % 4)], piece, &[]),
             None => break,
         }

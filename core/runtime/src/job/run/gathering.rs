@@ -1,6 +1,6 @@
 //! The launcher's record of who has joined which job. It does no I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use zerocopy::IntoBytes;
@@ -25,6 +25,7 @@ pub(super) struct Gathering {
     /// For each rank, how many jobs it has joined.
     joined: Vec<u64>,
     exited: Vec<bool>,
+    failed: BTreeSet<Rank>,
     jobs: BTreeMap<u64, Job>,
     /// Messages for the server to send, in order.
     pub outbox: Vec<(ChannelId, Rc<[u8]>)>,
@@ -34,6 +35,8 @@ struct Job {
     key: Key,
     /// The endpoints that are open.
     members: BTreeMap<Rank, ChannelId>,
+    /// Those that were closed on purpose.
+    closed: BTreeSet<Rank>,
     /// How many ranks have joined, open or not.
     arrivals: usize,
     stage: Stage,
@@ -49,7 +52,7 @@ impl Gathering {
     pub fn new(size: u32) -> Self {
         let size = size as usize;
         let (joined, exited) = (vec![0; size], vec![false; size]);
-        Self { joined, exited, jobs: BTreeMap::new(), outbox: Vec::new() }
+        Self { joined, exited, failed: BTreeSet::new(), jobs: BTreeMap::new(), outbox: Vec::new() }
     }
 
     pub fn size(&self) -> u32 {
@@ -64,6 +67,7 @@ impl Gathering {
         let job = self.jobs.entry(seat.job).or_insert_with(|| Job {
             key,
             members: BTreeMap::new(),
+            closed: BTreeSet::new(),
             arrivals: 0,
             stage: Stage::Forming { cards: BTreeMap::new(), lost: Vec::new() },
         });
@@ -116,7 +120,7 @@ impl Gathering {
             Stage::Forming { cards, .. } if !cards.contains_key(&rank) => {
                 self.fail(seat.job, &format!("rank {rank} failed during init; see its own error"));
             }
-            _ if on_purpose => {}
+            _ if on_purpose && !self.failed.contains(&rank) => _ = job.closed.insert(rank),
             Stage::Forming { lost, .. } => lost.push(rank),
             Stage::Running => self.broadcast(seat.job, encode(protocol::LOST, rank, &[]).into()),
             Stage::Failed { .. } => {}
@@ -127,8 +131,18 @@ impl Gathering {
     }
 
     /// The process that was started for `rank` has ended, so it will join no further job.
-    pub fn rank_exited(&mut self, rank: Rank) {
+    pub fn rank_exited(&mut self, rank: Rank, has_failed: bool) {
         self.exited[rank as usize] = true;
+        if has_failed {
+            self.failed.insert(rank);
+            let left = self
+                .jobs
+                .iter_mut()
+                .filter_map(|(&number, job)| job.closed.remove(&rank).then_some(number));
+            for job in left.collect::<Vec<_>>() {
+                self.broadcast(job, encode(protocol::LOST, rank, &[]).into());
+            }
+        }
         let awaiting = self.jobs.range(self.joined[rank as usize]..);
         for job in awaiting.map(|(&job, _)| job).collect::<Vec<_>>() {
             self.fail_if_deserted(job);

@@ -28,7 +28,8 @@ pub(super) const CARDS: u32 = 5;
 pub(super) const TIMED_OUT: u32 = 6;
 /// From a rank whose endpoint closes on purpose.
 pub(super) const LEAVE: u32 = 7;
-/// From the launcher, after `CARDS`. The number is a rank that ended without `LEAVE`.
+/// From the launcher, after `CARDS`. The number is a rank that ended without `LEAVE`, or whose
+/// process failed afterwards.
 pub(super) const LOST: u32 = 8;
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]

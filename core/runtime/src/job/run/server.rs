@@ -120,9 +120,10 @@ impl Server {
         Ok(())
     }
 
-    /// Tells the server that the process started for `rank` has ended.
-    pub fn rank_exited(&mut self, rank: Rank) {
-        self.gathering.rank_exited(rank);
+    /// Tells the server that the process started for `rank` has ended. If it `has_failed`, it is a
+    /// loss to the other ranks, even though it closed its endpoints.
+    pub fn rank_exited(&mut self, rank: Rank, has_failed: bool) {
+        self.gathering.rank_exited(rank, has_failed);
         self.post();
     }
 

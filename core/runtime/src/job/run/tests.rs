@@ -35,7 +35,7 @@ impl Launch {
                 is_readable(&server, Duration::from_millis(5));
                 server.serve(|_| trusts_strangers).unwrap();
                 match exited.try_recv() {
-                    Ok(rank) => server.rank_exited(rank),
+                    Ok(rank) => server.rank_exited(rank, false),
                     Err(mpsc::TryRecvError::Empty) => {}
                     Err(mpsc::TryRecvError::Disconnected) => return,
                 }

@@ -2,6 +2,7 @@
 //! further calls when the provider cannot promise that.
 
 use std::io::IoSlice;
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -9,7 +10,9 @@ use rustix::net::{self, RecvFlags, SendFlags, sockopt};
 use spinwire_engine::Source;
 
 use super::frame::{PREFIX_BYTES, Prefix, parse};
+use crate::message::Rank;
 use crate::sys::{Socket, stream};
+use crate::transport::delivery::{Delivery, Limits};
 
 /// Whenever a socket of this size counts as writable, it has room for a frame.
 const SEND_BUFFER: usize = 256 << 10;
@@ -18,19 +21,31 @@ const SEND_BUFFER: usize = 256 << 10;
 const READ_BUFFER: usize = PREFIX_BYTES + (1 << 16);
 
 pub(super) struct Lifeline {
+    delivery: Delivery,
     socket: Socket,
     buffer: Box<[u8]>,
     unread: std::ops::Range<usize>,
     pub may_be_readable: bool,
     pub has_ended: bool,
+    /// The peer's host has gone silent. What has come is still to be read.
+    is_cut_off: bool,
 }
 
 impl Lifeline {
-    pub fn new(socket: Socket) -> Self {
+    pub fn new(socket: Socket, limits: &Limits, rank: Rank) -> Result<Self, String> {
+        let delivery = limits.adopt(&socket, rank)?;
         _ = sockopt::set_tcp_nodelay(&socket, true);
         _ = sockopt::set_socket_send_buffer_size(&socket, SEND_BUFFER);
         let buffer = vec![0; READ_BUFFER].into();
-        Self { socket, buffer, unread: 0..0, may_be_readable: true, has_ended: false }
+        Ok(Self {
+            delivery,
+            socket,
+            buffer,
+            unread: 0..0,
+            may_be_readable: true,
+            has_ended: false,
+            is_cut_off: false,
+        })
     }
 
     /// The next frame, once it is whole. It is good until the next call.
@@ -55,7 +70,7 @@ impl Lifeline {
         self.buffer.copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
         match net::recv(&self.socket, &mut self.buffer[self.unread.end..], RecvFlags::empty()) {
-            Err(Errno::AGAIN | Errno::INTR) => self.may_be_readable = false,
+            Err(Errno::AGAIN | Errno::INTR) if !self.is_cut_off => self.may_be_readable = false,
             Ok((0, _)) | Err(_) => (self.may_be_readable, self.has_ended) = (false, true),
             Ok((count, _)) => self.unread.end += count,
         }
@@ -87,9 +102,16 @@ impl Lifeline {
         !self.state(PollFlags::RDHUP).is_empty()
     }
 
-    /// Whether the peer's host has all that was written. Closing earlier could reset the
-    /// connection, and lose the rest.
-    pub fn is_drained(&self) -> bool {
-        stream::unacknowledged(&self.socket) == 0 || self.socket.is_local()
+    /// Says whether the peer's host has gone silent, which ends the socket.
+    pub fn check_host(&mut self, limits: &Limits, now: Instant) -> bool {
+        self.is_cut_off |= limits.is_cut_off(&mut self.delivery, &self.socket, now);
+        self.may_be_readable |= self.is_cut_off;
+        self.is_cut_off
+    }
+
+    /// What the peer's host has yet to confirm. Closing before it has could reset the connection,
+    /// and lose that.
+    pub fn unacknowledged(&self) -> usize {
+        if self.socket.is_local() { 0 } else { stream::unacknowledged(&self.socket) }
     }
 }

@@ -13,6 +13,8 @@ use super::handover::{Giver, Taker};
 use super::lifeline::Lifeline;
 use super::outbox::{Outbox, Room};
 use super::port::{Arrival, Inbox, Port, Purpose, register};
+use crate::message::Rank;
+use crate::transport::Undelivered;
 
 /// A provider that has confirmed nothing for this long is waiting for the peer to make a call.
 const CONFIRMATION_TIME: Duration = Duration::from_millis(2);
@@ -30,8 +32,11 @@ pub(super) enum Stage {
     Open,
     /// The engine has been told that it has ended.
     Ended,
-    /// The engine has closed it, and its last frames are on their way.
-    Lingering,
+    /// The engine has closed it, and its last frames are on their way to this rank.
+    Lingering {
+        rank: Rank,
+        since: Instant,
+    },
     /// It is kept only while the provider holds some of its frames.
     Over,
 }
@@ -61,6 +66,8 @@ pub(super) struct Link {
     // These count frames.
     posted: u64,
     reported: u64,
+    /// The last message is among the first so many.
+    messages_end: u64,
     /// So many are to go into the socket.
     due_in_socket: u64,
     /// Frames that the provider holds for the peer's present context, and for earlier ones.
@@ -82,8 +89,6 @@ pub(super) struct Link {
     pub giver: Giver,
     pub taker: Taker,
     pub tally: Tally,
-    /// How long the trial has been polled, and when it last was.
-    pub trial: Option<(Duration, Instant)>,
 }
 
 impl Link {
@@ -102,6 +107,7 @@ impl Link {
             outbox,
             posted: 0,
             reported: 0,
+            messages_end: 0,
             due_in_socket: 0,
             in_flight: 0,
             stranded: 0,
@@ -115,7 +121,6 @@ impl Link {
             giver: Giver::default(),
             taker: Taker::default(),
             tally: Tally::default(),
-            trial: None,
         }))
     }
 
@@ -138,7 +143,7 @@ impl Link {
                     || self.is_engaged()
             }
             Stage::Ended => self.is_engaged(),
-            Stage::Lingering => true,
+            Stage::Lingering { .. } => true,
             Stage::Connecting | Stage::Over => false,
         }
     }
@@ -191,6 +196,9 @@ impl Link {
             }
         }
         self.push(kind::ENGINE, header, payload, Room::Ordinary);
+        if header.is_message() {
+            self.messages_end = self.outbox.made;
+        }
         self.post(port);
         let is_stuck_receipt = header.ends_operation() && self.posted < self.outbox.made;
         if urgency == Urgency::Now || self.is_away || is_stuck_receipt {
@@ -230,6 +238,13 @@ impl Link {
             // The frame stays unconfirmed, so the socket will take it.
             Err(code) => self.tally.last_error = Some(code),
         }
+    }
+
+    pub fn undelivered(&self, is_cut_off: bool) -> Option<Undelivered> {
+        let Stage::Lingering { rank, .. } = self.stage else { return None };
+        let bytes =
+            self.outbox.undelivered(self.messages_end, self.lifeline.as_ref()?.unacknowledged());
+        Undelivered::bytes(rank, bytes, is_cut_off)
     }
 
     pub fn is_backlogged(&self) -> bool {

@@ -34,9 +34,10 @@ use rustix::event::epoll::EventFlags;
 use spinwire_engine::wire::Header;
 use spinwire_engine::{Data, Departure, PeerId, Released, Sent, Sink, Source, Urgency};
 
-use super::{Network, TransportKind};
+use super::delivery::Limits;
+use super::{Network, Parting, TransportKind, Undelivered};
 use crate::settings::Settings;
-use crate::sys::{Poller, Token};
+use crate::sys::{Poller, Token, stream};
 
 /// The token of the provider's descriptor. A socket's is its link's number.
 const PROVIDER: u32 = u32::MAX;
@@ -64,6 +65,9 @@ pub(crate) struct Ofi {
     departures: u32,
     is_cluttered: bool,
     deadline: Option<Instant>,
+    limits: Limits,
+    /// What closed links held when their hosts went silent.
+    cut_off: Vec<Undelivered>,
     places: usize,
     trial_time: Duration,
     poller: Arc<Poller>,
@@ -80,6 +84,8 @@ impl Ofi {
             departures: 0,
             is_cluttered: false,
             deadline: None,
+            limits: Limits::new(settings),
+            cut_off: Vec::new(),
             places: places as usize,
             trial_time: settings.handshake_timeout.max(SHORTEST_TRIAL),
             poller: poller.clone(),
@@ -115,7 +121,7 @@ impl Ofi {
                     moved |= link.hand_over(port, sink, may_begin);
                     moved |= link.stage == Stage::Open && link.transmit(port, sink);
                 }
-                (Stage::Lingering, _) => linger(link),
+                (Stage::Lingering { .. }, _) => linger(link),
                 _ => {}
             }
             if link.has_work() {
@@ -212,7 +218,7 @@ fn linger(link: &mut Link) {
     let is_written = !link.is_backlogged();
     let is_done = link.lifeline.as_mut().is_none_or(|lifeline| {
         lifeline.discard();
-        lifeline.has_ended || (is_written && lifeline.is_drained())
+        lifeline.has_ended || (is_written && lifeline.unacknowledged() == 0)
     });
     if is_done {
         (link.stage, link.lifeline) = (Stage::Over, None);
@@ -255,15 +261,17 @@ impl Network for Ofi {
         moved
     }
 
-    fn close(&mut self, peer: PeerId, departure: Departure) {
+    fn close(&mut self, peer: PeerId, parting: Parting) {
         let Some(link) = self.links.detach(peer) else { return };
         self.port.iter_mut().for_each(|port| link.return_buffers(&mut port.inbox));
         self.departures += 1;
-        if link.stage == Stage::Open && departure == Departure::Closed {
-            link.push(kind::GOODBYE, Header::default(), Source::EMPTY, Room::Reserved);
+        if let Some(rank) = parting.recipient().filter(|_| link.stage == Stage::Open) {
+            if let Parting::Close(_) = parting {
+                link.push(kind::GOODBYE, Header::default(), Source::EMPTY, Room::Reserved);
+            }
             // The kernel delivers these even after the provider and the process have gone.
             link.copy_to_socket();
-            link.stage = Stage::Lingering;
+            link.stage = Stage::Lingering { rank, since: Instant::now() };
             linger(link);
         } else {
             (link.stage, link.lifeline) = (Stage::Over, None);
@@ -289,9 +297,27 @@ impl Network for Ofi {
         }
     }
 
+    fn on_tick(&mut self, now: Instant) {
+        if self.port.is_none() && self.links.busy.is_empty() || !self.limits.is_check_due(now) {
+            return;
+        }
+        for number in self.links.numbers() {
+            let lifeline = self.links.get(number).and_then(|link| link.lifeline.as_mut());
+            if lifeline.is_some_and(|lifeline| lifeline.check_host(&self.limits, now)) {
+                self.cut_off
+                    .extend(self.links.rouse(number).and_then(|link| link.undelivered(true)));
+            }
+        }
+    }
+
     fn deadline(&self) -> Option<Instant> {
-        let has_work = self.links.iter_busy().any(Link::has_work);
-        has_work.then(|| Instant::now() + NAP).into_iter().chain(self.deadline).min()
+        let nap = |link: &Link| match link.stage {
+            Stage::Lingering { since, .. } => Some(stream::linger_interval(since)),
+            _ => link.has_work().then_some(NAP),
+        };
+        let nap = self.links.iter_busy().filter_map(nap).min().map(|nap| Instant::now() + nap);
+        let check = self.port.is_some().then_some(self.limits.check_at);
+        [nap, self.deadline, check].into_iter().flatten().min()
     }
 
     fn request_waking(&mut self) {
@@ -315,6 +341,11 @@ impl Network for Ofi {
     }
 
     fn is_lingering(&self) -> bool {
-        self.links.iter_busy().any(|link| link.stage == Stage::Lingering)
+        self.links.iter_busy().any(|link| matches!(link.stage, Stage::Lingering { .. }))
+    }
+
+    fn undelivered(&self) -> Vec<Undelivered> {
+        let lingering = self.links.iter_busy().filter_map(|link| link.undelivered(false));
+        self.cut_off.iter().copied().chain(lingering).collect()
     }
 }

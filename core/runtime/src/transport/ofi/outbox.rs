@@ -126,6 +126,17 @@ impl Outbox {
         self.copied < count || self.copied_bytes > 0
     }
 
+    /// The bytes among the first `count` frames that the peer may lack, given so many that the socket
+    /// has taken and the peer's host has not confirmed.
+    pub fn undelivered(&self, count: u64, unacknowledged: usize) -> u64 {
+        let bytes_from = |first: u64| (first..self.made).map(|at| self.frame(at).1).sum::<usize>();
+        if count <= self.acknowledged {
+            return 0;
+        }
+        let outstanding = unacknowledged + bytes_from(self.copied) - self.copied_bytes;
+        outstanding.saturating_sub(bytes_from(count)) as u64
+    }
+
     /// Offers `write` every frame that the peer may lack, so that the socket never has a gap.
     /// Says whether it took anything.
     pub fn copy_out(&mut self, write: impl FnOnce(&[IoSlice<'_>]) -> usize) -> bool {

@@ -2,11 +2,11 @@
 
 use std::net::SocketAddr;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use spinwire_engine::wire::Header;
-use spinwire_engine::{Departure, PeerId, Source};
+use spinwire_engine::{PeerId, Source};
 
 use super::Ofi;
 use super::frame::{PAYLOAD_LIMIT, Pass, kind};
@@ -15,11 +15,9 @@ use super::link::{Link, Stage, Tally};
 use super::outbox::Room;
 use super::port::Port;
 use super::provider::{Wish, job_variable};
+use crate::message::Rank;
 use crate::sys::{Socket, describe_failure, random};
-use crate::transport::{Meeting, Network, Offer, Setup};
-
-/// A longer gap between calls is our caller's computing, which is not the path's fault.
-const LONGEST_COUNTED_GAP: Duration = Duration::from_millis(500);
+use crate::transport::{Meeting, Network, Offer, Parting, Setup};
 
 #[derive(Serialize, Deserialize)]
 struct Terms {
@@ -109,7 +107,7 @@ impl Setup for Ofi {
         Ok(())
     }
 
-    fn trial(&mut self, peer: PeerId) -> Poll<Result<(), String>> {
+    fn trial(&mut self, peer: PeerId, together: Duration) -> Poll<Result<(), String>> {
         self.run_provider();
         let limit = self.trial_time;
         let (link, port) = self.connecting(peer)?;
@@ -117,12 +115,9 @@ impl Setup for Ofi {
         if link.outbox.safe > 0 && link.has_next_arrival() {
             return Poll::Ready(Ok(()));
         }
-        let now = Instant::now();
-        let (spent, last) = link.trial.get_or_insert((Duration::ZERO, now));
-        *spent += (now - std::mem::replace(last, now)).min(LONGEST_COUNTED_GAP);
         let cause = match link.tally.last_error {
             Some(code) => format!("failed ({})", port.context.info.library.explain(code)),
-            None if *spent > limit => format!("did not cross within {limit:?}"),
+            None if together > limit => format!("did not cross within {limit:?}"),
             None => return Poll::Pending,
         };
         Poll::Ready(Err(format!(
@@ -133,17 +128,18 @@ impl Setup for Ofi {
         )))
     }
 
-    fn adopt(&mut self, peer: PeerId, socket: Socket) -> Result<usize, String> {
+    fn adopt(&mut self, peer: PeerId, rank: Rank, socket: Socket) -> Result<usize, String> {
         let number = self.connecting(peer)?.0.ours.link;
         let watched = socket.watch(self.token(number));
         watched.map_err(|cause| describe_failure("watch a socket", &cause))?;
+        let lifeline = Lifeline::new(socket, &self.limits, rank)?;
         let (link, _) = self.connecting(peer)?;
-        (link.stage, link.lifeline) = (Stage::Open, Some(Lifeline::new(socket)));
+        (link.stage, link.lifeline) = (Stage::Open, Some(lifeline));
         Ok(PAYLOAD_LIMIT)
     }
 
     fn abandon(&mut self, peer: PeerId) {
-        self.close(peer, Departure::Lost);
+        self.close(peer, Parting::Cut);
         if self.links.iter().next().is_none() {
             self.close_port();
         }

@@ -17,6 +17,7 @@ use zerocopy::IntoBytes;
 use super::bell::Bell;
 use super::chooser::Chooser;
 use super::contest::Way;
+use super::deposit::Deposit;
 use super::segment::Segment;
 use super::single_copy::Copier;
 use crate::loans::{Borrower, Lender, Pool};
@@ -195,7 +196,11 @@ impl Link {
 
     /// The first loan waits for the peer to map the pool, so that a failure there loses nothing.
     pub fn lend(&mut self, pool: &mut Pool, header: Header, payload: Source<'_>) -> Lent {
-        if self.lender.is_none() {
+        // A shortage of descriptors may have passed.
+        let is_passing = |cause: &io::Error| {
+            matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ETOOMANYREFS))
+        };
+        if self.lender.as_ref().is_none_or(|lender| lender.as_ref().is_err_and(is_passing)) {
             self.lender = Some(self.offer_pool(pool));
         }
         let Some(Ok(lender)) = &self.lender else { return Lent::Unable };
@@ -271,6 +276,14 @@ impl Link {
         pull
     }
 
+    pub fn our_deposit(&self) -> Deposit<'_> {
+        Deposit(self.segment.ours().deposit())
+    }
+
+    pub fn their_deposit(&self) -> Deposit<'_> {
+        Deposit(self.segment.theirs().deposit())
+    }
+
     pub(super) fn mapped_bytes(&self) -> usize {
         self.segment.size.bytes()
     }
@@ -305,6 +318,7 @@ impl Link {
     /// Gives the number of offers that were still open.
     pub(super) fn close(mut self: Box<Self>, departure: Departure) -> usize {
         self.lender.iter().flatten().for_each(|lender| lender.unlink());
+        self.borrower.iter().flatten().for_each(|borrower| borrower.unlink());
         self.copier.stop_pull(&self.segment);
         let started = Instant::now();
         while self.copier.help_received(&self.segment).is_none() && !self.has_hung_up {

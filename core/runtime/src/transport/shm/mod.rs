@@ -7,6 +7,7 @@
 mod bell;
 mod chooser;
 mod contest;
+mod deposit;
 mod hints;
 mod link;
 mod segment;
@@ -22,11 +23,12 @@ use bell::OwnBell;
 use link::{Link, Watched};
 use segment::RingSize;
 pub(crate) use setup::ShmFacts;
+pub(super) use single_copy::part;
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{Departure, PeerId, Released, Sent, Sink, Source, Transport, Urgency};
 
 use crate::settings::SingleCopy;
-use crate::sys::scheduler;
+use crate::sys::{room_for, scheduler, table};
 
 /// Polling this many idle links costs less than parking them would.
 const ALWAYS_POLLED: usize = 2;
@@ -58,10 +60,10 @@ impl Shm {
         cookie: u64,
     ) -> io::Result<Self> {
         Ok(Self {
-            links: (0..config.peer_slots()).map(|_| None).collect(),
-            polled: Vec::with_capacity(config.peer_slots() as usize),
+            links: table(config.peer_slots() as usize, || None)?,
+            polled: room_for(config.peer_slots() as usize)?,
             open_offers: 0,
-            hung_up: Vec::with_capacity(config.peer_slots() as usize),
+            hung_up: room_for(config.peer_slots() as usize)?,
             bell: OwnBell::new()?,
             can_fence_peers: scheduler::accept_remote_fences(),
             single_copy,

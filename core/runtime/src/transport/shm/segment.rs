@@ -127,6 +127,11 @@ impl<'a> Words<'a> {
         self.at(3)
     }
 
+    /// Where in the offer its bytes start, as an address of the other side's.
+    pub fn pull_source(&self) -> &'a AtomicU64 {
+        self.at(4)
+    }
+
     /// The chunks of this side's pull that the other side is done with.
     pub fn helped(&self) -> &'a AtomicU64 {
         self.at(16)
@@ -140,6 +145,11 @@ impl<'a> Words<'a> {
     /// Whether this side could map the other's pool of loans; 0 until it has tried.
     pub fn pool_answer(&self) -> &'a AtomicU64 {
         self.at(48)
+    }
+
+    /// The credit that this side has deposited for the other.
+    pub fn deposit(&self) -> &'a AtomicU64 {
+        self.at(80)
     }
 
     /// The state of the offer that a token names.

@@ -13,6 +13,7 @@ use super::bell::Bell;
 use super::link::Link;
 use super::segment::{RingSize, Segment};
 use super::single_copy::Copier;
+use crate::message::Rank;
 use crate::settings::SingleCopy;
 use crate::sys::{Cookie, Mapping, RemoteProcess, Socket, Token, describe_failure, socket};
 use crate::transport::{Meeting, Offer, Setup};
@@ -118,7 +119,7 @@ impl Setup for Shm {
         Ok(())
     }
 
-    fn adopt(&mut self, peer: PeerId, socket: Socket) -> Result<usize, String> {
+    fn adopt(&mut self, peer: PeerId, _: Rank, socket: Socket) -> Result<usize, String> {
         let Some(Unfinished { rings: Some(rings), joined: Some((bell, copier, limit)) }) =
             self.unfinished.remove(&peer)
         else {

@@ -6,6 +6,7 @@
 //! withdraws clears the same word, so exactly one of them wins.
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 
@@ -17,6 +18,12 @@ use crate::sys::RemoteProcess;
 
 const TAKEN: u64 = 1 << 63;
 
+/// Marks the token in the key of a part that is not the payload's last.
+const NOT_LAST: u64 = 1 << 62;
+
+/// A few milliseconds of copying.
+const PART_BYTES: usize = 16 << 20;
+
 /// Added to `helped` for a chunk that the sender took on and could not write.
 const SPOILED: u64 = 1 << 32;
 
@@ -26,6 +33,13 @@ const MOST_CHUNKS: usize = (1 << 24) - 1;
 fn chunk_bytes(len: usize) -> usize {
     let bytes = len.div_ceil(2).clamp(16 << 10, 256 << 10).max(len.div_ceil(MOST_CHUNKS));
     bytes.next_multiple_of(4096)
+}
+
+/// See [`Transport::part`](spinwire_engine::Transport::part).
+pub(in crate::transport) fn part([address, token]: Key, rest: Range<usize>) -> (Key, usize) {
+    let end = rest.end.min(rest.start + PART_BYTES);
+    let token = if end < rest.end { token | NOT_LAST } else { token & !NOT_LAST };
+    ([address.wrapping_add(rest.start as u64), token], end)
 }
 
 /// The chunks `front..back` of the pull with this serial number.
@@ -144,13 +158,15 @@ impl Copier {
         let token = pull.pulled_offer().load(Relaxed);
         let (address, len) = (pull.pull_address().load(Relaxed), pull.pull_len().load(Relaxed));
         let offer = &self.offers[token as usize % OFFERS];
+        let offset =
+            (pull.pull_source().load(Relaxed) as usize).wrapping_sub(offer.bytes.as_ptr().addr());
         // If the word is unchanged, the fields were this pull's. Pairs with `claim_front`.
         if offer.token != token
             || pull.unclaimed().compare_exchange(word, word - 1, AcqRel, Relaxed).is_err()
         {
             return false;
         }
-        let bytes = offer.bytes.take(len as usize);
+        let bytes = offer.bytes.skip(offset).take(len as usize);
         let chunk = chunk_bytes(bytes.len());
         let start = chunk.saturating_mul(back - 1);
         let written =
@@ -172,12 +188,13 @@ impl Copier {
         [address, token]: Key,
         buffer: Destination<'_>,
     ) -> Pull {
+        let (is_last, token) = (token & NOT_LAST == 0, token & !NOT_LAST);
         let is_offered = segment.theirs().offer(token).load(Relaxed) == token;
         if self.pulling.is_none() {
             if !is_offered || self.process.is_err() {
                 return Pull::Failed;
             }
-            self.start_pull(segment, slot, token, &buffer);
+            self.start_pull(segment, slot, [address, token], &buffer);
         }
         if !is_offered {
             self.stop_pull(segment);
@@ -202,13 +219,20 @@ impl Copier {
         (self.pulling, self.has_just_pulled) = (None, true);
         // Pairs with the swap in `release`.
         let offer = segment.theirs().offer(token);
-        match is_whole && offer.compare_exchange(token, token | TAKEN, AcqRel, Relaxed).is_ok() {
+        let state = if is_last { token | TAKEN } else { token };
+        match is_whole && offer.compare_exchange(token, state, AcqRel, Relaxed).is_ok() {
             true => Pull::Done,
             false => Pull::Failed,
         }
     }
 
-    fn start_pull(&mut self, segment: &Segment, slot: u32, token: u64, buffer: &Destination<'_>) {
+    fn start_pull(
+        &mut self,
+        segment: &Segment,
+        slot: u32,
+        [address, token]: Key,
+        buffer: &Destination<'_>,
+    ) {
         let chunks = buffer.len().div_ceil(chunk_bytes(buffer.len()));
         self.pulls_made = self.pulls_made.wrapping_add(1);
         self.pulling =
@@ -216,6 +240,7 @@ impl Copier {
         let pull = segment.ours();
         pull.pulled_offer().store(token, Relaxed);
         pull.pull_address().store(buffer.as_ptr().expose_provenance() as u64, Relaxed);
+        pull.pull_source().store(address, Relaxed);
         pull.pull_len().store(buffer.len() as u64, Relaxed);
         pull.helped().store(0, Relaxed);
         // The first chunk is ours from the start. Pairs with the load in `help`.

@@ -65,7 +65,7 @@ impl Sink for Listener {
 fn hear(bytes: &[u8], piece: usize, window: usize) -> Heard {
     let [theirs, ours] = Socket::pair(&Arc::new(Poller::new().unwrap()));
     let mut listener = Listener { heard: Heard::default(), window: vec![0; window] };
-    let mut inbox = Inbox::new();
+    let mut inbox = Inbox::new().unwrap();
     let outcome = bytes.chunks(piece).try_for_each(|piece| {
         theirs.send_whole(piece, &[]).unwrap();
         while inbox.read(&ours, PeerId(1), &mut listener)? {}

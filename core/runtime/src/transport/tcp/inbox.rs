@@ -1,12 +1,14 @@
 //! Turns a socket's bytes, which are untrusted, back into frames.
 
+use std::io;
+
 use spinwire_engine::wire::Header;
 use spinwire_engine::{Departure, Destination, PeerId, Sink, Source};
 use zerocopy::FromBytes;
 
 use super::frame::{BUFFER_BYTES, DATA_LIMIT, GOODBYE, HEAD, Head, PAYLOAD_LIMIT, VALID, VOID};
-use crate::sys::Socket;
 use crate::sys::stream::{self, Moved};
+use crate::sys::{Socket, check_headroom};
 
 /// How far a read goes past what is known to be ordinary frames. A large payload may start there,
 /// and this much of it is then copied.
@@ -25,8 +27,10 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub fn new() -> Self {
-        Self { buffer: vec![0; BUFFER_BYTES].into(), len: 0, data: None, is_flooded: false }
+    pub fn new() -> io::Result<Self> {
+        // Zeroed by the allocator, its pages take no memory until they are used.
+        check_headroom()?;
+        Ok(Self { buffer: vec![0; BUFFER_BYTES].into(), len: 0, data: None, is_flooded: false })
     }
 
     /// Delivers a bounded amount, and says whether anything came; or how the link has ended.

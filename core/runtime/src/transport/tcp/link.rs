@@ -1,16 +1,22 @@
 //! One socket to one peer.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
 use rustix::net::Shutdown;
 use spinwire_engine::{Departure, PeerId, Sink};
 
+use super::burst::Burst;
 use super::inbox::Inbox;
 use super::outbox::{Flow, Outbox};
+use crate::message::Rank;
 use crate::sys::{Socket, Token, stream};
+use crate::transport::delivery::{Delivery, Limits};
+use crate::transport::{Parting, Undelivered};
 
 pub(super) struct Link {
+    delivery: Delivery,
     pub socket: Socket,
     pub outbox: Outbox,
     inbox: Inbox,
@@ -19,38 +25,35 @@ pub(super) struct Link {
     interest: EventFlags,
     /// The last ticket that the engine was told of.
     reported: u64,
-    /// The round of polling after which it last sent at once.
-    pub burst: u64,
+    pub burst: Burst,
     /// It is in the list of links to serve in the next round.
     pub is_due: bool,
     /// Reads that found something, since the endpoint last prepared to sleep.
     pub streak: u32,
     /// Reads that found something, since the last tick.
     pub arrivals: u32,
-    /// How many packets had come from the peer's host, and when that was first seen.
-    heard: (u32, Instant),
     /// Known, but the engine is yet to be told.
     pub verdict: Option<Departure>,
     has_ended: bool,
 }
 
 impl Link {
-    pub fn new(socket: Socket, token: Token) -> Self {
-        Self {
+    pub fn new(socket: Socket, delivery: Delivery, token: Token) -> io::Result<Self> {
+        Ok(Self {
+            delivery,
+            outbox: Outbox::new()?,
+            inbox: Inbox::new()?,
             socket,
-            outbox: Outbox::new(),
-            inbox: Inbox::new(),
             token,
             interest: EventFlags::empty(),
             reported: 0,
-            burst: 0,
+            burst: Burst::default(),
             is_due: false,
             streak: 0,
             arrivals: 0,
-            heard: (0, Instant::now()),
             verdict: None,
             has_ended: false,
-        }
+        })
     }
 
     /// Has the poller report whatever this link waits for. If it cannot, the link is lost.
@@ -122,34 +125,61 @@ impl Link {
         true
     }
 
-    /// For how long no packet has come from the peer's host, as far as calls to this have seen.
-    /// Its kernel sends keepalives and answers ours, whatever the peer itself is doing.
-    pub fn silence(&mut self, now: Instant) -> Duration {
-        match stream::packets_received(&self.socket) {
-            Some(count) if count == self.heard.0 => {}
-            count => self.heard = (count.unwrap_or(0), now),
-        }
-        now.saturating_duration_since(self.heard.1)
+    pub fn is_cut_off(&mut self, limits: &Limits, now: Instant) -> bool {
+        limits.is_cut_off(&mut self.delivery, &self.socket, now)
     }
 
-    /// Begins a graceful close, and says whether the peer is still there to see it.
-    pub fn say_goodbye(&mut self) -> bool {
+    /// `None` if there is nobody to deliver to.
+    pub fn close(mut self: Box<Self>, parting: Parting, token: Token) -> Option<Closing> {
+        self.unwatch();
+        let rank = parting.recipient().filter(|_| !self.has_ended)?;
+        self.token = token;
         self.outbox.take_back(None);
-        self.outbox.say_goodbye();
-        !self.has_ended
+        if let Parting::Close(_) = parting {
+            self.outbox.say_goodbye();
+        }
+        Some(Closing { link: self, rank, since: Instant::now(), has_shut: false })
     }
+}
 
-    /// Takes a close further, and says whether the socket can go. If it went before the peer's
+/// A closed link with bytes still on their way.
+pub(super) struct Closing {
+    pub link: Box<Link>,
+    rank: Rank,
+    since: Instant,
+    has_shut: bool,
+}
+
+impl Closing {
+    /// Takes the close further, and says whether the socket can go. If it went before the peer's
     /// host had everything, any byte from there would draw a reset, and the rest would be lost.
     pub fn linger(&mut self) -> bool {
-        self.unblock();
-        if self.outbox.write(&self.socket) && self.outbox.is_empty() {
-            _ = rustix::net::shutdown(&self.socket, Shutdown::Write);
+        let link = &mut *self.link;
+        link.unblock();
+        link.outbox.write(&link.socket);
+        if link.outbox.is_empty() && !std::mem::replace(&mut self.has_shut, true) {
+            _ = rustix::net::shutdown(&link.socket, Shutdown::Write);
         }
-        self.watch();
-        // The end of the stream counts as one byte, which the peer can do without.
-        self.inbox.discard(&self.socket)
-            || self.outbox.flow == Flow::Broken
-            || self.outbox.is_empty() && stream::unacknowledged(&self.socket) <= 1
+        link.watch();
+        link.inbox.discard(&link.socket)
+            || link.outbox.flow == Flow::Broken
+            || self.has_shut && self.unacknowledged() == 0
+    }
+
+    /// The end of the stream counts as one byte, which the peer can do without.
+    fn unacknowledged(&self) -> usize {
+        stream::unacknowledged(&self.link.socket).saturating_sub(self.has_shut.into())
+    }
+
+    pub fn interval(&self) -> Duration {
+        stream::linger_interval(self.since)
+    }
+
+    pub fn undelivered(&self, is_cut_off: bool) -> Option<Undelivered> {
+        Undelivered::bytes(
+            self.rank,
+            self.link.outbox.undelivered(self.unacknowledged()),
+            is_cut_off,
+        )
     }
 }

@@ -3,6 +3,7 @@
 //! The few links that are busiest are *hot*: every round of progress reads them. The others wait
 //! in the endpoint's poller. When all have been quiet for a while, nothing is polled at all.
 
+mod burst;
 mod frame;
 #[cfg(any(test, fuzzing))]
 pub(super) mod fuzz;
@@ -14,15 +15,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use frame::PAYLOAD_LIMIT;
-use link::Link;
+use link::{Closing, Link};
 use outbox::Flow;
-use serde::{Deserialize, Serialize};
 use spinwire_engine::wire::Header;
 use spinwire_engine::{Data, Departure, PeerId, Released, Sent, Sink, Source, Urgency};
 
-use super::{Meeting, Network, Offer, Setup, TransportKind};
+use super::delivery::Limits;
+use super::{Meeting, Network, Offer, Parting, Setup, TransportKind, Undelivered};
+use crate::message::Rank;
 use crate::settings::Settings;
-use crate::sys::{Poller, Socket, Token, describe_failure, stream};
+use crate::sys::{Poller, Socket, Token, describe_failure, stream, table};
 
 const MAX_HOT: usize = 4;
 
@@ -34,24 +36,13 @@ const ROUNDS_PER_SURVEY: u64 = 4;
 
 const IDLE_AFTER: Duration = Duration::from_millis(50);
 
-/// No event tells that a closed link's last bytes were acknowledged.
-const LINGER_INTERVAL: Duration = Duration::from_millis(2);
-
-/// Checks for silent hosts, in each `peer_timeout`. A verdict can be late by two of them.
-const CHECKS: u32 = 8;
-
 /// The `detail` of a token that stands for any closed link.
 const CLOSED: u32 = u32::MAX;
-
-#[derive(Serialize, Deserialize)]
-struct Terms {
-    peer_timeout: Duration,
-}
 
 pub(crate) struct Tcp {
     network: u8,
     poller: Arc<Poller>,
-    peer_timeout: Duration,
+    limits: Limits,
     places: usize,
     /// By peer. This and the lists get their room with the first link.
     links: Vec<Option<Box<Link>>>,
@@ -59,8 +50,9 @@ pub(crate) struct Tcp {
     hot: Vec<PeerId>,
     /// Links to serve in the next round, whether hot or not.
     due: Vec<PeerId>,
-    /// Closed, with bytes still on their way.
-    closed: Vec<Link>,
+    closed: Vec<Closing>,
+    /// What closed links held when their hosts went silent.
+    cut_off: Vec<Undelivered>,
     round: u64,
     survey_round: u64,
     /// Something has moved since the last tick.
@@ -68,7 +60,6 @@ pub(crate) struct Tcp {
     /// The last tick before which something moved, unless that was long ago.
     moved_at: Option<Instant>,
     ticked_at: Instant,
-    check_at: Instant,
 }
 
 impl Tcp {
@@ -76,19 +67,19 @@ impl Tcp {
         Self {
             network,
             poller: poller.clone(),
-            peer_timeout: settings.peer_timeout,
+            limits: Limits::new(settings),
             places: places as usize,
             links: Vec::new(),
             count: 0,
             hot: Vec::new(),
             due: Vec::new(),
             closed: Vec::new(),
+            cut_off: Vec::new(),
             round: 1,
             survey_round: 0,
             has_moved: false,
             moved_at: None,
             ticked_at: Instant::now(),
-            check_at: Instant::now(),
         }
     }
 
@@ -150,13 +141,11 @@ impl Tcp {
     }
 
     fn drop_silent_hosts(&mut self, now: Instant) {
-        let interval = self.peer_timeout / CHECKS;
-        let limit = self.peer_timeout - 2 * interval;
-        self.check_at = now + interval;
-        self.closed.retain_mut(|link| link.silence(now) < limit);
+        let silent = self.closed.extract_if(.., |closed| closed.link.is_cut_off(&self.limits, now));
+        self.cut_off.extend(silent.filter_map(|closed| closed.undelivered(true)));
         for peer in (0..self.links.len() as u32).map(PeerId) {
-            let Some(link) = self.link(peer) else { continue };
-            if link.silence(now) >= limit {
+            let Some(link) = &mut self.links[peer.index()] else { continue };
+            if link.is_cut_off(&self.limits, now) {
                 link.verdict = Some(Departure::Lost);
             }
             if link.verdict.is_some() {
@@ -168,22 +157,22 @@ impl Tcp {
 
 impl Setup for Tcp {
     fn offer(&mut self, _: &Meeting<'_>) -> Result<Offer, String> {
-        Ok(Offer::new(&Terms { peer_timeout: self.peer_timeout }))
+        Ok(Offer::default())
     }
 
-    fn join(&mut self, meeting: &Meeting<'_>, theirs: Offer) -> Result<(), String> {
-        // While our window is full, the peer hears only our keepalives, so they must suit it too.
-        let shortest = self.peer_timeout.min(theirs.read::<Terms>()?.peer_timeout);
-        stream::keep_alive(meeting.socket, shortest)
-            .map_err(|cause| describe_failure("turn on keepalives", &cause))
+    fn join(&mut self, _: &Meeting<'_>, _: Offer) -> Result<(), String> {
+        Ok(())
     }
 
-    fn adopt(&mut self, peer: PeerId, socket: Socket) -> Result<usize, String> {
-        stream::leave_timeouts_to_caller(&socket)
-            .map_err(|cause| describe_failure("set up a socket", &cause))?;
-        let mut link = Link::new(socket, Token::Network { network: self.network, detail: peer.0 });
+    fn adopt(&mut self, peer: PeerId, rank: Rank, socket: Socket) -> Result<usize, String> {
+        let failed = |cause| describe_failure("get memory for a link", &cause);
+        if self.links.is_empty() {
+            self.links = table(self.places, || None).map_err(failed)?;
+        }
+        let delivery = self.limits.adopt(&socket, rank)?;
+        let token = Token::Network { network: self.network, detail: peer.0 };
+        let mut link = Link::new(socket, delivery, token).map_err(failed)?;
         link.watch();
-        self.links.resize_with(self.places, || None);
         self.links[peer.index()] = Some(Box::new(link));
         self.count += 1;
         self.hot.reserve(MAX_HOT);
@@ -223,8 +212,8 @@ impl Network for Tcp {
             outbox.send_now(socket, header, payload)
         } else {
             let sent = outbox.queue(socket, header, payload);
-            let is_first = std::mem::replace(&mut link.burst, round) != round;
-            let has_left = is_first && outbox.write(socket) && outbox.flow == Flow::Open;
+            let is_prompt = link.burst.is_prompt(round, header.is_message());
+            let has_left = is_prompt && outbox.write(socket) && outbox.flow == Flow::Open;
             if has_left && sent != Sent::Full { Sent::Done } else { sent }
         };
         link.rewatch();
@@ -271,18 +260,16 @@ impl Network for Tcp {
         }
     }
 
-    fn close(&mut self, peer: PeerId, departure: Departure) {
-        let Some(mut link) = self.links.get_mut(peer.index()).and_then(Option::take) else {
+    fn close(&mut self, peer: PeerId, parting: Parting) {
+        let Some(link) = self.links.get_mut(peer.index()).and_then(Option::take) else {
             return;
         };
         self.count -= 1;
         self.hot.retain(|&other| other != peer);
         self.due.retain(|&other| other != peer);
-        link.unwatch();
-        link.token = Token::Network { network: self.network, detail: CLOSED };
-        if departure == Departure::Closed && link.say_goodbye() && !link.linger() {
-            self.closed.push(*link);
-        }
+        let mut closed =
+            link.close(parting, Token::Network { network: self.network, detail: CLOSED });
+        self.closed.extend(closed.take_if(|closed| !closed.linger()));
     }
 
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {
@@ -296,7 +283,7 @@ impl Network for Tcp {
 
     fn on_ready(&mut self, detail: u32) {
         match detail {
-            CLOSED => self.closed.retain_mut(|link| !link.linger()),
+            CLOSED => self.closed.retain_mut(|closed| !closed.linger()),
             peer => self.mark_due(PeerId(peer)),
         }
     }
@@ -311,16 +298,14 @@ impl Network for Tcp {
             self.cool(is_idle);
         }
         self.on_ready(CLOSED);
-        if now >= self.check_at {
+        if self.limits.is_check_due(now) {
             self.drop_silent_hosts(now);
         }
     }
 
     fn deadline(&self) -> Option<Instant> {
-        match self.closed.is_empty() {
-            true => (self.count > 0).then_some(self.check_at),
-            false => Some(self.ticked_at + LINGER_INTERVAL),
-        }
+        let lingering = self.closed.iter().map(|closed| self.ticked_at + closed.interval());
+        lingering.chain((self.count > 0).then_some(self.limits.check_at)).min()
     }
 
     fn request_waking(&mut self) {
@@ -334,5 +319,10 @@ impl Network for Tcp {
 
     fn is_lingering(&self) -> bool {
         !self.closed.is_empty()
+    }
+
+    fn undelivered(&self) -> Vec<Undelivered> {
+        let lingering = self.closed.iter().filter_map(|closed| closed.undelivered(false));
+        self.cut_off.iter().copied().chain(lingering).collect()
     }
 }

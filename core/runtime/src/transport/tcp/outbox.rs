@@ -1,12 +1,14 @@
 //! What a link has yet to hand to its socket.
 
+use std::io;
+
 use spinwire_engine::wire::Header;
 use spinwire_engine::{Sent, Source};
 use zerocopy::IntoBytes;
 
 use super::frame::{BUFFER_BYTES, DATA_LIMIT, GOODBYE, HEAD, Head, VALID, VOID};
-use crate::sys::Socket;
 use crate::sys::stream::{self, Moved};
+use crate::sys::{Socket, room_for};
 
 /// Stands in for the rest of a data frame whose buffer was taken back.
 static FILLER: [u8; 16 << 10] = [0; _];
@@ -39,12 +41,23 @@ pub(super) struct Outbox {
     pub written: u64,
     loan: Option<Loan>,
     pub flow: Flow,
+    /// All that has ever been written, and the value of that at which the last message has been.
+    streamed: u64,
+    messages_end: u64,
 }
 
 impl Outbox {
-    pub fn new() -> Self {
-        let buffer = Vec::with_capacity(BUFFER_BYTES);
-        Self { buffer, start: 0, written: 0, loan: None, flow: Flow::Open }
+    pub fn new() -> io::Result<Self> {
+        let (buffer, flow) = (room_for(BUFFER_BYTES)?, Flow::Open);
+        Ok(Self { buffer, start: 0, written: 0, loan: None, flow, streamed: 0, messages_end: 0 })
+    }
+
+    /// The bytes up to the end of the last message, given so many that were written and not
+    /// confirmed. A message that was not all written was not a completed send.
+    pub fn undelivered(&self, unacknowledged: usize) -> u64 {
+        self.messages_end
+            .min(self.streamed)
+            .saturating_sub(self.streamed.saturating_sub(unacknowledged as u64))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -73,6 +86,10 @@ impl Outbox {
         self.buffer.extend_from_slice(Head { len: payload.len() as u32, header }.as_bytes());
         stream::append(&mut self.buffer, payload);
         self.buffer.push(VALID);
+        if header.is_message() {
+            let lent = self.loan.as_ref().map_or(0, |loan| loan.left);
+            self.messages_end = self.streamed + (self.buffer.len() - self.start + lent) as u64;
+        }
         Sent::Queued(self.ticket())
     }
 
@@ -170,6 +187,7 @@ impl Outbox {
     }
 
     fn advance(&mut self, mut count: usize) {
+        self.streamed += count as u64;
         if let Some(loan) = &mut self.loan {
             let lent = count.saturating_sub(loan.at - self.start).min(loan.left);
             (loan.left, loan.bytes) = (loan.left - lent, loan.bytes.map(|bytes| bytes.skip(lent)));

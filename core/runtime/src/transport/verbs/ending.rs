@@ -9,7 +9,9 @@ use spinwire_engine::Departure;
 use super::link::Link;
 use super::sender::Fault;
 use super::station::Station;
+use crate::message::Rank;
 use crate::sys::Socket;
+use crate::transport::Undelivered;
 
 /// Far longer than the device retries before it reports a failure.
 pub(super) const DEVICE_PATIENCE: Duration = Duration::from_secs(30);
@@ -120,6 +122,13 @@ impl Link {
         if let Some(lifeline) = &self.lifeline {
             _ = lifeline.socket.send_whole(&self.sent.to_le_bytes(), &[]);
         }
+    }
+
+    /// What a peer that is still there may lack.
+    pub fn undelivered(&self, rank: Rank) -> Option<Undelivered> {
+        let (count, is_cut_off) = (self.sent - self.read_by_peer, self.sender.fault.is_some());
+        let is_heard = self.lifeline.as_ref().is_some_and(|lifeline| !lifeline.is_deaf());
+        (is_heard && count > 0).then_some(Undelivered { rank, count, unit: "frames", is_cut_off })
     }
 
     /// Whether all that was sent has reached the peer's device, or there is no hope or need of it.

@@ -27,13 +27,12 @@ use link::Link;
 pub(crate) use pinned::Pinned;
 use pinned::Pins;
 use spinwire_engine::wire::{Header, Key};
-use spinwire_engine::{
-    Data, Departure, Destination, PeerId, Released, Sent, Sink, Source, Urgency,
-};
+use spinwire_engine::{Data, Destination, PeerId, Released, Sent, Sink, Source, Urgency};
 use station::Station;
 use zerocopy::FromZeros;
 
-use super::{Network, TransportKind};
+use super::{Network, Parting, TransportKind, Undelivered};
+use crate::message::Rank;
 use crate::settings::Settings;
 use crate::sys::{Poller, Token};
 
@@ -46,8 +45,9 @@ pub(crate) struct Verbs {
     // In the order in which they must be dropped: the device stops before memory is deregistered.
     links: Vec<Option<Box<Link>>>,
     /// Closed links that have frames yet to deliver.
-    #[expect(clippy::vec_box, reason = "they come boxed")]
-    closing: Vec<Box<Link>>,
+    closing: Vec<(Box<Link>, Rank)>,
+    /// What closed links were given up with.
+    given_up: Vec<Undelivered>,
     /// By slot, with the peer whose link uses it.
     leases: Vec<(PeerId, Option<Lease>)>,
     pins: Pins,
@@ -80,6 +80,7 @@ impl Verbs {
         Self {
             links: Vec::new(),
             closing: Vec::new(),
+            given_up: Vec::new(),
             leases: Vec::new(),
             pins: Pins::new(),
             stations: Vec::new(),
@@ -90,7 +91,7 @@ impl Verbs {
             ringed: Vec::new(),
             arrivals: FromZeros::new_zeroed(),
             config: *config,
-            close_timeout: settings.close_timeout,
+            close_timeout: settings.close_timeout.unwrap_or(Duration::MAX),
             poller: poller.clone(),
             network,
         }
@@ -136,8 +137,9 @@ impl Verbs {
 
     fn finish_closing(&mut self) {
         for at in (0..self.closing.len()).rev() {
-            if self.closing[at].has_delivered() {
-                let link = self.closing.swap_remove(at);
+            if self.closing[at].0.has_delivered() {
+                let (link, rank) = self.closing.swap_remove(at);
+                self.given_up.extend(link.undelivered(rank).filter(|left| left.is_cut_off));
                 self.destroy(*link);
             }
         }
@@ -180,19 +182,23 @@ impl Network for Verbs {
         }
     }
 
-    fn close(&mut self, peer: PeerId, departure: Departure) {
+    fn close(&mut self, peer: PeerId, parting: Parting) {
         let Some(mut link) = self.remove_link(peer) else { return };
         let is_lent = |(user, lease): &(PeerId, Option<Lease>)| *user == peer && lease.is_some();
-        if departure == Departure::Closed {
-            link.say_farewell();
+        if let Some(rank) = parting.recipient() {
+            if let Parting::Close(_) = parting {
+                link.say_farewell();
+            }
             if self.leases.iter().any(is_lent) {
                 // Taking back a buffer that the peer may write means halting the link first.
-                link.wait_for_device(Some(self.close_timeout), Link::has_delivered);
+                if !link.wait_for_device(Some(self.close_timeout), Link::has_delivered) {
+                    self.given_up.extend(link.undelivered(rank));
+                }
             } else if !link.has_delivered() {
                 link.lifeline
                     .as_ref()
                     .inspect(|lifeline| _ = lifeline.socket.watch(self.token(CLOSING)));
-                return self.closing.push(link);
+                return self.closing.push((link, rank));
             }
         }
         self.destroy(*link);
@@ -236,7 +242,7 @@ impl Network for Verbs {
         if detail & STATION != 0 {
             self.hear_station((detail & !STATION) as usize);
         } else if detail == CLOSING {
-            let lifelines = self.closing.iter_mut().filter_map(|link| link.lifeline.as_mut());
+            let lifelines = self.closing.iter_mut().filter_map(|(link, _)| link.lifeline.as_mut());
             lifelines.for_each(|lifeline| lifeline.listen());
         } else {
             self.with_link(PeerId(detail), |link, _, _| {
@@ -262,5 +268,10 @@ impl Network for Verbs {
 
     fn is_lingering(&self) -> bool {
         !self.closing.is_empty()
+    }
+
+    fn undelivered(&self) -> Vec<Undelivered> {
+        let lingering = self.closing.iter().filter_map(|(link, rank)| link.undelivered(*rank));
+        self.given_up.iter().copied().chain(lingering).collect()
     }
 }

@@ -128,7 +128,7 @@ impl Verbs {
             // Arming ignores what is in the queue already.
             link.sender.reap();
         };
-        self.closing.iter_mut().for_each(|link| arm(link));
+        self.closing.iter_mut().for_each(|(link, _)| arm(link));
         for at in 0..self.watched.len() {
             self.with_link(self.watched[at], |link, _, _| arm(link));
         }
@@ -140,7 +140,11 @@ impl Verbs {
         while let Some(label) = station.channel().next_event() {
             station.is_armed &= label != ARRIVALS;
             let open = self.links.get_mut(label).into_iter().flatten();
-            let closing = self.closing.iter_mut().filter(|link| link.peer.index() == label);
+            let closing = self
+                .closing
+                .iter_mut()
+                .map(|(link, _)| link)
+                .filter(|link| link.peer.index() == label);
             open.chain(closing).for_each(|link| link.is_armed = false);
         }
         station.device().take_events();
@@ -161,7 +165,7 @@ impl Verbs {
             true if has_failed => link.sender.fail(Fault::DeviceFailed),
             is_affected => link.is_doubted |= is_affected,
         };
-        self.closing.iter_mut().for_each(|link| doubt(link));
+        self.closing.iter_mut().for_each(|(link, _)| doubt(link));
         for peer in 0..self.links.len() {
             self.with_link(PeerId(peer as u32), |link, _, _| doubt(link));
         }

@@ -20,7 +20,8 @@ use super::polling::MAX_OPEN_RINGS;
 use super::sender::{Fault, Remote, Sender};
 use super::station::Station;
 use super::{STATION, Verbs};
-use crate::sys::{Socket, describe_failure, random};
+use crate::message::Rank;
+use crate::sys::{Socket, describe_failure, random, table};
 use crate::transport::{Meeting, Offer, Setup};
 
 /// The device gives up by itself after about four seconds.
@@ -83,14 +84,18 @@ impl Verbs {
     }
 
     /// Sizes the tables, so that using a link allocates nothing.
-    fn make_room(&mut self) {
+    fn make_room(&mut self) -> Result<(), String> {
         let places = self.config.peer_slots() as usize;
-        self.links.resize_with(places, || None);
-        self.leases.resize_with(self.config.requests as usize, Default::default);
+        if self.leases.is_empty() {
+            let failed = |cause| describe_failure("get memory for the links", &cause);
+            self.links = table(places, || None).map_err(failed)?;
+            self.leases = table(self.config.requests as usize, Default::default).map_err(failed)?;
+        }
         self.attended.reserve(places);
         self.watched.reserve(places);
         self.ringed.reserve(MAX_OPEN_RINGS);
         self.pins.limit = lock_limit().unwrap_or(usize::MAX);
+        Ok(())
     }
 
     fn link_in_making(&mut self, peer: PeerId) -> Result<(&mut Link, &mut Trial), String> {
@@ -139,7 +144,7 @@ impl Setup for Verbs {
             .map_err(|error| error.to_string())?;
         let device = self.device(&end.device)?;
         let port = active_port(&device, end.port)?;
-        self.make_room();
+        self.make_room()?;
         let place = self.station_on(&device)?;
         let station = self.stations[place].as_mut().ok_or("the device has gone")?;
         let plan = station.plan;
@@ -215,7 +220,7 @@ impl Setup for Verbs {
     }
 
     /// Each end reads a page of the other's memory, which takes packets of the full size.
-    fn trial(&mut self, peer: PeerId) -> Poll<Result<(), String>> {
+    fn trial(&mut self, peer: PeerId, _: Duration) -> Poll<Result<(), String>> {
         let (link, trial) = self.link_in_making(peer)?;
         let sender = &mut link.sender;
         let started = *trial.started.get_or_insert_with(|| {
@@ -241,7 +246,7 @@ impl Setup for Verbs {
         )))
     }
 
-    fn adopt(&mut self, peer: PeerId, socket: Socket) -> Result<usize, String> {
+    fn adopt(&mut self, peer: PeerId, _: Rank, socket: Socket) -> Result<usize, String> {
         let watched = socket.watch(self.token(peer.0));
         watched.map_err(|cause| describe_failure("watch a socket", &cause))?;
         self.trials.remove(&peer);

@@ -2,22 +2,16 @@
 
 use std::ffi::{c_int, c_void};
 
-/// Runs `farewell` when the process exits with status 0.
-///
-/// A launcher takes one farewell from a process, and then serves it badly or not at all, so that
-/// cannot come when an endpoint closes. A process that fails gives none, which has the launcher end
-/// the job.
+/// Runs `farewell` when the process exits, and tells it whether the status is 0.
 #[cfg(target_env = "gnu")]
-pub(super) fn at_successful_exit(farewell: fn()) {
+pub fn at_exit(farewell: fn(bool)) {
     unsafe extern "C" {
         fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
     extern "C" fn handle(status: c_int, farewell: *mut c_void) {
-        if status == 0 {
-            // SAFETY: it was made from a `fn()` below.
-            let farewell = unsafe { std::mem::transmute::<*mut c_void, fn()>(farewell) };
-            farewell();
-        }
+        // SAFETY: it was made from a `fn(bool)` below.
+        let farewell = unsafe { std::mem::transmute::<*mut c_void, fn(bool)>(farewell) };
+        farewell(status as u8 == 0);
     }
     // SAFETY: `dladdr` fills the zeroed record. Opening our own file again keeps the handler
     // mapped, which `on_exit` does not do; a main program needs no such help.
@@ -30,9 +24,9 @@ pub(super) fn at_successful_exit(farewell: fn()) {
     }
 }
 
-/// Other C libraries do not tell the status, so `farewell` runs at any exit.
+/// Other C libraries do not tell the status, so every exit counts as a success.
 #[cfg(not(target_env = "gnu"))]
-pub(super) fn at_successful_exit(farewell: fn()) {
+pub fn at_exit(farewell: fn(bool)) {
     unsafe extern "C" {
         fn __cxa_atexit(
             handler: extern "C" fn(*mut c_void),
@@ -41,9 +35,9 @@ pub(super) fn at_successful_exit(farewell: fn()) {
         ) -> c_int;
     }
     extern "C" fn handle(farewell: *mut c_void) {
-        // SAFETY: it was made from a `fn()` below.
-        let farewell = unsafe { std::mem::transmute::<*mut c_void, fn()>(farewell) };
-        farewell();
+        // SAFETY: it was made from a `fn(bool)` below.
+        let farewell = unsafe { std::mem::transmute::<*mut c_void, fn(bool)>(farewell) };
+        farewell(true);
     }
     // SAFETY: musl never unloads a library, so the handler stays mapped.
     unsafe { __cxa_atexit(handle, farewell as *mut c_void, std::ptr::null_mut()) };
