@@ -153,6 +153,31 @@ TEST(a_loan_comes_back_empty_if_its_endpoint_closes_in_mid_send) {
     check(loan.size() == 0);
 }
 
+/// What a server sees of a client that sends a word, and then ends as `leave` has it.
+template <class Leave> static PeerEventKind seen_after(Leave leave) {
+    auto server = Endpoint::standalone();
+    std::jthread client([&, address = server.address()] {
+        try {
+            auto ep = Endpoint::standalone();
+            const std::array peers{ep.connect_when_up(address, PATIENCE)};
+            ep.link(peers, PATIENCE);
+            ep.send(peers[0], 1, std::array{7});
+            leave(ep);
+        } catch (int) {
+        }
+    });
+    std::array<int, 1> word{};
+    server.recv(ANY_SOURCE, 1, word, PATIENCE);
+    check(word[0] == 7 && server.peer_event(PATIENCE).kind == PeerEventKind::Connected);
+    return server.peer_event(PATIENCE).kind;
+}
+
+TEST(an_exception_or_an_abort_is_a_loss) {
+    check(seen_after([](Endpoint &) { throw 1; }) == PeerEventKind::Lost);
+    check(seen_after([](Endpoint &ep) { ep.abort(); }) == PeerEventKind::Lost);
+    check(seen_after([](Endpoint &) {}) == PeerEventKind::Closed);
+}
+
 TEST(a_forked_child_leaves_the_parent_alone) {
     char byte[1];
     std::optional ep = Endpoint::standalone();

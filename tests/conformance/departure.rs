@@ -29,7 +29,7 @@ pub fn cases() -> Vec<Case> {
 const BRIEF: Option<Duration> = Some(Duration::from_millis(10));
 
 /// Joins, and exchanges a message with every other rank.
-fn join_and_greet(me: &Member) -> Endpoint {
+pub fn join_and_greet(me: &Member) -> Endpoint {
     let ep = me.join();
     let sends: Vec<_> = me.others().map(|peer| ep.start(peer, Message::new(0, 8))).collect();
     me.others().for_each(|peer| ep.get(peer, Message::new(0, 8)));
@@ -40,14 +40,14 @@ fn join_and_greet(me: &Member) -> Endpoint {
 }
 
 #[track_caller]
-fn assert_lost<T: std::fmt::Debug>(result: spinwire::Result<T>, rank: Rank) {
+pub fn assert_lost<T: std::fmt::Debug>(result: spinwire::Result<T>, rank: Rank) {
     let error = assert_fails(result, ErrorKind::PeerLost);
     assert_eq!(error.status().map(|status| status.source), Some(rank), "{error}");
 }
 
 /// The next event that is not a connection.
 #[track_caller]
-fn next_departure(ep: &Endpoint) -> (Rank, PeerEventKind) {
+pub fn next_departure(ep: &Endpoint) -> (Rank, PeerEventKind) {
     loop {
         let event = ep.peer_event(patience()).unwrap();
         if event.kind != PeerEventKind::Connected {
@@ -160,13 +160,13 @@ fn killed_peer_wakes_a_wildcard(me: &Member) {
     assert_fails(ep.recv(ANY_SOURCE, ANY_TAG, &mut [0u8][..], BRIEF), ErrorKind::Timeout);
 }
 
-/// Rank 0 names the dead rank. Rank 1 has no link to it, and waits for anybody.
+/// Rank 0 names the dead rank. Rank 1 waits for anybody, and over a network has no link to it.
 fn killed_before_any_link(me: &Member) {
     let (ep, message) = (me.join(), Message::new(1, 8));
     me.meet();
     match me.rank {
         0 => {
-            assert_fails(ep.send(2, 1, message.bytes(), patience()), ErrorKind::PeerLost);
+            assert_fails(ep.ssend(2, 1, message.bytes(), patience()), ErrorKind::PeerLost);
             me.hear("reported");
             ep.put(1, message);
             me.prove(&ep, 1);

@@ -1,6 +1,8 @@
 //! Endpoints that meet by address, without a job.
 
-use spinwire::{ANY_SOURCE, Address, Endpoint, ErrorKind, PeerEventKind, Rank};
+use std::time::Duration;
+
+use spinwire::{ANY_SOURCE, Address, Config, Endpoint, ErrorKind, PeerEventKind, Rank};
 use spinwire_tests::*;
 
 pub fn cases() -> Vec<Case> {
@@ -11,6 +13,10 @@ pub fn cases() -> Vec<Case> {
         case("server_disconnects", 2, server_disconnects),
         case("both_connect_at_once", 2, both_connect_at_once),
         case("address_of_a_closed_endpoint", 2, address_of_a_closed_endpoint),
+        case("a_failed_connect_leaves_no_trace", 2, failed_connect_leaves_no_trace),
+        // Each client is an endpoint, and a fabric's context is too dear for that many.
+        case("the_200th_is_buffered_like_the_first", 2, idle_guests_hold_no_credit)
+            .only(|profile| ["shm", "tcp"].contains(&&*profile.name)),
     ]
 }
 
@@ -152,4 +158,55 @@ fn address_of_a_closed_endpoint(me: &Member) {
         me.meet();
         assert_fails(me.standalone().connect(&address_of(me, 0), patience()), ErrorKind::PeerLost);
     }
+}
+
+fn failed_connect_leaves_no_trace(me: &Member) {
+    if me.rank == 0 {
+        let ep = serve(me);
+        welcome(me, &ep);
+        return;
+    }
+    let (ep, gone) = (me.standalone(), me.standalone().address().unwrap());
+    for _ in 0..300 {
+        assert_fails(ep.connect(&gone, patience()), ErrorKind::PeerLost);
+    }
+    assert_fails(ep.recv(ANY_SOURCE, 1, &mut [0u8][..], Some(Duration::ZERO)), ErrorKind::Timeout);
+    assert_eq!(ep.try_peer_event().unwrap(), None);
+    assert_fails(ep.explain(1), ErrorKind::InvalidRank);
+    assert_eq!(visit(me, &ep), 1);
+}
+
+/// Each client sends a burst that is received at once, and then makes no further call.
+fn idle_guests_hold_no_credit(me: &Member) {
+    const CLIENTS: usize = 200;
+    const BURST: usize = 300;
+    let (small, unawaited) = (Message::new(1, 8), [8, 8000, 8000].map(|len| Message::new(2, len)));
+    if me.rank == 0 {
+        let ep = serve(me);
+        for client in 1..=CLIENTS as Rank {
+            (0..BURST).for_each(|_| ep.get_by(ANY_SOURCE, small.tag, client, small));
+            ep.get(client, Message::new(3, 0));
+            unawaited.iter().for_each(|&message| ep.get(client, message));
+            me.prove(&ep, client);
+        }
+        return me.tell("served", "");
+    }
+    let mut config = Config::new();
+    config.set("requests", "8").and_then(|config| config.set("guests", "1")).unwrap();
+    config
+        .set("unmatched_messages", "8")
+        .and_then(|config| config.set("unmatched_bytes", "0"))
+        .unwrap();
+    let clients = Vec::from_iter((0..CLIENTS).map(|_| {
+        let ep = Endpoint::standalone(&config).unwrap();
+        let server = ep.connect(&address_of(me, 0), patience()).unwrap();
+        (0..BURST).for_each(|_| ep.put(server, small));
+        unawaited.iter().for_each(|&message| ep.put(server, message));
+        me.until("a try", || ep.try_send(server, 3, &[0u8; 0]).unwrap().then_some(()));
+        assert_eq!(ep.counters().unwrap().rendezvous_sent, 0);
+        me.prove(&ep, server);
+        ep
+    }));
+    me.hear("served");
+    drop(clients);
 }

@@ -19,6 +19,9 @@ pub fn cases() -> Vec<Case> {
         lent("stay_whole_after_both_ends_close", stay_whole_after_closing),
         lent("outlive_their_dead_sender", outlive_their_sender).with_deaths(),
         lent("come_back_from_a_dead_peer", come_back_from_the_dead).with_deaths(),
+        Case::processes("loans::unread_ones_come_back_from_a_closed_peer", 2, unread_come_back)
+            .set("loan_bytes", POOL)
+            .only(is_shared_memory),
         lent("are_copied_for_a_peer_that_cannot_map_them", unmappable),
         Case::processes("loans::a_send_that_is_closed_on_keeps_no_bytes", 2, closed_in_mid_send)
             .only(is_shared_memory),
@@ -229,4 +232,29 @@ fn closed_in_mid_send(me: &Member) {
         });
     }
     me.meet();
+}
+
+/// The borrower closes with one message in hand, and others still in its ring.
+fn unread_come_back(me: &Member) {
+    let (ep, message) = (me.join(), Message::new(1, POOL / 128 - 64));
+    if me.sends() {
+        ep.lend(1, message);
+        me.hear_progressing(&ep, "kept");
+        (0..100).for_each(|_| ep.lend(1, message));
+        me.tell("lent", "");
+        me.hear("closed");
+        let back = Vec::from_iter((0..127).map(|_| ep.filled(message)));
+        assert_fails(ep.loan(message.len, BRIEFLY), ErrorKind::Timeout);
+        back.into_iter().for_each(|mut loan| loan.fill(0));
+        me.prove(&ep, 1);
+        return me.tell("reused", "");
+    }
+    let kept = ep.get_in_place(0, message);
+    me.prove(&ep, 0);
+    me.tell("kept", "");
+    me.hear("lent");
+    ep.close();
+    me.tell("closed", "");
+    me.hear("reused");
+    message.check(0, kept.status(), &kept);
 }

@@ -6,12 +6,15 @@ mod backing_out;
 mod barrier;
 mod completion;
 mod departure;
+mod failing;
 mod guests;
+mod linking;
 mod loans;
 mod matching;
 mod overload;
 mod probing;
 mod remapping;
+mod retrying;
 mod sending;
 mod sizes;
 mod sleeping;
@@ -36,6 +39,9 @@ fn main() -> ExitCode {
         overload::cases(),
         barrier::cases(),
         departure::cases(),
+        failing::cases(),
+        retrying::cases(),
+        linking::cases(),
         guests::cases(),
         sleeping::cases(),
         threads::cases(),

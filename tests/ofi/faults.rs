@@ -19,6 +19,9 @@ pub fn cases() -> Vec<Case> {
         case("unreachable", 2, |me| trial_fails(me, "failed (No route to host)")),
         case("no-domain", 2, |me| trial_fails(me, "fi_domain gave")),
         case("silent", 2, |me| trial_fails(me, "did not cross")).set("handshake_timeout", "5s"),
+        Case::processes("faults::a_trial_waits_for_a_peer_that_computes", 2, computing_in_a_trial)
+            .set("handshake_timeout", "5s")
+            .only(|profile| crate::is_ofi(profile) && !is_strict(profile)),
         case("forgeries", 2, forgeries_are_dropped),
         case("unregistrable", 2, unregistrable_buffers_are_copied),
         case("giver-dies", 3, |me| death_in_a_piece(me, true)).with_deaths(),
@@ -44,6 +47,28 @@ fn trial_fails(me: &Member, words: &str) {
     me.hear_progressing(&ep, &format!("refused-{}", me.peer()));
     ep.put(me.rank, Message::new(1, 8));
     me.prove(&ep, me.rank);
+}
+
+/// Once rank 1 has opened its context, it computes for longer than a trial may take.
+fn computing_in_a_trial(me: &Member) {
+    let (ep, message) = (me.join(), Message::new(1, 8));
+    if me.sends() {
+        ep.put(1, message);
+        return me.prove(&ep, 1);
+    }
+    let is_open = || std::fs::read_to_string("/proc/self/maps").unwrap().contains("libfabric.so");
+    me.until("the context", || {
+        compute(200);
+        ep.progress().unwrap();
+        is_open().then_some(())
+    });
+    // Whichever end offered first, one of these pauses falls in the trial.
+    for _ in 0..2 {
+        compute(6000);
+        ep.progress().unwrap();
+    }
+    ep.get(0, message);
+    me.prove(&ep, 0);
 }
 
 fn forgeries_are_dropped(me: &Member) {

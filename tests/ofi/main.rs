@@ -7,10 +7,13 @@ mod traffic;
 use std::process::ExitCode;
 
 use spinwire::{Endpoint, Rank};
-use spinwire_tests::Profile;
+use spinwire_tests::{Profile, closing_cases};
 
 fn main() -> ExitCode {
-    let cases = [traffic::cases(), guest::cases(), faults::cases()];
+    let closing = closing_cases()
+        .into_iter()
+        .map(|case| case.only(|profile| is_ofi(profile) && !is_strict(profile)));
+    let cases = [closing.collect(), traffic::cases(), guest::cases(), faults::cases()];
     spinwire_tests::main(vec![Profile::new("shm", "shm"), Profile::tcp()], cases.concat())
 }
 

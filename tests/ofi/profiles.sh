@@ -17,10 +17,11 @@ over() {
 # alone VERSION PROVIDER COMMAND...: starting the other providers would take longer than most cases.
 alone() { FI_PROVIDER=${2/;/,} over "$@"; }
 
-# A namespace that has only loopback. libfabric would read all the kernel's symbols in every process.
+# A namespace that has only loopback, with Ethernet's MTU: at 65536 a socket's window is rarely full.
+# libfabric would read all the kernel's symbols in every process.
 isolated() {
     PATH=$PATH:/usr/sbin unshare -rnm sh -c \
-        'ip link set lo up && mount --bind /dev/null /proc/kallsyms && exec "$@"' sh "$@"
+        'ip link set lo up mtu 1500 && mount --bind /dev/null /proc/kallsyms && exec "$@"' sh "$@"
 }
 
 # conform VERSION PROVIDER ARGUMENT...

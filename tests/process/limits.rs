@@ -2,9 +2,10 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 use std::{env, fs};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 use spinwire::{Address, Config, Endpoint, ErrorKind};
 use spinwire_tests::{Case, Member, Message, assert_fails, patience};
 
@@ -20,17 +21,24 @@ pub fn cases() -> Vec<Case> {
         case("half_open_connections", half_open_connections)
             .set("handshake_timeout", "1h")
             .only(|profile| profile.name == "shm"),
+        case("init_under_any_limit_on_memory", init_under_any_limit)
+            .only(|profile| profile.name == "shm"),
+        case("a_crowd_of_guests_at_once", crowd_of_guests).set("guests", CROWD),
         case("pools_that_do_not_fit", pools_that_do_not_fit).only(|profile| profile.name == "shm"),
     ]
 }
 
 /// From now on, this process can map only so much more.
 fn cap_memory(mebibytes: u64) {
+    cap_memory_at(mebibytes << 20);
+}
+
+fn cap_memory_at(bytes: u64) {
     Message::new(0, 0).bytes();
     let pages = fs::read_to_string("/proc/self/statm").unwrap();
     let pages: u64 = pages.split(' ').next().unwrap().parse().unwrap();
     // SAFETY: it only reads a constant.
-    let cap = pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64 + (mebibytes << 20);
+    let cap = pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64 + bytes;
     setrlimit(Resource::As, Rlimit { current: Some(cap), ..getrlimit(Resource::As) }).unwrap();
 }
 
@@ -103,7 +111,7 @@ fn half_open_connections(me: &Member) {
     let call = |len: u16| {
         let mut caller = UnixStream::connect(&path).unwrap();
         caller.set_read_timeout(patience()).unwrap();
-        let start = [&b"spinwire\x01\x00"[..], &len.to_le_bytes(), &[b' '; 8191]].concat();
+        let start = [&b"spinwire\x02\x00"[..], &len.to_le_bytes(), &[b' '; 8191]].concat();
         caller.write_all(&start).unwrap();
         caller
     };
@@ -130,4 +138,66 @@ fn pools_that_do_not_fit(me: &Member) {
         assert_says(refusal.err().unwrap(), "bytes for the pools");
     }
     exchange(me, &me.join(), me.peer());
+}
+
+/// Each try is a child, since an abort would end it.
+fn init_under_any_limit(me: &Member) {
+    let mut config = Config::new();
+    config.set("requests", "131072").and_then(|config| config.set("guests", "20000")).unwrap();
+    let pools = config.footprint(1).unwrap() as u64;
+    let endings = Vec::from_iter((0..100).map(|step| {
+        // SAFETY: this process has one thread.
+        let Some(child) = Pid::from_raw(unsafe { libc::fork() }) else {
+            cap_memory_at(pools + step * (64 << 10));
+            let error = Endpoint::standalone(&config).err();
+            let is_explained =
+                error.as_ref().is_some_and(|error| error.message().contains("ulimit -v"));
+            // SAFETY: it only ends the child.
+            unsafe {
+                libc::_exit(if is_explained {
+                    1
+                } else if error.is_some() {
+                    2
+                } else {
+                    0
+                })
+            };
+        };
+        waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap().1.exit_status()
+    }));
+    assert!(endings.iter().all(|ending| matches!(ending, Some(0 | 1))), "{endings:?}");
+    assert_eq!((endings[0], endings[99]), (Some(1), Some(0)), "the limits span no edge");
+    exchange(me, &me.join(), me.peer());
+}
+
+const CROWD: usize = 300;
+
+/// All are in the handshake together, and none may be hung up on.
+fn crowd_of_guests(me: &Member) {
+    setrlimit(Resource::Nofile, Rlimit { current: Some(4096), ..getrlimit(Resource::Nofile) })
+        .unwrap();
+    if me.sends() {
+        let ep = me.standalone();
+        me.tell("address", ep.address().unwrap());
+        me.hear("dialled");
+        me.until_progressing(&ep, "every caller", || {
+            let open = fs::read_dir("/proc/self/fd").unwrap().count();
+            (open > CROWD).then_some(())
+        });
+        me.tell("accepted", "");
+        me.hear_progressing(&ep, "connected");
+        return me.prove_link(&ep, CROWD as u32);
+    }
+    let (address, mut config) = (me.hear("address").parse().unwrap(), Config::new());
+    for name in ["requests", "guests", "unmatched_messages", "unmatched_bytes"] {
+        config.set(name, "1").unwrap();
+    }
+    let clients = Vec::from_iter((0..CROWD).map(|_| Endpoint::standalone(&config).unwrap()));
+    for ep in &clients {
+        assert_fails(ep.connect(&address, Some(Duration::from_micros(200))), ErrorKind::Timeout);
+    }
+    me.tell("dialled", "");
+    me.hear("accepted");
+    clients.iter().for_each(|ep| me.prove_link(ep, ep.connect(&address, patience()).unwrap()));
+    me.tell("connected", "");
 }

@@ -4,6 +4,7 @@ mod allocation;
 mod chaos;
 mod containers;
 mod denied;
+mod descriptors;
 mod explaining;
 mod forgetting;
 mod forking;
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
         scribbling::cases(),
         impostor::cases(),
         limits::cases(),
+        descriptors::cases(),
         signals::cases(),
         stopping::cases(),
         explaining::cases(),

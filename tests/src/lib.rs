@@ -20,6 +20,7 @@
 //! | `SPINWIRE_TEST_LAUNCHER` | a `spinwire` command to start jobs with, instead of the built-in one |
 
 mod case;
+mod closing;
 mod denial;
 mod launch;
 mod member;
@@ -31,8 +32,9 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, Trial};
 
 pub use case::Case;
+pub use closing::closing_cases;
 pub use denial::deny_calls;
-pub use member::{Member, compute, patience, scaled, slowdown};
+pub use member::{Member, compute, patience, scaled, slowdown, unwind_through};
 pub use message::{Checked, LARGE, Message, UNTOUCHED, assert_fails, assert_untouched};
 pub use profile::{Profile, Pulls};
 

@@ -1,6 +1,7 @@
 //! One process of a case, and its ways to reach the others without the library.
 
 use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -38,6 +39,15 @@ pub fn scaled(count: usize) -> usize {
 /// Stays out of the library for a while.
 pub fn compute(milliseconds: u64) {
     std::thread::sleep(Duration::from_millis(milliseconds));
+}
+
+/// Drops an endpoint as a panic would, without failing the case.
+pub fn unwind_through(ep: Endpoint) {
+    let unwinding = AssertUnwindSafe(move || {
+        let _owned = ep;
+        resume_unwind(Box::new(()))
+    });
+    assert!(catch_unwind(unwinding).is_err());
 }
 
 /// This process's place in a case.

@@ -1,8 +1,8 @@
 //! A stray caller costs only its own connection.
 
 use std::io::{ErrorKind::*, Read, Write};
-use std::net::{TcpListener, TcpStream, UdpSocket};
-use std::time::Instant;
+use std::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
+use std::time::{Duration, Instant};
 
 use spinwire::{Address, ErrorKind};
 use spinwire_tests::*;
@@ -18,8 +18,11 @@ pub fn cases() -> Vec<Case> {
         case("junk", |me| before_a_good_client(me, junk)).set("handshake_timeout", "1h"),
         case("silence", |me| before_a_good_client(me, silence)).set("handshake_timeout", "300ms"),
         case("wrong_key", |me| before_a_good_client(me, wrong_key)),
+        case("a_changed_handshake_is_refused", |me| before_a_good_client(me, meddler)),
+        case("waiting_for_a_server", waiting_for_a_server),
         case("other_version", |me| before_a_good_client(me, other_version)),
         case("half_open_limit", |me| before_a_good_client(me, crowd))
+            .set("guests", 10)
             .set("handshake_timeout", "1h"),
         case("dialer_that_rarely_calls", dialer_that_rarely_calls)
             .set("handshake_timeout", "150ms"),
@@ -57,7 +60,7 @@ fn last_words(mut stream: &TcpStream) -> Vec<u8> {
 }
 
 fn junk(_: &Member) {
-    let (too_long, not_json) = (b"spinwire\x01\x00\xff\xff", b"spinwire\x01\x00\x02\x00{]");
+    let (too_long, not_json) = (b"spinwire\x02\x00\xff\xff", b"spinwire\x02\x00\x02\x00{]");
     for junk in [&b"GET / HTTP/1.1\r\n\r\n"[..], b"\0", &[0xff; 4096], too_long, not_json] {
         assert_eq!(last_words(&call(junk)), b"");
     }
@@ -80,7 +83,7 @@ fn wrong_key(me: &Member) {
 }
 
 fn other_version(me: &Member) {
-    assert!(last_words(&call(OTHER_VERSION)).starts_with(b"spinwire\x01\x00"));
+    assert!(last_words(&call(OTHER_VERSION)).starts_with(b"spinwire\x02\x00"));
 
     let newer = TcpListener::bind("127.0.0.1:7000").unwrap();
     let newer = std::thread::spawn(move || {
@@ -90,12 +93,12 @@ fn other_version(me: &Member) {
     });
     let address = Address::from_host("127.0.0.1:7000", KEY).unwrap();
     let error = assert_fails(me.standalone().connect(&address, patience()), ErrorKind::PeerLost);
-    assert_says(error, &["wire version 999 and we speak 1"]);
+    assert_says(error, &["wire version 999 and we speak 2"]);
     assert_says(String::from_utf8_lossy(&newer.join().unwrap()), &["Hello"]);
 }
 
 fn crowd(_: &Member) -> Vec<TcpStream> {
-    const LIMIT: usize = 64 + 1;
+    const LIMIT: usize = 64 + 1 + 10;
     let callers: Vec<_> = (0..LIMIT + 20).map(|_| call(b"")).collect();
     callers[..20].iter().for_each(|oldest| assert_eq!(last_words(oldest), b""));
     for mut kept in &callers[20..] {
@@ -126,5 +129,62 @@ fn dialer_that_rarely_calls(me: &Member) {
         ep.progress().unwrap();
         ep.explain(server).unwrap().transport()
     });
+    visit(me, &ep, &server_address());
+}
+
+/// Passes a connection on to the server, changing `from` to `to` in one direction's handshake.
+fn relay(proxy: &TcpListener, towards_server: bool, (from, to): (&str, &str)) {
+    let (client, server) = (proxy.accept().unwrap().0, call(b""));
+    let pass = |mut source: &TcpStream, mut sink: &TcpStream, changes: bool| {
+        let mut prefix = [0; 12];
+        while source.read_exact(&mut prefix).is_ok() && prefix.starts_with(b"spinwire") {
+            let mut body = vec![0; u16::from_le_bytes([prefix[10], prefix[11]]).into()];
+            source.read_exact(&mut body).unwrap();
+            let body = String::from_utf8(body).unwrap();
+            let body = if changes { body.replacen(from, to, 1) } else { body };
+            prefix[10..].copy_from_slice(&(body.len() as u16).to_le_bytes());
+            _ = sink.write_all(&[&prefix[..], body.as_bytes()].concat());
+        }
+        _ = sink.shutdown(Shutdown::Both);
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| pass(&client, &server, towards_server));
+        pass(&server, &client, !towards_server);
+    });
+}
+
+/// It has no key, and changes the facts that choose a transport, or the result of a step.
+fn meddler(me: &Member) {
+    let proxy = TcpListener::bind("127.0.0.1:7001").unwrap();
+    let address = Address::from_host("127.0.0.1:7001", KEY).unwrap();
+    let lies = [
+        (r#""exclusions":{"#, r#""exclusions":{"x":"y","#),
+        (r#""name":""#, r#""name":"x"#),
+        (r#"{"Ok":null}"#, r#"{"Err":"no"}"#),
+    ];
+    for (lie, towards_server) in lies.into_iter().flat_map(|lie| [(lie, true), (lie, false)]) {
+        let error = std::thread::scope(|scope| {
+            scope.spawn(|| relay(&proxy, towards_server, lie));
+            assert_fails(me.standalone().connect(&address, patience()), ErrorKind::PeerLost)
+        });
+        assert_says(error, &["something between them changed it"]);
+    }
+}
+
+fn waiting_for_a_server(me: &Member) {
+    if me.rank == 0 {
+        me.hear("waiting");
+        compute(300);
+        serve(me, &open_server());
+        return;
+    }
+    let (ep, brief) = (me.standalone(), Some(Duration::from_millis(50)));
+    let error = assert_fails(ep.connect_when_up(&server_address(), brief), ErrorKind::Timeout);
+    assert_says(error, &[SERVER, "nothing listens there"]);
+    me.tell("waiting", "");
+    let wrong = Address::from_host(SERVER, "incorrect horse battery staple").unwrap();
+    let error = assert_fails(ep.connect_when_up(&wrong, patience()), ErrorKind::PeerLost);
+    assert_says(error, &["different keys"]);
+    assert_eq!(ep.connect_when_up(&server_address(), patience()).unwrap(), 1);
     visit(me, &ep, &server_address());
 }

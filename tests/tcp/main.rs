@@ -25,6 +25,10 @@ fn main() -> ExitCode {
         routes::cases(),
         stream::cases(),
         outages::cases(),
+        closing_cases()
+            .into_iter()
+            .map(|case| on_hosts(case.set("interface", "eth0"), 2))
+            .collect(),
     ];
     spinwire_tests::main(vec![profile], cases.concat())
 }

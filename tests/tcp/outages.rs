@@ -24,6 +24,9 @@ pub fn cases() -> Vec<Case> {
         case("cut_while_idle", cut_while_idle),
         case("cut_with_a_full_window", cut_with_a_full_window),
         case("computing_with_a_full_window", computing_with_a_full_window),
+        case("short_outages_at_the_least_timeout", |me| short_outages(me, 2)),
+        case("short_outages_at_a_timeout_of_4s", |me| short_outages(me, 4)).set("peer_timeout", 4),
+        case("close_says_that_a_host_went_silent", close_on_a_silent_host),
         case("brief_cut_loses_nothing", brief_cut_loses_nothing).set("peer_timeout", "1m"),
         case("lossy_link_loses_nothing", lossy_link_loses_nothing).set("peer_timeout", "1m"),
     ]
@@ -115,4 +118,42 @@ fn lossy_link_loses_nothing(me: &Member) {
 
 fn assert_some_were_dropped() {
     assert!(!shell("nft list ruleset").contains("packets 0 "), "no packet was dropped");
+}
+
+/// Each outage takes just under a third of the timeout, and starts at another point between two
+/// keepalives. In every other one, both ends have a message in flight.
+fn short_outages(me: &Member, timeout: u64) {
+    let ep = join(me);
+    let idle = |milliseconds| {
+        let wait = ep.recv(me.peer(), 9, &mut [0u8][..], Some(Duration::from_millis(milliseconds)));
+        assert_fails(wait, ErrorKind::Timeout);
+    };
+    for (outage, quiet) in [600, 800, 900, 700].into_iter().enumerate() {
+        me.link(&ep);
+        idle(quiet);
+        let cut = Instant::now();
+        ignore("iif eth0");
+        let send = (outage % 2 == 1).then(|| ep.start(me.peer(), HELLO));
+        idle((timeout * 280).saturating_sub(cut.elapsed().as_millis() as u64));
+        heal();
+        idle(1600);
+        send.inspect(|_| ep.get(me.peer(), HELLO));
+    }
+    me.link(&ep);
+}
+
+fn close_on_a_silent_host(me: &Member) {
+    let ep = join(me);
+    if me.receives() {
+        ignore("iif eth0");
+        me.meet();
+        return drop(me.hear("closed"));
+    }
+    me.meet();
+    ep.put(1, HELLO);
+    assert_says(
+        assert_fails(ep.try_close(), ErrorKind::PeerLost),
+        &["rank 1 was cut off", "121 bytes"],
+    );
+    me.tell("closed", "");
 }

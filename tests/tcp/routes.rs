@@ -87,9 +87,10 @@ fn computing_peer_is_awaited(me: &Member) {
     let ep = me.standalone();
     let address = share_address(me, &ep);
     if me.rank == 0 {
-        compute(2500);
+        // By then the client has gone round both addresses, and is trying the second again.
+        compute(1500);
         serve(me, &ep);
     } else {
-        visit(me, &ep, &address);
+        assert_says(visit(me, &ep, &address).1, &["to 10.77.0.1:", "it took the call"]);
     }
 }

@@ -16,7 +16,7 @@ use crate::sys::{Poller, Socket, stream};
 /// A local socket's name is this, and its endpoint's id.
 pub(super) const NAME_PREFIX: &str = "spinwire-";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Contact {
     /// A local socket with no file. It is seen only within a network namespace.
     Abstract(String),

@@ -73,8 +73,6 @@ pub(super) enum Refusal {
 pub(super) enum Failure {
     /// No connection was made.
     Unreachable(io::Error),
-    /// A connection was made, but nothing has answered in time.
-    Unanswered,
     HungUp,
     /// Too many descriptors are in transit, which will pass.
     Congested(io::Error),

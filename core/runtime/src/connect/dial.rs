@@ -10,6 +10,7 @@ use spinwire_engine::{Departure, PeerId, PeerState};
 use super::address::ANYONE;
 use super::contact::Contact;
 use super::conversation::{Failure, Refusal};
+use super::handshake::{Handshake, Stage};
 use super::hosts::{self, Host};
 use super::roster::Unreached;
 use super::{Address, Connector, Parts, shortage};
@@ -41,6 +42,13 @@ pub(super) enum Verdict {
     Refused,
 }
 
+/// A peer that computes answers at all its contacts at once, and the link must then take the best.
+struct PutOff {
+    contact: Contact,
+    serial: u32,
+    handshake: Handshake,
+}
+
 pub(super) struct Dial {
     address: Address,
     /// Those still to try, the next one last.
@@ -49,6 +57,8 @@ pub(super) struct Dial {
     crossings: u32,
     /// How often a contact that took the call but said nothing was put off for another.
     silences: u32,
+    /// The call to the first such contact, which stays open.
+    put_off: Option<PutOff>,
     /// Every failure so far is what a peer that has ended would cause.
     seems_gone: bool,
     /// Some contact has answered, so waiting for the peer to start would not help.
@@ -122,6 +132,7 @@ impl Connector {
                 hang_ups: 0,
                 crossings: 0,
                 silences: 0,
+                put_off: None,
                 seems_gone: true,
                 was_answered: false,
                 due: now,
@@ -214,6 +225,44 @@ impl Connector {
         }
     }
 
+    /// A contact has taken our call and says nothing, so the next is tried.
+    pub(super) fn on_silence(
+        &mut self,
+        parts: &mut Parts<'_>,
+        peer: PeerId,
+        serial: u32,
+        handshake: Handshake,
+    ) {
+        self.meetings.remove(&peer);
+        let Some(dial) = self.dials.get_mut(&peer) else { return };
+        let Some(contact) = dial.contacts.pop() else { return };
+        let words = "it took the call but has not answered; the peer may be computing";
+        parts.router.roster.note(peer, format!("{contact}: {words}"));
+        dial.silences += 1;
+        dial.contacts.insert(0, contact.clone());
+        dial.put_off.get_or_insert(PutOff { contact, serial, handshake });
+    }
+
+    /// Goes back to a call that was put off, if that is what has something to say.
+    pub(super) fn take_up_again(&mut self, parts: &mut Parts<'_>, serial: u32) {
+        let is_it = |put_off: &mut PutOff| put_off.serial == serial;
+        let found = self
+            .dials
+            .iter_mut()
+            .find_map(|(&peer, dial)| Some((peer, dial.put_off.take_if(is_it)?)));
+        let Some((peer, PutOff { contact, mut handshake, .. })) = found else { return };
+        if self.meeting(peer).is_some_and(|other| matches!(other.stage, Stage::Negotiation(_))) {
+            return;
+        }
+        self.drop_meeting(parts, peer);
+        if let Some(dial) = self.dials.get_mut(&peer) {
+            dial.contacts.retain(|other| *other != contact);
+            dial.contacts.push(contact);
+        }
+        handshake.due = self.answer_deadline(peer);
+        self.begin(parts, handshake);
+    }
+
     /// A handshake that we began has failed.
     pub(super) fn on_dial_failure(
         &mut self,
@@ -236,13 +285,6 @@ impl Connector {
                 let has_tcp = dial.address.port != 0;
                 let words = self.explain_unreachable(&contact, has_tcp, is_absent, &cause);
                 return parts.router.roster.note(peer, format!("{contact}: {words}"));
-            }
-            Failure::Unanswered => {
-                dial.silences += 1;
-                let Some(contact) = dial.contacts.pop() else { return };
-                let words = "it took the call but has not answered; the peer may be computing";
-                parts.router.roster.note(peer, format!("{contact}: {words}"));
-                return dial.contacts.insert(0, contact);
             }
             Failure::Congested(_) | Failure::Refused(Refusal::Busy) => {
                 // Callers that came back together would fill the way again.

@@ -67,7 +67,9 @@ impl Connector {
 
     /// Takes every step that needs no further word from the peer.
     pub(super) fn advance(&mut self, parts: &mut Parts<'_>, serial: u32) {
-        let Some(mut handshake) = self.handshakes.remove(&serial) else { return };
+        let Some(mut handshake) = self.handshakes.remove(&serial) else {
+            return self.take_up_again(parts, serial);
+        };
         let was_connecting = handshake.is_connecting();
         let mut admitted = self.admit(parts, &mut handshake);
         if was_connecting && !handshake.is_connecting() {
@@ -126,11 +128,14 @@ impl Connector {
             if self.handshakes.get(&serial).is_some_and(is_late)
                 && let Some(late) = self.handshakes.remove(&serial)
             {
-                let failure = match late.is_connecting() {
-                    true => Failure::Unreachable(io::ErrorKind::TimedOut.into()),
-                    false => Failure::Unanswered,
-                };
-                self.fail(parts, late, failure);
+                match late.peer {
+                    Some(peer) if !late.is_connecting() => {
+                        self.on_silence(parts, peer, serial, late)
+                    }
+                    _ => {
+                        self.fail(parts, late, Failure::Unreachable(io::ErrorKind::TimedOut.into()))
+                    }
+                }
             }
         }
         !due.is_empty()
