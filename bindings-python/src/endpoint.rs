@@ -10,6 +10,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 use spinwire::Rank;
+use spinwire::raw::warn;
 
 use crate::address::{self, Address};
 use crate::arguments::{self, Channel, Wanted};
@@ -499,7 +500,8 @@ impl Endpoint {
     /// says which peers may lack how much.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         match self.station.flush(py) {
-            Ok(()) => self.station.close(py, false),
+            Ok(Ok(())) => self.station.close(py, false),
+            Ok(Err(late)) => self.station.close_or_warn(py, false).and(Err(exception(late))),
             Err(signal) => self.station.close_or_warn(py, true).and(Err(signal)),
         }
     }
@@ -532,6 +534,6 @@ impl Endpoint {
 
     // For `spinwire._exit`.
     fn _flush(&self, py: Python<'_>) -> PyResult<()> {
-        self.station.flush(py)
+        self.station.flush(py).map(|flushed| flushed.unwrap_or_else(|late| warn(late.message())))
     }
 }

@@ -243,8 +243,8 @@ impl Station {
         lock(&self.orphans).iter().filter_map(|orphan| orphan.transfer.pending()).collect()
     }
 
-    /// Gives sends whose requests were dropped their [`Grace`].
-    pub fn flush(&self, py: Python<'_>) -> PyResult<()> {
+    /// Gives sends whose requests were dropped their [`Grace`]. The outer error is a signal's.
+    pub fn flush(&self, py: Python<'_>) -> PyResult<spinwire::Result<()>> {
         let sends: Vec<_> = {
             let orphans = lock(&self.orphans);
             let sends = orphans.iter().filter(|orphan| orphan.is_send);
@@ -254,12 +254,13 @@ impl Station {
         for id in sends {
             let ready = |slice| self.raw().await_ready(Awaited::Request(id), slice);
             while !pace.slice(py, ready)?.unwrap_or(true) {
-                if grace.is_over(self.raw()) {
-                    return Ok(());
+                match grace.try_is_over(self.raw()) {
+                    Ok(false) => {}
+                    over => return Ok(over.map(drop)),
                 }
             }
         }
-        Ok(())
+        Ok(Ok(()))
     }
 
     /// Closes or aborts. Ctrl-C ends the wait for peers that compute.

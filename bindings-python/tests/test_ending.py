@@ -97,6 +97,13 @@ def test_close_raises_what_its_timeout_cut_short(filled):
         filled(close_timeout=0.1).close()
 
 
+def test_close_raises_for_a_dropped_send_too(filled):
+    ep = filled(close_timeout=0.1)
+    ep.isend(bytes(1 << 20), 1, tag=1)
+    with pytest.raises(spinwire.TimeoutError, match="1 of 1048576 bytes in all to rank 1"):
+        ep.close()
+
+
 def test_freeing_prints_it(filled, capfd):
     filled(close_timeout=0.1)
     (line,) = capfd.readouterr().err.splitlines()

@@ -14,6 +14,8 @@ pub fn cases() -> Vec<Case> {
         case("both_connect_at_once", 2, both_connect_at_once),
         case("address_of_a_closed_endpoint", 2, address_of_a_closed_endpoint),
         case("a_failed_connect_leaves_no_trace", 2, failed_connect_leaves_no_trace),
+        case("a_failed_connect_spares_the_last_guest", 2, failed_connect_spares_the_last_guest)
+            .set("guests", 1),
         // Each client is an endpoint, and a fabric's context is too dear for that many.
         case("the_200th_is_buffered_like_the_first", 2, idle_guests_hold_no_credit)
             .only(|profile| ["shm", "tcp"].contains(&&*profile.name)),
@@ -174,6 +176,19 @@ fn failed_connect_leaves_no_trace(me: &Member) {
     assert_eq!(ep.try_peer_event().unwrap(), None);
     assert_fails(ep.explain(1), ErrorKind::InvalidRank);
     assert_eq!(visit(me, &ep), 1);
+}
+
+/// The attempt takes the place of a guest that has closed, and whose message is still stored.
+fn failed_connect_spares_the_last_guest(me: &Member) {
+    let ep = serve(me);
+    if me.rank == 1 {
+        return ep.put(visit(me, &ep), REQUEST);
+    }
+    welcome(me, &ep);
+    let gone = me.standalone().address().unwrap();
+    while ep.peer_event(patience()).unwrap().kind != PeerEventKind::Closed {}
+    assert_fails(ep.connect(&gone, patience()), ErrorKind::PeerLost);
+    ep.get(1, REQUEST);
 }
 
 /// Each client sends a burst that is received at once, and then makes no further call.

@@ -61,8 +61,9 @@ def assert_ring(processes, size, transports=None):
     listens = "nowhere" if size == 1 else "outside" if "tcp" in transports else "loopback"
     for report in reports:
         assert report.get("listens", listens) == listens, ends
-        # At most the launcher's.
-        assert report.get("connections", 0) <= 1, ends
+        # The launcher's, and the links that a small job on one host makes in init.
+        links = size - 1 if listens == "loopback" and size <= 64 else 0
+        assert report.get("connections", 0) <= 1 + links, ends
     return reports
 
 

@@ -82,9 +82,10 @@ static void ring(void) {
 
     pass_token(ep, 100);
     uint32_t next = neighbour(ep, 1), previous = neighbour(ep, -1);
+    bool starts_linked = spw_size(ep) <= 64 && strcmp(at_start.listens, "loopback") == 0;
     for (uint32_t rank = 0; rank < spw_size(ep); rank++) {
-        const char *transport = spw_transport(ep, rank);
-        CHECK((strcmp(transport, "none") != 0) == (rank == next || rank == previous));
+        bool is_linked = rank == next || rank == previous || (starts_linked && rank != spw_rank(ep));
+        CHECK((strcmp(spw_transport(ep, rank), "none") != 0) == is_linked);
     }
     printf("{\"rank\": %" PRIu32 ", \"size\": %" PRIu32 ", \"next\": \"%s\", \"listens\": \"%s\", "
            "\"connections\": %d, \"bytes\": %zu}\n",

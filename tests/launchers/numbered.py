@@ -68,10 +68,10 @@ def an_idle_peer_costs_a_few_hundred_bytes_and_no_connection():
     with fresh_home() as home:
         small, large = (
             assert_ring([by_hand(rank, size, HOME=home, **exact) for rank in range(size)], size)
-            for size in (2, 128)
+            for size in (66, 128)
         )
     assert all(report["connections"] == 0 for report in large), large
-    each = (max(report["bytes"] for report in large) - small[1]["bytes"]) / 126
+    each = (max(report["bytes"] for report in large) - small[1]["bytes"]) / 62
     assert 0 < each < 600, each
 
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use spinwire::{Endpoint, ErrorKind};
 
-use crate::{Case, Checked, Member, Message, assert_fails, compute};
+use crate::{Case, Checked, Member, Message, assert_fails, compute, patience};
 
 /// A receiver computes for longer than `peer_timeout`, or for too long for `close_timeout`.
 pub fn closing_cases() -> Vec<Case> {
@@ -15,6 +15,8 @@ pub fn closing_cases() -> Vec<Case> {
     vec![
         case("waits_for_a_peer_that_computes", waits as fn(&Member)),
         case("says_what_its_timeout_cut_short", cut_short).set("close_timeout", "200ms"),
+        case("abort_waits_only_for_completed_sends", abort_with_nothing_owed),
+        Case::processes("closing::a_ring_exits_without_closing", 3, ring_exits),
     ]
 }
 
@@ -63,4 +65,36 @@ fn cut_short(me: &Member) {
         bytes.and_then(|bytes| bytes.parse().ok()).unwrap_or_else(|| panic!("{words}"));
     assert!((8000..250_000).contains(&bytes) && words.contains("`close_timeout`"), "{words}");
     me.tell("closed", "");
+}
+
+/// Rank 1 accepts a long message, and makes no call until rank 0 has aborted.
+fn abort_with_nothing_owed(me: &Member) {
+    let (ep, huge) = (me.join(), Message::new(1, 32 << 20));
+    me.link(&ep);
+    me.prove_link(&ep, me.peer());
+    if me.receives() {
+        ep.probe(0, 1, patience()).unwrap();
+        let _accepted = ep.post(0, 1, huge.len);
+        me.tell("accepted", "");
+        return drop(me.hear("aborted"));
+    }
+    let mut send = ep.start(1, huge);
+    me.hear("accepted");
+    assert_fails(send.wait(Some(Duration::from_millis(200))), ErrorKind::Timeout);
+    ep.abort().unwrap();
+    me.tell("aborted", "");
+}
+
+/// Each has filled the window of the next, which never reads.
+fn ring_exits(me: &Member) {
+    let (ep, next) = (me.join(), (me.rank + 1) % me.size);
+    ep.barrier(patience()).unwrap();
+    me.prove_link(&ep, next);
+    me.meet();
+    let is_sent =
+        |_: &_| ep.send(next, 1, &[0u8; 8000][..], Some(Duration::from_millis(200))).is_ok();
+    assert!(messages().take_while(is_sent).count() > 20);
+    me.meet();
+    me.pass();
+    std::process::exit(0)
 }

@@ -142,6 +142,7 @@ fn short_outages(me: &Member, timeout: u64) {
     me.link(&ep);
 }
 
+/// The path is cut one way only, so rank 1's keepalives still arrive.
 fn close_on_a_silent_host(me: &Member) {
     let ep = join(me);
     if me.receives() {

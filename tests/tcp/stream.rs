@@ -134,15 +134,16 @@ fn burst_shares_packets(me: &Member) {
     if me.sends() {
         ep.progress().unwrap();
         let before = packets();
-        let sends: Vec<_> = (0..16).map(|number| ep.start(1, message(number))).collect();
+        let sends: Vec<_> = (0..200).map(|number| ep.start(1, message(number))).collect();
         me.hear("the first came with no further call");
         ep.finish(sends);
         me.hear("so did the rest, once complete");
-        assert!(packets() - before <= 4, "{} packets", packets() - before);
+        // The first 32 leave at once, since so few may be all that comes before a computation.
+        assert!(packets() - before <= 32 + 16, "{} packets", packets() - before);
     } else {
         ep.get(0, message(0));
         me.tell("the first came with no further call", "");
-        (1..16).for_each(|number| ep.get(0, message(number)));
+        (1..200).for_each(|number| ep.get(0, message(number)));
         me.tell("so did the rest, once complete", "");
     }
     me.meet();

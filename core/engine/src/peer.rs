@@ -170,6 +170,8 @@ pub(crate) struct Peer {
     pub shown: Shown,
     /// Its loss has been, or will be, reported to a receive from any source.
     pub loss_noted: bool,
+    /// Its `rank` was never told to anybody, so the next guest in this place gets it.
+    is_forgotten: bool,
     pub barrier: Signals,
     pub pings: Pings,
 }
@@ -254,10 +256,10 @@ impl<'a> Peers<'a> {
         }
         // A place's first guest has its number for a rank, which saves a division.
         if let Some(peer) = self.table.get(rank as usize) {
-            return (peer.rank == rank).then_some(PeerId(rank));
+            return (peer.rank == rank && !peer.is_forgotten).then_some(PeerId(rank));
         }
         let place = self.guest_place(rank)?;
-        (self[place].rank == rank).then_some(place)
+        (self[place].rank == rank && !self[place].is_forgotten).then_some(place)
     }
 
     /// Whether `rank` was a guest whose place has gone to another.
@@ -281,6 +283,7 @@ impl<'a> Peers<'a> {
             let place = self.vacant.pop(self.table)?;
             let rank = match self.table[place as usize].rank {
                 ANY_SOURCE => place,
+                unused if self.table[place as usize].is_forgotten => unused,
                 previous => previous.saturating_add(guests),
             };
             // A place that has run out of ranks is retired.
@@ -300,9 +303,7 @@ impl<'a> Peers<'a> {
 
     /// Undoes [`admit`](Self::admit) for a guest that is gone: the next gets its place and rank.
     pub fn forget(&mut self, id: PeerId) {
-        let guests = self.table.len() as u32 - self.job_size;
-        let rank = &mut self.table[id.index()].rank;
-        *rank = if *rank == id.0 { ANY_SOURCE } else { *rank - guests };
+        self[id].is_forgotten = true;
         self.vacant.remove(self.table, id.0);
         self.vacant.insert_sorted(self.table, id.0, |_| true);
     }

@@ -126,8 +126,18 @@ impl Engine<'_> {
 
     /// Tells a peer of what it has been granted, or is to give back.
     pub(super) fn step_granting(&mut self, transport: &mut impl Transport, id: PeerId) -> Step {
+        let told = self.told_credit(id);
         let peer = &mut self.peers[id];
         let (account, granting) = (&mut peer.account, &mut peer.granting);
+        // The answer counts the deposit, on which a peer stops drawing at a replay. So it is told anew.
+        if granting.answer == Some(true)
+            && granting.deposited == Credit::NONE
+            && peer.replay == Replay::Off
+        {
+            account
+                .untold
+                .add(Credit::from_pair(transport.reclaim(id, told.to_pair())).at_most(told));
+        }
         if account.untold != Credit::NONE
             && account.has_surplus()
             && transport.deposit(id, account.untold.to_pair())

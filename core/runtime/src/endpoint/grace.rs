@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::raw::Raw;
 use crate::driver::Driver;
+use crate::error::{Error, ErrorKind, Result};
 use crate::message::Rank;
 use crate::sys::warn;
 
@@ -36,7 +37,12 @@ impl Grace {
 
     /// Says whether to give up. If so, it has printed one line on what is lost.
     pub fn is_over(&mut self, raw: Raw<'_>) -> bool {
-        let Ok(mut driver) = raw.0.enter() else { return true };
+        self.try_is_over(raw).inspect_err(|error| warn(error.message())).unwrap_or(true)
+    }
+
+    /// Like [`is_over`](Self::is_over), but the line is an error if `close_timeout` is the cause.
+    pub fn try_is_over(&mut self, raw: Raw<'_>) -> Result<bool> {
+        let Ok(mut driver) = raw.0.enter() else { return Ok(true) };
         let close_timeout = driver.connector.settings.close_timeout;
         let why = match close_timeout {
             Some(limit) if self.started.elapsed() >= limit => {
@@ -45,16 +51,20 @@ impl Grace {
             None if self.count_calls(&mut driver) >= GRACE => {
                 format!("it made calls for {GRACE:?}")
             }
-            _ => return false,
+            _ => return Ok(false),
         };
         let words =
             |(rank, (count, bytes))| format!("{count} of {bytes} bytes in all to rank {rank}");
         let list = Vec::from_iter(unfinished(&driver).into_iter().map(words)).join(", ");
         let rank = driver.engine.config().rank;
-        warn(&format!(
+        let words = format!(
             "rank {rank} is closing, and drops sends that were not received: {list}; {why}"
-        ));
-        true
+        );
+        if close_timeout.is_some() {
+            return Err(Error::new(ErrorKind::Timeout, words));
+        }
+        warn(&words);
+        Ok(true)
     }
 
     fn count_calls(&mut self, driver: &mut Driver) -> Duration {

@@ -73,7 +73,13 @@ extern "C" fn drain_all() {
     }
     let mut streams: Vec<_> = with_streams(|streams| {
         let ours = streams.iter().filter(|(_, terms)| terms.generation == fork_generation());
-        ours.filter_map(|(&fd, &terms)| Some((seize(fd)?, terms, Silence::new()))).collect()
+        // SAFETY: a stream leaves the table, whose lock we hold, before its socket is closed.
+        let ours = ours.map(|(&fd, &terms)| (unsafe { BorrowedFd::borrow_raw(fd) }, terms));
+        if ours.clone().all(|(socket, _)| stream::unacknowledged(socket) == 0) {
+            return Vec::new();
+        }
+        // Idle ones too, which then close: their peers may be waiting for us to read, in a ring.
+        ours.filter_map(|(socket, terms)| Some((seize(socket)?, terms, Silence::new()))).collect()
     });
     let started = Instant::now();
     while !streams.is_empty() {
@@ -102,14 +108,10 @@ extern "C" fn drain_all() {
     }
 }
 
-/// Takes a socket that has bytes on their way from any thread that is still using it.
-fn seize(fd: RawFd) -> Option<OwnedFd> {
-    // SAFETY: a stream leaves the table, whose lock we hold, before its socket is closed.
-    let socket = unsafe { BorrowedFd::borrow_raw(fd) };
-    let seized =
-        (stream::unacknowledged(socket) > 0).then(|| socket.try_clone_to_owned().ok())??;
-    let stand_in = eventfd(0, EventfdFlags::CLOEXEC).ok()?;
+/// Takes a socket from any thread that is still using it. `None` if it has nothing to deliver.
+fn seize(socket: BorrowedFd<'_>) -> Option<OwnedFd> {
+    let (seized, stand_in) = (socket.try_clone_to_owned().ok()?, eventfd(0, EventfdFlags::CLOEXEC));
     // SAFETY: the number stays open for its owner, to whom the link now looks broken.
-    unsafe { libc::dup2(stand_in.as_raw_fd(), fd) };
-    Some(seized)
+    unsafe { libc::dup2(stand_in.as_ref().ok()?.as_raw_fd(), socket.as_raw_fd()) };
+    (stream::unacknowledged(&seized) > 0).then_some(seized)
 }

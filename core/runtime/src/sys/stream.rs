@@ -156,34 +156,47 @@ impl Silence {
     }
 
     pub fn is_too_long(&mut self, socket: impl AsFd, now: Instant, timeout: Duration) -> bool {
-        match packets_received(socket) {
-            Some(count) if count == self.packets => {}
-            count => (self.packets, self.since) = (count.unwrap_or(0), now),
+        let heard = Heard::on(socket);
+        if heard.packets == 0 || heard.packets != self.packets {
+            (self.packets, self.since) = (heard.packets, now);
         }
-        now.saturating_duration_since(self.since) >= longest_silence(timeout)
+        // A path that is cut one way still brings the peer's keepalives.
+        now.saturating_duration_since(self.since).max(heard.unanswered) >= longest_silence(timeout)
     }
 }
 
 /// The kernel's timeout also ends a connection whose peer is alive but keeps its window full. So
 /// it is turned off wherever [`Silence`] can take its place.
 pub(crate) fn leave_timeouts_to_caller(socket: &Socket) -> io::Result<()> {
-    if packets_received(socket).is_some() {
+    if Heard::on(socket).packets != 0 {
         sockopt::set_tcp_user_timeout(socket, 0)?;
     }
     Ok(())
 }
 
-/// Packets of any kind, if the kernel counts them.
-fn packets_received(socket: impl AsFd) -> Option<u32> {
-    /// `tcpi_segs_in` of `struct tcp_info`, in 32-bit words.
-    const SEGMENTS_IN: usize = 35;
-    let mut info = [0u32; SEGMENTS_IN + 1];
-    let (fd, mut len) = (socket.as_fd().as_raw_fd(), size_of_val(&info) as libc::socklen_t);
-    // SAFETY: `info` has `len` writable bytes.
-    unsafe {
-        libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, info.as_mut_ptr().cast(), &mut len)
-    };
-    Some(info[SEGMENTS_IN]).filter(|&count| count != 0)
+/// What has come from a peer's host.
+struct Heard {
+    /// Of any kind; 0 if the kernel does not count them.
+    packets: u32,
+    /// Since the last acknowledgement, if data is being sent again for lack of one.
+    unanswered: Duration,
+}
+
+impl Heard {
+    fn on(socket: impl AsFd) -> Self {
+        // Places in `struct tcp_info`: `tcpi_retransmits` in bytes, the others in 32-bit words.
+        const RETRANSMITS: usize = 2;
+        const LAST_ACK_RECV: usize = 14;
+        const SEGS_IN: usize = 35;
+        let mut info = [0u32; SEGS_IN + 1];
+        let (fd, mut len) = (socket.as_fd().as_raw_fd(), size_of_val(&info) as libc::socklen_t);
+        let into = info.as_mut_ptr().cast();
+        // SAFETY: `info` has `len` writable bytes.
+        unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, into, &mut len) };
+        let is_retransmitting = info[0].to_ne_bytes()[RETRANSMITS] > 0;
+        let unanswered = if is_retransmitting { info[LAST_ACK_RECV] } else { 0 };
+        Self { packets: info[SEGS_IN], unanswered: Duration::from_millis(unanswered.into()) }
+    }
 }
 
 /// Bytes that were written, and that the peer's host has yet to confirm.

@@ -135,10 +135,11 @@ impl Link {
         let rank = parting.recipient().filter(|_| !self.has_ended)?;
         self.token = token;
         self.outbox.take_back(None);
-        if let Parting::Close(_) = parting {
+        let says_goodbye = matches!(parting, Parting::Close(_));
+        if says_goodbye {
             self.outbox.say_goodbye();
         }
-        Some(Closing { link: self, rank, since: Instant::now(), has_shut: false })
+        Some(Closing { link: self, rank, says_goodbye, since: Instant::now(), has_shut: false })
     }
 }
 
@@ -146,6 +147,8 @@ impl Link {
 pub(super) struct Closing {
     pub link: Box<Link>,
     rank: Rank,
+    /// Otherwise nothing after the last message has to arrive.
+    says_goodbye: bool,
     since: Instant,
     has_shut: bool,
 }
@@ -163,6 +166,7 @@ impl Closing {
         link.watch();
         link.inbox.discard(&link.socket)
             || link.outbox.flow == Flow::Broken
+            || !self.says_goodbye && self.undelivered(false).is_none()
             || self.has_shut && self.unacknowledged() == 0
     }
 
