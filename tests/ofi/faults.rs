@@ -62,9 +62,9 @@ fn computing_in_a_trial(me: &Member) {
         ep.progress().unwrap();
         is_open().then_some(())
     });
-    // Whichever end offered first, one of these pauses falls in the trial.
-    for _ in 0..2 {
-        compute(6000);
+    // Each call takes the handshake a step further, so one of these pauses falls in the trial.
+    for _ in 0..4 {
+        compute(5500);
         ep.progress().unwrap();
     }
     ep.get(0, message);

@@ -69,16 +69,17 @@ fn cut_short(me: &Member) {
 
 /// Rank 1 accepts a long message, and makes no call until rank 0 has aborted.
 fn abort_with_nothing_owed(me: &Member) {
-    let (ep, huge) = (me.join(), Message::new(1, 32 << 20));
+    let (ep, huge) = (me.join(), vec![0u8; 32 << 20]);
     me.link(&ep);
     me.prove_link(&ep, me.peer());
     if me.receives() {
         ep.probe(0, 1, patience()).unwrap();
-        let _accepted = ep.post(0, 1, huge.len);
+        let _accepted = ep.irecv(0, 1, huge).unwrap();
+        ep.progress().unwrap();
         me.tell("accepted", "");
         return drop(me.hear("aborted"));
     }
-    let mut send = ep.start(1, huge);
+    let mut send = ep.isend(1, 1, huge).unwrap();
     me.hear("accepted");
     assert_fails(send.wait(Some(Duration::from_millis(200))), ErrorKind::Timeout);
     ep.abort().unwrap();

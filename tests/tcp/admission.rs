@@ -185,6 +185,6 @@ fn waiting_for_a_server(me: &Member) {
     let wrong = Address::from_host(SERVER, "incorrect horse battery staple").unwrap();
     let error = assert_fails(ep.connect_when_up(&wrong, patience()), ErrorKind::PeerLost);
     assert_says(error, &["different keys"]);
-    assert_eq!(ep.connect_when_up(&server_address(), patience()).unwrap(), 1);
+    ep.connect_when_up(&server_address(), patience()).unwrap();
     visit(me, &ep, &server_address());
 }

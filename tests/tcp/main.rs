@@ -27,7 +27,7 @@ fn main() -> ExitCode {
         outages::cases(),
         closing_cases()
             .into_iter()
-            .map(|case| on_hosts(case.set("interface", "eth0"), 2))
+            .map(|case| on_hosts(case.set("interface", "eth0"), 3))
             .collect(),
     ];
     spinwire_tests::main(vec![profile], cases.concat())
