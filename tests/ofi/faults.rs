@@ -20,6 +20,8 @@ pub fn cases() -> Vec<Case> {
         case("no-domain", 2, |me| trial_fails(me, "fi_domain gave")),
         case("silent", 2, |me| trial_fails(me, "did not cross")).set("handshake_timeout", "5s"),
         Case::processes("faults::a_trial_waits_for_a_peer_that_computes", 2, computing_in_a_trial)
+            // A second address would give a second trial.
+            .set("interface", "127.0.0.1")
             .set("handshake_timeout", "5s")
             .only(|profile| crate::is_ofi(profile) && !is_strict(profile)),
         case("forgeries", 2, forgeries_are_dropped),
@@ -49,23 +51,19 @@ fn trial_fails(me: &Member, words: &str) {
     me.prove(&ep, me.rank);
 }
 
-/// Once rank 1 has opened its context, it computes for longer than a trial may take.
+/// Each of rank 1's calls takes the handshake a step further, so one of its pauses falls in the
+/// trial. They are longer than a trial may take, from its third call on.
 fn computing_in_a_trial(me: &Member) {
     let (ep, message) = (me.join(), Message::new(1, 8));
     if me.sends() {
         ep.put(1, message);
         return me.prove(&ep, 1);
     }
-    let is_open = || std::fs::read_to_string("/proc/self/maps").unwrap().contains("libfabric.so");
-    me.until("the context", || {
-        compute(200);
-        ep.progress().unwrap();
-        is_open().then_some(())
-    });
-    // Each call takes the handshake a step further, so one of these pauses falls in the trial.
-    for _ in 0..4 {
-        compute(5500);
-        ep.progress().unwrap();
+    for pause in [300, 300, 6000, 6000, 6000, 6000] {
+        if ep.explain(0).unwrap().transport().is_none() {
+            compute(pause);
+            ep.progress().unwrap();
+        }
     }
     ep.get(0, message);
     me.prove(&ep, 0);
