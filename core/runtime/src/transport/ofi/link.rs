@@ -34,6 +34,8 @@ pub(super) enum Stage {
     Ended,
     /// The engine has closed it, and its last frames are on their way to this rank.
     Lingering {
+        /// Otherwise nothing after the last message has to arrive.
+        says_goodbye: bool,
         rank: Rank,
         since: Instant,
     },

@@ -220,7 +220,8 @@ fn linger(link: &mut Link) {
         lifeline.discard();
         lifeline.has_ended || (is_written && lifeline.unacknowledged() == 0)
     });
-    if is_done {
+    let is_abort = matches!(link.stage, Stage::Lingering { says_goodbye: false, .. });
+    if is_done || is_abort && link.undelivered(false).is_none() {
         (link.stage, link.lifeline) = (Stage::Over, None);
     }
 }
@@ -266,12 +267,13 @@ impl Network for Ofi {
         self.port.iter_mut().for_each(|port| link.return_buffers(&mut port.inbox));
         self.departures += 1;
         if let Some(rank) = parting.recipient().filter(|_| link.stage == Stage::Open) {
-            if let Parting::Close(_) = parting {
+            let says_goodbye = matches!(parting, Parting::Close(_));
+            if says_goodbye {
                 link.push(kind::GOODBYE, Header::default(), Source::EMPTY, Room::Reserved);
             }
             // The kernel delivers these even after the provider and the process have gone.
             link.copy_to_socket();
-            link.stage = Stage::Lingering { rank, since: Instant::now() };
+            link.stage = Stage::Lingering { says_goodbye, rank, since: Instant::now() };
             linger(link);
         } else {
             (link.stage, link.lifeline) = (Stage::Over, None);
