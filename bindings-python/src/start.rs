@@ -1,17 +1,23 @@
 //! The ways to make an endpoint.
 
 use std::panic::resume_unwind;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
+use spinwire::Config;
 
 use crate::blocking::Pace;
 use crate::endpoint::Endpoint;
 use crate::failure::invalid;
 use crate::settings::config;
 use crate::station::lock;
+
+/// How long an interrupted `init` waits for its thread, which a name server may be holding up.
+const BACKING_OUT: Duration = Duration::from_secs(3);
 
 /// Joins the job that started this process. With no launcher it is a job of one.
 ///
@@ -22,27 +28,37 @@ pub fn init<'py>(
     settings: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<Bound<'py, Endpoint>> {
     let config = config(settings)?;
-    let join = move || spinwire::Endpoint::with_config(&config);
     let is_alone = spinwire::Launch::detect().is_ok_and(|launch| launch.name() == "none");
-    Endpoint::open(py, if is_alone { py.detach(join) } else { interruptibly(py, join)? })
+    let joined = match is_alone {
+        true => py.detach(|| spinwire::Endpoint::with_config(&config)),
+        false => interruptibly(py, config)?,
+    };
+    Endpoint::open(py, joined)
 }
 
 /// Waiting for the other ranks cannot be sliced, so a thread does it while this one minds signals.
-/// After an interruption that thread goes on alone, and closes what it makes.
-fn interruptibly<T: Send + 'static>(
-    py: Python<'_>,
-    call: impl FnOnce() -> T + Send + 'static,
-) -> PyResult<T> {
-    let (give, take) = mpsc::channel();
-    let thread = std::thread::Builder::new().spawn(move || _ = give.send(call()))?;
+fn interruptibly(py: Python<'_>, config: Config) -> PyResult<spinwire::Result<spinwire::Endpoint>> {
+    let ((give, take), is_interrupted) = (mpsc::channel(), Arc::new(AtomicBool::new(false)));
+    let flag = is_interrupted.clone();
+    // Relaxed: the flag guards no data.
+    let interrupt = Arc::new(move || flag.load(Relaxed));
+    let join = move || _ = give.send(spinwire::Endpoint::interruptibly(&config, interrupt));
+    let thread = std::thread::Builder::new().spawn(join)?;
     let (take, mut pace) = (Mutex::new(take), Pace::new(None));
     loop {
-        match pace.slice(py, |slice| lock(&take).recv_timeout(slice))? {
-            Err(RecvTimeoutError::Timeout) => {}
-            result => {
-                py.detach(|| thread.join()).unwrap_or_else(|panic| resume_unwind(panic));
-                return Ok(result.expect("the thread sends unless it panics"));
-            }
+        let result = pace.unchecked(py, |slice| lock(&take).recv_timeout(slice));
+        if let Err(signal) = py.check_signals() {
+            is_interrupted.store(true, Relaxed);
+            // If the job was formed meanwhile, the other ranks must not wait for this one.
+            py.detach(|| {
+                let made = result.or_else(|_| lock(&take).recv_timeout(BACKING_OUT));
+                made.into_iter().flatten().for_each(|endpoint| _ = endpoint.abort());
+            });
+            return Err(signal);
+        }
+        if !matches!(result, Err(RecvTimeoutError::Timeout)) {
+            py.detach(|| thread.join()).unwrap_or_else(|panic| resume_unwind(panic));
+            return Ok(result.expect("the thread sends unless it panics"));
         }
     }
 }

@@ -1,6 +1,7 @@
 """Starting jobs and judging them. All of it runs in host0 of tests/hosts."""
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -13,6 +14,8 @@ MEMBER = [str(WORK / "program")]
 COMMAND = str(WORK / "spinwire")
 SCRIPT = [os.environ["SPINWIRE_TEST_PYTHON"], str(Path(__file__).with_name("member.py"))]
 PATIENCE = 150
+KEY = "6f1c0de2a95b47d38c7e"
+PORTS = itertools.count(8000)
 
 
 def example(phrase):
@@ -61,10 +64,24 @@ def assert_ring(processes, size, transports=None):
     listens = "nowhere" if size == 1 else "outside" if "tcp" in transports else "loopback"
     for report in reports:
         assert report.get("listens", listens) == listens, ends
-        # The launcher's, and the links that a small job on one host makes in init.
-        links = size - 1 if listens == "loopback" and size <= 64 else 0
-        assert report.get("connections", 0) <= 1 + links, ends
+        # The launcher's; the links that init makes, or the calls that watch for deaths; and those
+        # of the ring's first messages.
+        own = size if size <= (64 if listens == "loopback" else 16) else 4
+        assert report.get("connections", 0) <= 1 + own + 2, ends
     return reports
+
+
+def by_hand(rank, size, command=MEMBER, **variables):
+    return start(command, SPINWIRE_RANK=rank, SPINWIRE_SIZE=size, **variables)
+
+
+def free_port():
+    """No other check uses it."""
+    return next(PORTS)
+
+
+def named(module, *checks):
+    return {f"{module}::{check.__name__}": check for check in checks}
 
 
 def assert_fails(process, *phrases):

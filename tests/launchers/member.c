@@ -116,6 +116,26 @@ static void lose_a_rank(uint32_t source) {
     puts("rank 1 is lost");
 }
 
+/* Makes no call until the file that AFTER names is there, and then does as `deed` says. */
+static void act(const char *deed, int losses) {
+    spw_endpoint *ep = join();
+    puts("joined");
+    fflush(stdout);
+    while (getenv("AFTER") && access(getenv("AFTER"), F_OK) != 0) usleep(20000);
+    if (strcmp(deed, "die") == 0) raise(SIGKILL);
+    if (strcmp(deed, "abort") == 0) exit(spw_abort(ep));
+    for (spw_status status; strcmp(deed, "hear") == 0; losses--) {
+        /* After the last, for longer than a rank that is absent stays under suspicion. */
+        int64_t timeout = losses > 0 ? PATIENCE : INT64_C(7000000000);
+        int outcome = spw_recv(ep, SPW_ANY_SOURCE, 0, 0, NULL, 0, timeout, &status);
+        if (outcome == SPW_ERR_TIMEOUT) break;
+        CHECK(outcome == SPW_ERR_PEER_LOST);
+        printf("lost %" PRIu32 "\n", status.source);
+        fflush(stdout);
+    }
+    CHECK(spw_finalize(ep) == SPW_OK);
+}
+
 int main(int argc, char **argv) {
     const char *task = argc > 1 ? argv[1] : "ring";
     if (strcmp(task, "several") == 0)
@@ -124,6 +144,8 @@ int main(int argc, char **argv) {
         lose_a_rank(1);
     else if (strcmp(task, "lose-any") == 0)
         lose_a_rank(SPW_ANY_SOURCE);
+    else if (strcmp(task, "act") == 0)
+        act(argv[2], argc > 3 ? atoi(argv[3]) : 0);
     else
         ring();
     return 0;

@@ -1,8 +1,11 @@
-"""The one script that every launcher starts. With an argument, it uses MPI as well."""
+"""The one script that every launcher starts. An argument names what else it does."""
 
 import json
 import os
+import signal
 import sys
+import time
+from pathlib import Path
 
 import spinwire
 
@@ -43,7 +46,42 @@ def beside_mpi(order):
     return report
 
 
-if sys.argv[1:]:
+def after_an_interruption():
+    """The rank FIRST is interrupted while it waits, and only then does the other come."""
+    flag, threads = Path(os.environ["FLAG"]), len(os.listdir("/proc/self/task"))
+    if os.path.expandvars(os.environ["OWN"]) == os.environ["FIRST"]:
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 1)
+        try:
+            spinwire.init()
+        except KeyboardInterrupt:
+            flag.touch()
+        # PMIx keeps a thread of its own.
+        while len(os.listdir("/proc/self/task")) > threads and "PMIX_RANK" not in os.environ:
+            time.sleep(0.05)
+    while not flag.exists():
+        time.sleep(0.05)
+    with spinwire.init() as ep:
+        return exchange(ep)
+
+
+def beside_gloo():
+    import torch.distributed
+
+    with spinwire.init() as before:
+        torch.distributed.init_process_group("gloo")
+        with spinwire.init() as after:
+            assert exchange(before) == exchange(after)
+            torch.distributed.barrier()
+            torch.distributed.destroy_process_group()
+            return exchange(after)
+
+
+if sys.argv[1:] == ["interrupted"]:
+    report = after_an_interruption()
+elif sys.argv[1:] == ["gloo"]:
+    report = beside_gloo()
+elif sys.argv[1:]:
     report = beside_mpi(sys.argv[1])
 else:
     with spinwire.init() as ep:

@@ -3,30 +3,35 @@
 import contextlib
 import socket
 import threading
+import time
 
 from harness import (
+    KEY,
     MEMBER,
     SCRIPT,
+    WORK,
     assert_fails,
     assert_ring,
     await_true,
+    by_hand,
     finish,
+    free_port,
     fresh_home,
+    named,
     on_host,
     start,
 )
 
-KEY = "6f1c0de2a95b47d38c7e"
-
-
-def by_hand(rank, size, command=MEMBER, **variables):
-    return start(command, SPINWIRE_RANK=rank, SPINWIRE_SIZE=size, **variables)
-
 
 def pbsdsh():
+    """The variables are those of Torque's start_exec.c, for `nodes=1:ppn=2+1:ppn=1`."""
+    (WORK / "nodes").write_text("n0\nn0\nn1\n")
     with fresh_home() as home:
-        job = {"HOME": home, "PBS_JOBID": "12[3].head/x", "PBS_NP": 3}
-        assert_ring([start(MEMBER, PBS_VNODENUM=0, PBS_TASKNUM=1, **job)], 1)
+        job = {"HOME": home, "PBS_JOBID": "12[3].head/x", "PBS_NODEFILE": WORK / "nodes"}
+        job |= {"PBS_NUM_NODES": 1, "PBS_NUM_PPN": 2}
+        assert_ring([start(MEMBER, PBS_VNODENUM=0, PBS_TASKNUM=1, PBS_NP=3, **job)], 1)
+        copied = {"PBS_TASKNUM": 1, "PBS_NP": 3, "_": "/usr/bin/pbsdsh"}
+        assert_ring([start(MEMBER, PBS_VNODENUM=n, **job, **copied) for n in range(3)], 3)
         for command in (MEMBER, SCRIPT):
             ranks = [
                 start([*on_host(n // 2), *command], PBS_VNODENUM=n, PBS_TASKNUM=n + 2, **job)
@@ -51,6 +56,66 @@ def two_torchruns_at_once():
             assert_ring(job, 2)
 
 
+def like_torchrun(rank, size, port, command=MEMBER, master="10.77.0.1", **variables):
+    """The variables are those of DeepSpeed's launch.py, whose ranks have no store yet."""
+    job = {"WORLD_SIZE": size, "MASTER_ADDR": master, "MASTER_PORT": port, "HOME": "/dev/null"}
+    return start(command, RANK=rank, **job | variables)
+
+
+def a_per_node_launcher_borrows_the_masters_port():
+    port, local = free_port(), {"LOCAL_SIZE": 2, "CROSS_SIZE": 2}
+    ranks = [
+        like_torchrun(
+            n,
+            4,
+            port,
+            [*on_host(n // 2), *MEMBER, "several"],
+            ["localhost", "10.77.0.1"][n // 2],
+            **local,
+        )
+        for n in (3, 2, 1, 0)
+    ]
+    assert_ring(ranks, 4, ["shm", "tcp", "shm", "tcp"])
+
+
+def jobs_with_one_port_and_home_on_two_hosts_keep_apart():
+    """Rank 0 of one and rank 1 of the other come first, and would make a job."""
+    with fresh_home() as home:
+        for variables in {}, {"LOCAL_SIZE": 2}, {"SPINWIRE_RENDEZVOUS": home}:
+            port = free_port()
+
+            def rank(host, n, port=port, variables=variables):
+                command = [*on_host(host), *MEMBER]
+                return like_torchrun(n, 2, port, command, "127.0.0.1", HOME=home, **variables)
+
+            first = [rank(0, 0), rank(1, 1)]
+            time.sleep(1)
+            for job in zip(first, [rank(0, 1), rank(1, 0)], strict=True):
+                assert_ring(job, 2)
+
+
+def a_root_is_reached_whatever_interface_says():
+    place = f"10.77.0.1:{free_port()}"
+    ranks = [
+        at_root(n, 2, place, [*on_host(n), *MEMBER], SPINWIRE_INTERFACE="fd77::/64") for n in (0, 1)
+    ]
+    assert_ring(ranks, 2, ["tcp", "tcp"])
+
+
+def an_interrupted_init_can_be_called_again():
+    command = [*SCRIPT, "interrupted"]
+    for first in (0, 1):
+        with fresh_home() as home:
+            place, port = f"10.77.0.1:{free_port()}", free_port()
+            for rank in (
+                lambda n, **more: by_hand(n, 2, command, HOME=home, **more),
+                lambda n, place=place, **more: at_root(n, 2, place, command, **more),
+                lambda n, port=port, **more: like_torchrun(n, 2, port, command, **more),
+            ):
+                flag = WORK / f"interrupted-{free_port()}"
+                assert_ring([rank(n, FIRST=first, OWN=n, FLAG=flag) for n in (0, 1)], 2)
+
+
 def a_job_that_was_killed_while_meeting_is_forgotten():
     with fresh_home() as home:
         killed = [by_hand(rank, 3, HOME=home) for rank in (0, 1)]
@@ -62,7 +127,7 @@ def a_job_that_was_killed_while_meeting_is_forgotten():
         assert_ring([by_hand(rank, 3, [*MEMBER, "several"], HOME=home) for rank in (2, 1, 0)], 3)
 
 
-def an_idle_peer_costs_a_few_hundred_bytes_and_no_connection():
+def an_idle_peer_costs_a_few_hundred_bytes():
     # What this cache holds has been freed, but counts as in use.
     exact = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
     with fresh_home() as home:
@@ -70,8 +135,10 @@ def an_idle_peer_costs_a_few_hundred_bytes_and_no_connection():
             assert_ring([by_hand(rank, size, HOME=home, **exact) for rank in range(size)], size)
             for size in (66, 128)
         )
-    assert all(report["connections"] == 0 for report in large), large
-    each = (max(report["bytes"] for report in large) - small[1]["bytes"]) / 62
+    assert all(report["connections"] <= 4 + 2 for report in large), large
+    # The least is that of a rank which no neighbour had begun to link to.
+    more, fewer = (min(report["bytes"] for report in job) for job in (large, small))
+    each = (more - fewer) / 62
     assert 0 < each < 600, each
 
 
@@ -89,9 +156,9 @@ def a_root_that_comes_last():
 def a_root_names_the_missing_and_keeps_out_other_keys():
     place, soon = "10.77.0.1:7002", {"SPINWIRE_START_TIMEOUT": "4s"}
     root, member = at_root(0, 4, place, **soon), at_root(1, 4, place, SPINWIRE_START_TIMEOUT="3s")
-    stranger = at_root(2, 4, place, SPINWIRE_KEY=KEY[::-1], SPINWIRE_START_TIMEOUT="2s")
+    stranger = at_root(2, 4, place, SPINWIRE_KEY=KEY[::-1])
     assert_fails(member, f"ranks 2-3 did not come to meet at the root {place}")
-    assert_fails(root, "ranks 2-3 did not come")
+    assert_fails(root, "ranks 2-3 did not come", "a caller from 10.77.0.1", "different keys")
     assert_fails(stranger, "rank 0 did not come", "different keys")
     assert_fails(at_root(0, 2, place, SPINWIRE_KEY=""), "SPINWIRE_KEY")
 
@@ -122,7 +189,7 @@ def nothing_crosses_to_a_root_in_clear():
     threading.Thread(target=relay, args=[listener], daemon=True).start()
     assert_ring([at_root(rank, 2, f"127.0.0.1:{7003 + rank}") for rank in (0, 1)], 2)
     # These name the fields that hold the job's key.
-    assert len(passed) > 1000 and not any(it in passed for it in (b"block", b"Complete"))
+    assert len(passed) > 600 and not any(it in passed for it in (b"block", b"Complete"))
     assert KEY.encode() not in passed
 
 
@@ -132,16 +199,18 @@ def variables_of_a_launcher_that_is_gone_are_an_error():
     assert_fails(start(MEMBER, PMI_PORT="127.0.0.1:7005", PMI_ID=0), "cannot reach the launcher")
 
 
-CHECKS = {
-    f"numbered::{check.__name__}": check
-    for check in (
-        pbsdsh,
-        two_torchruns_at_once,
-        a_job_that_was_killed_while_meeting_is_forgotten,
-        an_idle_peer_costs_a_few_hundred_bytes_and_no_connection,
-        a_root_that_comes_last,
-        a_root_names_the_missing_and_keeps_out_other_keys,
-        nothing_crosses_to_a_root_in_clear,
-        variables_of_a_launcher_that_is_gone_are_an_error,
-    )
-}
+CHECKS = named(
+    "numbered",
+    a_per_node_launcher_borrows_the_masters_port,
+    jobs_with_one_port_and_home_on_two_hosts_keep_apart,
+    a_root_is_reached_whatever_interface_says,
+    an_interrupted_init_can_be_called_again,
+    pbsdsh,
+    two_torchruns_at_once,
+    a_job_that_was_killed_while_meeting_is_forgotten,
+    an_idle_peer_costs_a_few_hundred_bytes,
+    a_root_that_comes_last,
+    a_root_names_the_missing_and_keeps_out_other_keys,
+    nothing_crosses_to_a_root_in_clear,
+    variables_of_a_launcher_that_is_gone_are_an_error,
+)

@@ -59,7 +59,14 @@ def missing_ranks_are_named(launcher):
 
 def a_failing_rank_ends_the_job(launcher):
     status, _, errors = end = finish(start(launcher, "-n", "2", *MEMBER, "lose-any"))
-    assert status != 0 and "line" not in errors.split(), end
+    assert status != 0 and not any(it.startswith("line ") for it in errors.splitlines()), end
+
+
+def an_interrupted_init_can_be_called_again(launcher):
+    own, flag = "$PMI_RANK" if launcher == "hydra" else "$PMIX_RANK", WORK / f"flag-{launcher}"
+    assert_ring(
+        [start(launcher, "-n", "2", *SCRIPT, "interrupted", FIRST=0, OWN=own, FLAG=flag)], 2
+    )
 
 
 def with_mpi4py(launcher, *command):
@@ -109,6 +116,7 @@ CHECKS = {
     **for_each(many_ranks, ["open_mpi_5", "hydra"]),
     **for_each(program, LAUNCHERS),
     **for_each(script, ["open_mpi_5", "hydra"]),
+    **for_each(an_interrupted_init_can_be_called_again, ["open_mpi_5", "hydra"]),
     **for_each(missing_ranks_are_named, LIBRARIES),
     # Hydra now and then misses such an exit, also of a shell script that speaks PMI.
     **for_each(a_failing_rank_ends_the_job, ["open_mpi_4", "open_mpi_5"]),

@@ -98,8 +98,9 @@ def missing_ranks_are_named(mpi):
 
 
 def a_dead_rank_with_no_link_is_lost(mpi):
-    end = finish(srun(mpi, "-N2", "-n2", *MEMBER, "lose-named"))
-    assert end[1] == "rank 1 is lost\n", end
+    for source in ("named", "any"):
+        end = finish(srun(mpi, "-N2", "-n2", *MEMBER, f"lose-{source}"))
+        assert end[1] == "rank 1 is lost\n", end
 
 
 def info_names_the_launcher(mpi):

@@ -15,7 +15,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "spinwire", bin_name = "spinwire", version)]
 enum Command {
-    /// Start the ranks of a job on this host
+    /// Start the ranks of a job, or this node's share of them
     Run(run::Options),
     /// List the transports, devices, settings and limits that a process has here
     Info(info::Options),
@@ -28,7 +28,7 @@ enum Command {
 /// It forks, and takes over the process's signals. So call it from a process that has one thread,
 /// and exit when it returns.
 pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    match Command::try_parse_from(args) {
+    match parse(args.into_iter().map(Into::into).collect()) {
         Ok(Command::Run(options)) => run::run(&options),
         Ok(Command::Info(options)) => info::run(&options),
         Ok(Command::Doctor(options)) => doctor::run(&options),
@@ -37,6 +37,15 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
             usage.exit_code() as u8
         }
     }
+}
+
+/// `mpirun` has people used to `-np`, which would be read as `-n p`. It may also be an argument of
+/// the ranks' program, so it is changed only if the line makes no sense with it.
+fn parse(mut args: Vec<OsString>) -> Result<Command, clap::Error> {
+    Command::try_parse_from(&args).or_else(|usage| {
+        *args.iter_mut().find(|word| *word == "-np").ok_or(usage)? = "-n".into();
+        Command::try_parse_from(args)
+    })
 }
 
 /// Writes a report to stdout, and says whether that went well. A reader may stop early.

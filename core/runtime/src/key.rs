@@ -23,8 +23,23 @@ impl Key {
                         `openssl rand -hex 16`"
                 .into());
         }
-        let digest = Sha256::new_with_prefix("spinwire key\n").chain_update(text).finalize();
-        Ok(Self(std::array::from_fn(|index| digest[index])))
+        Ok(Self::hashed("spinwire key\n", text))
+    }
+
+    /// One that anybody can work out. It keeps apart jobs with different names, and hides nothing.
+    pub fn public(name: &str) -> Self {
+        Self::hashed("spinwire name\n", name)
+    }
+
+    /// The key of one of the jobs that this one stands for.
+    pub fn of_job(&self, job: u64) -> Self {
+        let digest = self.prove(&[b"a job's key", &job.to_le_bytes()]);
+        Self(std::array::from_fn(|index| digest[index]))
+    }
+
+    fn hashed(prefix: &str, text: &str) -> Self {
+        let digest = Sha256::new_with_prefix(prefix).chain_update(text).finalize();
+        Self(std::array::from_fn(|index| digest[index]))
     }
 
     pub fn prove(&self, parts: &[&[u8]]) -> Proof {

@@ -1,4 +1,6 @@
-//! Choosing a physical core for each rank.
+//! Sharing the physical cores out among the ranks.
+//!
+//! None is left over, so that the kernel can spread a rank's threads, or jobs that run side by side.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -6,12 +8,12 @@ use std::path::Path;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-/// For each rank, the hardware threads of its core. It is empty if there are too few cores.
+/// For each rank, the hardware threads of its cores. It is empty if there are too few cores.
 pub(super) fn assign(ranks: u32) -> Vec<CpuSet> {
     let Ok(allowed) = sched_getaffinity(None) else { return Vec::new() };
     let allowed = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
     let cores = physical_cores(Path::new("/sys/devices/system/cpu"), allowed);
-    let sets = cores.get(..ranks as usize).unwrap_or_default().iter().map(|threads| {
+    let sets = shares(&cores, ranks as usize).into_iter().map(|threads| {
         let mut set = CpuSet::new();
         threads.iter().for_each(|&cpu| set.set(cpu));
         set
@@ -19,7 +21,14 @@ pub(super) fn assign(ranks: u32) -> Vec<CpuSet> {
     sets.collect()
 }
 
-/// Groups CPUs by core. One package is used up before the next, since its cores share a cache.
+/// Runs of neighbouring cores, as even as they can be.
+fn shares(cores: &[Vec<usize>], ranks: usize) -> Vec<Vec<usize>> {
+    let start = |rank: usize| rank * cores.len() / ranks;
+    let share = |rank| cores[start(rank)..start(rank + 1)].concat();
+    (0..if cores.len() < ranks { 0 } else { ranks }).map(share).collect()
+}
+
+/// Groups CPUs by core. Those of a package stay together, since they share a cache.
 fn physical_cores(sysfs: &Path, cpus: impl Iterator<Item = usize>) -> Vec<Vec<usize>> {
     let mut cores: BTreeMap<_, Vec<usize>> = BTreeMap::new();
     for cpu in cpus {
@@ -50,6 +59,15 @@ mod tests {
         }
         assert_eq!(physical_cores(sysfs.path(), 0..8), [[0, 4], [2, 6], [1, 5], [3, 7]]);
         assert_eq!(physical_cores(sysfs.path(), [1, 4, 5].into_iter()), [vec![4], vec![1, 5]]);
+    }
+
+    #[test]
+    fn every_core_goes_to_one_rank() {
+        let cores = Vec::from_iter((0..5).map(|core| vec![core]));
+        assert_eq!(shares(&cores, 1), [[0, 1, 2, 3, 4]]);
+        assert_eq!(shares(&cores, 2), [vec![0, 1], vec![2, 3, 4]]);
+        assert_eq!(shares(&cores, 5), cores);
+        assert!(shares(&cores, 6).is_empty());
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, waitpid};
 
 use super::outcome::Ending;
-use super::signals::Signals;
+use super::signals::{Received, Signals, die_by_interrupt};
 use super::{Fatal, LAUNCHER_FAILED, Options, cannot, say, supervisor, tree};
 
 pub(super) fn run(options: &Options) -> Result<u8, Fatal> {
@@ -32,26 +32,40 @@ pub(super) fn run(options: &Options) -> Result<u8, Fatal> {
     };
     drop(from_front);
 
-    let status = relay(&signals, to_supervisor, supervisor).map_err(cannot("wait for the job"))?;
-    let ending = Ending::from(status);
+    let (status, interrupt) =
+        relay(&signals, to_supervisor, supervisor).map_err(cannot("wait for the job"))?;
+    let ending = Ending::of(status.as_raw());
     if let Ending::Signal(_) = ending {
         say(format!("the ranks' supervisor {ending}, which ends the job"));
         if owns_all_children {
             tree::kill_all();
         }
     }
+    // Ranks that fail on hearing of an interrupted peer may come first, with any status.
+    let interrupted = Ending::Signal(libc::SIGINT).status();
+    if interrupt
+        .is_some_and(|it| ending.status() == interrupted || it.was_typed && ending.status() != 0)
+    {
+        die_by_interrupt();
+    }
     Ok(ending.status())
 }
 
-/// Passes signals on until the supervisor ends.
-fn relay(signals: &Signals, mut pipe: PipeWriter, supervisor: Pid) -> io::Result<WaitStatus> {
+/// Passes signals on until the supervisor ends. Also gives the last `SIGINT`, if one came.
+fn relay(
+    signals: &Signals,
+    mut pipe: PipeWriter,
+    supervisor: Pid,
+) -> io::Result<(WaitStatus, Option<Received>)> {
+    let mut interrupt = None;
     loop {
         let received = signals.next()?;
+        interrupt = Some(received).filter(|it| it.signal == Signal::INT).or(interrupt);
         if received.signal != Signal::CHILD {
             // If the supervisor has just ended, `SIGCHLD` comes next.
             _ = pipe.write_all(&received.to_bytes());
         } else if let Some((_, status)) = waitpid(Some(supervisor), WaitOptions::NOHANG)? {
-            return Ok(status);
+            return Ok((status, interrupt));
         }
     }
 }

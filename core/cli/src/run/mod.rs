@@ -7,10 +7,12 @@
 
 mod cores;
 mod front;
+mod meeting;
 mod outcome;
 mod signals;
 mod spawn;
 mod supervisor;
+mod tagging;
 mod tree;
 
 use std::ffi::OsString;
@@ -22,11 +24,27 @@ const LAUNCHER_FAILED: u8 = 125;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// How many ranks to start
-    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=65536))]
+    /// How many ranks to start on this node; -np is the same
+    #[arg(short = 'n', long, alias = "np", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=65536))]
     ranks: u32,
 
-    /// Do not pin each rank to a core of its own
+    /// How many nodes the job has; start this command on each
+    #[arg(long, alias = "nnodes", value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=65536))]
+    nodes: u32,
+
+    /// Which of them this is, from 0
+    #[arg(long, value_name = "K")]
+    node_rank: Option<u32>,
+
+    /// Where the nodes meet: node 0's host, and a free port
+    #[arg(long, value_name = "HOST:PORT")]
+    rendezvous: Option<String>,
+
+    /// Put each rank's number in front of its lines of output
+    #[arg(long)]
+    tag_output: bool,
+
+    /// Do not give each rank cores of its own
     #[arg(long)]
     no_bind: bool,
 

@@ -1,10 +1,9 @@
 //! How processes ended, and what the job's status is.
 
 use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Instant;
-
-use rustix::process::{Pid, WaitStatus};
-use spinwire::Rank;
 
 use super::say;
 
@@ -25,14 +24,11 @@ impl Ending {
             Self::Signal(number) => 128 + number as u8,
         }
     }
-}
 
-impl From<WaitStatus> for Ending {
-    fn from(status: WaitStatus) -> Self {
-        match status.terminating_signal() {
-            Some(number) => Self::Signal(number),
-            None => Self::Exit(status.exit_status().unwrap_or_default() as u8),
-        }
+    /// From what `waitpid` gave.
+    pub fn of(wait_status: i32) -> Self {
+        let status = ExitStatus::from_raw(wait_status);
+        status.signal().map_or(Self::Exit(status.code().unwrap_or_default() as u8), Self::Signal)
     }
 }
 
@@ -59,8 +55,8 @@ pub(super) fn signal_name(number: i32) -> String {
 }
 
 pub(super) struct Failure {
-    pub rank: Rank,
-    pub process: Pid,
+    /// Who failed, and how.
+    pub words: String,
     pub ending: Ending,
     /// The first sign of it. A rank that fails because its peer died can exit before that peer
     /// has, but its endpoint ends later.
@@ -87,9 +83,9 @@ impl Failures {
     /// Says which ranks have failed since the last time, the likeliest cause first.
     pub fn report(&mut self) {
         self.unreported.sort_by_key(|failure| failure.began);
-        for Failure { rank, process, ending, .. } in self.unreported.iter().take(MOST_REPORTED) {
+        for Failure { words, ending, .. } in self.unreported.iter().take(MOST_REPORTED) {
             self.first_status.get_or_insert(ending.status());
-            say(format!("rank {rank} (pid {}) {ending}", process.as_raw_nonzero()));
+            say(words);
         }
         if let more @ 1.. = self.unreported.len().saturating_sub(MOST_REPORTED) {
             say(format!("and {more} more failed"));

@@ -1,6 +1,6 @@
 //! Signals, read from a descriptor.
 
-use std::io;
+use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{mem, ptr};
 
@@ -84,12 +84,27 @@ impl Received {
         [self.signal.as_raw() as u8, self.was_typed.into()]
     }
 
-    pub fn from_bytes([number, was_typed]: [u8; 2]) -> io::Result<Self> {
-        Ok(Self { signal: named(number.into())?, was_typed: was_typed != 0 })
+    /// The next that the front has passed on. It fails if the front was killed.
+    pub fn read(mut front: &PipeReader) -> io::Result<Self> {
+        let mut bytes = [0; 2];
+        front.read_exact(&mut bytes)?;
+        Ok(Self { signal: named(bytes[0].into())?, was_typed: bytes[1] != 0 })
     }
 }
 
-fn named(number: i32) -> io::Result<Signal> {
+/// A shell goes on with its script after Ctrl-C, unless the command itself died by `SIGINT`.
+pub(super) fn die_by_interrupt() {
+    // SAFETY: the default action is a valid one, and all zeroes is a valid, empty set.
+    unsafe {
+        libc::signal(libc::SIGINT, libc::SIG_DFL);
+        let mut set = mem::zeroed();
+        libc::sigaddset(&raw mut set, libc::SIGINT);
+        libc::sigprocmask(libc::SIG_UNBLOCK, &raw const set, ptr::null_mut());
+        libc::raise(libc::SIGINT);
+    }
+}
+
+pub(super) fn named(number: i32) -> io::Result<Signal> {
     Signal::from_named_raw(number).ok_or(io::ErrorKind::InvalidData.into())
 }
 

@@ -5,6 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{
@@ -16,7 +17,8 @@ use spinwire::Rank;
 use spinwire::launcher::Server;
 
 use super::signals::Mask;
-use super::{Fatal, Options, cores};
+use super::tagging::Tagger;
+use super::{Fatal, Options, cannot, cores};
 
 /// What the supervisor needs besides one descriptor for each endpoint.
 const OWN_DESCRIPTORS: u64 = 16;
@@ -24,6 +26,7 @@ const OWN_DESCRIPTORS: u64 = 16;
 pub(super) struct Spawner<'a> {
     options: &'a Options,
     cores: Vec<CpuSet>,
+    pub tagger: Option<Arc<Tagger>>,
     /// The caller's, which the ranks get back.
     mask: Mask,
     descriptor_limit: Rlimit,
@@ -33,7 +36,9 @@ impl<'a> Spawner<'a> {
     /// Also raises this process's limit on descriptors as far as it goes.
     pub fn new(options: &'a Options, mask: Mask) -> Result<Self, Fatal> {
         let limit = getrlimit(Resource::Nofile);
-        let needed = u64::from(options.ranks) + OWN_DESCRIPTORS;
+        let needed = u64::from(options.ranks) * if options.tag_output { 3 } else { 1 }
+            + u64::from(options.nodes - 1)
+            + OWN_DESCRIPTORS;
         if let Some(most) = limit.maximum.filter(|&most| most < needed) {
             return Err(Fatal::new(format!(
                 "{} ranks need {needed} descriptors, but the hard limit is {most}; raise the limit \
@@ -43,7 +48,9 @@ impl<'a> Spawner<'a> {
         }
         _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         let cores = if options.no_bind { Vec::new() } else { cores::assign(options.ranks) };
-        Ok(Self { options, cores, mask, descriptor_limit: limit })
+        let tagger = options.tag_output.then(Tagger::start).transpose();
+        let tagger = tagger.map_err(cannot("start passing output on"))?;
+        Ok(Self { options, cores, tagger, mask, descriptor_limit: limit })
     }
 
     pub fn spawn(&self, rank: Rank, server: &Server) -> Result<Pid, Fatal> {
@@ -52,9 +59,13 @@ impl<'a> Spawner<'a> {
         if rank != 0 {
             command.stdin(Stdio::null());
         }
+        if let Some(tagger) = &self.tagger {
+            let pipe = |is_stderr| tagger.add(rank, is_stderr).map_err(cannot("make a pipe"));
+            command.stdout(pipe(false)?).stderr(pipe(true)?);
+        }
         let (supervisor, door) = (getpid(), server.door().as_raw_fd());
         let (mask, limit) = (self.mask, self.descriptor_limit);
-        let core = self.cores.get(rank as usize).copied();
+        let core = self.cores.get((rank - server.own_ranks().start) as usize).copied();
         let prepare = move || {
             set_parent_process_death_signal(Some(Signal::KILL))?;
             if getppid() != Some(supervisor) {
@@ -64,7 +75,7 @@ impl<'a> Spawner<'a> {
             // Yama it fails, and is not needed.
             _ = set_ptracer(PTracer::ProcessID(supervisor));
             if let Some(core) = &core {
-                // The core may have been taken from us since; the rank then runs unpinned.
+                // The cores may have been taken from us since; the rank then runs unpinned.
                 _ = sched_setaffinity(None, core);
             }
             // SAFETY: the server keeps the door open until `spawn` has returned.

@@ -1,18 +1,19 @@
 //! The parent of the ranks. It starts them, serves them, and sees that all of the job ends.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{PipeReader, Read};
+use std::io::PipeReader;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use spinwire::Rank;
-use spinwire::launcher::Server;
+use spinwire::launcher::{Report, Server};
 
 use super::outcome::{Ending, Failure, Failures, signal_name};
-use super::signals::{Received, Signals};
+use super::signals::{self, Received, Signals};
 use super::spawn::Spawner;
-use super::{Fatal, LAUNCHER_FAILED, Options, cannot, say, tree};
+use super::{Fatal, LAUNCHER_FAILED, Options, cannot, meeting, say, tree};
 
 /// After a rank fails, the time for its peers to say what they saw, and for the cause to be told
 /// from its effects.
@@ -41,10 +42,12 @@ enum Stage {
 struct Supervisor<'a> {
     options: &'a Options,
     signals: &'a Signals,
-    front: PipeReader,
+    front: &'a PipeReader,
     server: Server,
-    started: u32,
+    unstarted: Range<Rank>,
     living: HashMap<Pid, Rank>,
+    /// The ranks of all nodes that are not known to have exited.
+    running: u32,
     stage: Stage,
     failures: Failures,
     /// The job's status if a signal ended it and no rank had failed before.
@@ -55,26 +58,41 @@ struct Supervisor<'a> {
 pub(super) fn run(options: &Options, signals: &Signals, front: PipeReader) -> u8 {
     // Under another name, it outlives a `killall -9 spinwire` and can clean up.
     _ = rustix::thread::set_name(c"spw-supervisor");
-    let status = supervise(options, signals, front).unwrap_or_else(Fatal::report);
+    let spawner = tree::adopt_orphans().and_then(|()| Spawner::new(options, signals.original_mask));
+    let tagger = spawner.as_ref().ok().and_then(|spawner| spawner.tagger.clone());
+    let status = spawner.and_then(|spawner| supervise(options, signals, &front, &spawner));
+    let status = status.unwrap_or_else(Fatal::report);
     tree::kill_all();
+    tagger.inspect(|tagger| {
+        tagger.finish(|limit| {
+            let limit = limit.try_into().ok();
+            poll(&mut [PollFd::new(&front, PollFlags::IN)], limit.as_ref()) == Ok(1)
+                && Received::read(&front).ok().is_none_or(Received::ends_the_job)
+        });
+    });
     status
 }
 
-fn supervise(options: &Options, signals: &Signals, front: PipeReader) -> Result<u8, Fatal> {
-    tree::adopt_orphans()?;
-    let spawner = Spawner::new(options, signals.original_mask)?;
+fn supervise(
+    options: &Options,
+    signals: &Signals,
+    front: &PipeReader,
+    spawner: &Spawner<'_>,
+) -> Result<u8, Fatal> {
+    let server = Server::new(meeting::meet(options, front)?).map_err(Fatal::new)?;
     let mut supervisor = Supervisor {
         options,
         signals,
         front,
-        server: Server::new(options.ranks).map_err(Fatal::new)?,
-        started: 0,
+        unstarted: server.own_ranks(),
         living: HashMap::new(),
+        running: server.size(),
+        server,
         stage: Stage::Running,
         failures: Failures::default(),
         interrupted_status: None,
     };
-    let status = supervisor.oversee(&spawner);
+    let status = supervisor.oversee(spawner);
     // The ranks are known even where `/proc` does not list them.
     supervisor.signal_ranks(Signal::KILL);
     status
@@ -82,19 +100,19 @@ fn supervise(options: &Options, signals: &Signals, front: PipeReader) -> Result<
 
 impl Supervisor<'_> {
     fn oversee(&mut self, spawner: &Spawner<'_>) -> Result<u8, Fatal> {
-        while self.is_starting() || tree::has_children() {
+        // News may have come together with the last word of the meeting.
+        self.serve()?;
+        while self.running > 0 || tree::has_children() {
             // One rank a turn, so that the first are served while the last are started.
-            if self.is_starting() {
-                self.living.insert(spawner.spawn(self.started, &self.server)?, self.started);
-                self.started += 1;
+            if let Some(rank) = self.unstarted.next() {
+                self.living.insert(spawner.spawn(rank, &self.server)?, rank);
             }
             let [has_requests, has_signal, has_word_from_front] = self.wait()?;
             if has_requests {
                 self.serve()?;
             }
             if has_word_from_front {
-                let mut bytes = [0; 2];
-                match self.front.read_exact(&mut bytes).and_then(|()| Received::from_bytes(bytes)) {
+                match Received::read(self.front) {
                     Ok(received) => self.forward(received),
                     // The front was killed, and nobody is left to hear our status.
                     Err(_) => return Ok(LAUNCHER_FAILED),
@@ -105,16 +123,18 @@ impl Supervisor<'_> {
                 self.signals.next().map_err(cannot("read a signal"))?;
                 self.reap()?;
             }
+            self.hear_reports();
             if !self.advance() {
                 break;
             }
+            self.hear_reports();
         }
         self.failures.report();
         Ok(self.failures.status().or(self.interrupted_status).unwrap_or(0))
     }
 
     fn is_starting(&self) -> bool {
-        self.started < self.options.ranks && !matches!(self.stage, Stage::Ending { .. })
+        !self.unstarted.is_empty()
     }
 
     /// Which of the server, our signals and the front have something to say.
@@ -122,7 +142,7 @@ impl Supervisor<'_> {
         let mut sources = [
             PollFd::new(&self.server, PollFlags::IN),
             PollFd::new(self.signals, PollFlags::IN),
-            PollFd::new(&self.front, PollFlags::IN),
+            PollFd::new(self.front, PollFlags::IN),
         ];
         let now = Instant::now();
         let deadline = match self.stage {
@@ -144,25 +164,63 @@ impl Supervisor<'_> {
     fn reap(&mut self) -> Result<(), Fatal> {
         while let Some((process, status)) = tree::reap() {
             let Some(rank) = self.living.remove(&process) else { continue };
-            let (ending, now) = (Ending::from(status), Instant::now());
-            self.server.rank_exited(rank, ending != Ending::Exit(0));
-            if ending == Ending::Exit(0) {
-                continue;
-            }
-            match self.stage {
-                Stage::Ending { .. } => {
-                    self.interrupted_status.get_or_insert(ending.status());
-                    continue;
-                }
-                Stage::Running => self.stage = Stage::Settling { until: now + SETTLING_TIME },
-                _ => {}
-            }
             // Its endpoint may have ended since the server last looked.
             self.serve()?;
-            let began = self.server.departure(rank).unwrap_or(now);
-            self.failures.add(Failure { rank, process, ending, began });
+            let (process, wait_status) = (process.as_raw_nonzero().get(), status.as_raw());
+            self.server.announce(Report::Exited { rank, process, wait_status });
         }
         Ok(())
+    }
+
+    fn hear_reports(&mut self) {
+        while let Some(report) = self.server.next_report() {
+            let (nodes, now) = (self.server.nodes(), Instant::now());
+            match report {
+                Report::Exited { rank, process, wait_status } => {
+                    self.running -= 1;
+                    let ending = Ending::of(wait_status);
+                    let node = nodes.name(nodes.node_of(rank)).map(|node| format!(" on {node}"));
+                    let words =
+                        format!("rank {rank} (pid {process}){} {ending}", node.unwrap_or_default());
+                    let began = self.server.departure(rank).unwrap_or(now);
+                    self.note(Failure { words, ending, began });
+                }
+                Report::NodeLost { node, running } => {
+                    self.running -= running;
+                    let words = format!(
+                        "the launcher on {} has ended or been cut off, with {running} of its ranks \
+                         running; see its own output",
+                        nodes.name(node).unwrap_or_default()
+                    );
+                    self.note(Failure { words, ending: Ending::Exit(LAUNCHER_FAILED), began: now });
+                }
+                Report::Signalled { node, signal }
+                    if node != self.options.node_rank.unwrap_or(0) =>
+                {
+                    let node =
+                        nodes.name(node).map(|node| format!(" to {node}")).unwrap_or_default();
+                    if let Ok(signal) = signals::named(signal) {
+                        self.act_on(Received { signal, was_typed: false }, &node);
+                    }
+                }
+                Report::Signalled { .. } => {}
+            }
+        }
+    }
+
+    fn note(&mut self, failure: Failure) {
+        match self.stage {
+            _ if failure.ending == Ending::Exit(0) => return,
+            Stage::Ending { .. } => {
+                self.interrupted_status.get_or_insert(failure.ending.status());
+                return;
+            }
+            Stage::Running => {
+                self.stage = Stage::Settling { until: Instant::now() + SETTLING_TIME }
+            }
+            _ => {}
+        }
+        self.failures.add(failure);
     }
 
     /// Moves to the next stage if it is due, and says whether the job may go on.
@@ -171,13 +229,13 @@ impl Supervisor<'_> {
         if matches!(self.stage, Stage::Settling { until } if now >= until) {
             self.failures.report();
             self.stage = Stage::Running;
-            if !self.options.keep_going && (self.is_starting() || !self.living.is_empty()) {
+            if !self.options.keep_going && self.running > 0 {
                 say("ending the other ranks; --keep-going would let them live on");
                 self.end(Received { signal: Signal::TERM, was_typed: false });
             }
         }
         match self.stage {
-            Stage::Running if self.living.is_empty() && !self.is_starting() => {
+            Stage::Running if self.running == 0 => {
                 self.stage = Stage::Lingering { until: now + LINGERING_TIME };
             }
             Stage::Lingering { until } if now >= until => {
@@ -187,7 +245,7 @@ impl Supervisor<'_> {
             Stage::Ending { kill_at } if now >= kill_at => {
                 let grace = self.options.grace;
                 say(format!("killing what still runs after {grace:?}; --grace allows longer"));
-                if !self.living.is_empty() {
+                if self.running > 0 {
                     self.interrupted_status.get_or_insert(Ending::Signal(libc::SIGKILL).status());
                 }
                 return false;
@@ -198,6 +256,13 @@ impl Supervisor<'_> {
     }
 
     fn forward(&mut self, received: Received) {
+        let (node, signal) = (self.options.node_rank.unwrap_or(0), received.signal.as_raw());
+        self.server.announce(Report::Signalled { node, signal });
+        self.act_on(received, "");
+    }
+
+    /// `whither` is words for the node that was sent the signal, if that is another.
+    fn act_on(&mut self, received: Received, whither: &str) {
         if !received.ends_the_job() {
             return self.signal_ranks(received.signal);
         }
@@ -208,7 +273,7 @@ impl Supervisor<'_> {
                 self.interrupted_status = Some(Ending::Signal(number).status());
             }
             self.failures.report();
-            say(format!("ending the job on {}", signal_name(number)));
+            say(format!("ending the job on {}{whither}", signal_name(number)));
         }
         self.end(received);
     }
@@ -224,6 +289,9 @@ impl Supervisor<'_> {
         }
         if !matches!(self.stage, Stage::Ending { .. }) {
             self.stage = Stage::Ending { kill_at: Instant::now() + self.options.grace };
+        }
+        for rank in std::mem::take(&mut self.unstarted) {
+            self.server.announce(Report::Exited { rank, process: 0, wait_status: 0 });
         }
     }
 

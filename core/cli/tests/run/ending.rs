@@ -3,7 +3,7 @@
 //! A process that should be ended sleeps and then prints, so that surviving shows in the output.
 
 use std::io::Write;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -76,6 +76,26 @@ fn a_signal_that_kills_the_ranks_gives_its_status() {
         send(Pid::from_child(&job.child), Signal::TERM).unwrap();
         job.finish().expect(143, &["SIGTERM"]);
     }
+}
+
+/// Only then does a shell stop its loop.
+#[test]
+fn an_interrupted_job_ends_the_launcher_by_the_same_signal() {
+    // A test may have been started with the signal ignored.
+    let mut command = Command::new("env");
+    command.args([
+        "--default-signal=INT",
+        SPINWIRE,
+        "run",
+        "-n2",
+        "sh",
+        "-c",
+        "echo; exec sleep 60",
+    ]);
+    let mut job = Job::start(command.process_group(0));
+    job.lines(2);
+    kill_process_group(Pid::from_child(&job.child), Signal::INT).unwrap();
+    assert_eq!(job.child.wait().unwrap().signal(), Some(Signal::INT.as_raw()));
 }
 
 #[test]

@@ -7,9 +7,10 @@ use crate::job::{Job, SPINWIRE, launcher, launcher_after, shell_job};
 
 #[test]
 fn the_manuals_example_runs() {
-    let manual = include_str!("../../../../docs/launchers.md");
-    let example = manual.lines().find_map(|line| line.strip_prefix("spinwire run")).unwrap();
-    let script = format!("\"$0\" run{example}");
+    let manual = include_str!("../../../../docs/run.md");
+    let example =
+        manual.lines().find_map(|line| line.strip_prefix("spinwire run -n 2 -- sh")).unwrap();
+    let script = format!("\"$0\" run -n 2 -- sh{example}");
     let ended = Job::start(Command::new("sh").args(["-c", &script, SPINWIRE])).finish();
     assert_eq!(ended.expect(0, &[]).sorted_lines(), ["rank 0 of 2", "rank 1 of 2"]);
 }
@@ -47,6 +48,8 @@ fn ranks_get_cores_of_their_own_only_if_there_are_enough() {
 
     let bound = masks(&format!("-n {cores}"));
     assert_eq!(std::collections::BTreeSet::from_iter(bound.lines()).len(), cores, "{bound}");
+    // So it has room for threads, and for a second job beside it.
+    assert_eq!(masks("-n 1"), all);
     assert_eq!(masks(&format!("-n {cores} --no-bind")), all.repeat(cores));
     assert_eq!(masks(&format!("-n {}", cores + 1)), all.repeat(cores + 1));
 
@@ -92,4 +95,51 @@ fn a_bad_command_line_is_explained() {
         Job::start(launcher(options).arg("true")).finish().expect(2, &[words]);
     }
     Job::start(&mut launcher("-n 1")).finish().expect(2, &["PROGRAM"]);
+}
+
+#[test]
+fn np_is_taken_only_before_the_program() {
+    let ended = Job::start(launcher("-np 2").args(["echo", "-np"])).finish();
+    assert_eq!(ended.expect(0, &[]).stdout, "-np\n-np\n");
+}
+
+#[test]
+fn tagged_lines_are_whole_and_none_is_lost() {
+    let script = "printf 'a '; sleep 0.1; seq 20000; printf 'no newline'; echo error >&2";
+    let ended =
+        shell_job("-n 2 --tag-output", script).finish().expect(0, &["[0] error\n", "[1] error\n"]);
+    for tag in ["[0] ", "[1] "] {
+        let lines = Vec::from_iter(ended.stdout.lines().filter_map(|line| line.strip_prefix(tag)));
+        let numbers = (2..=20000).map(|number| number.to_string());
+        assert!(
+            lines
+                .into_iter()
+                .eq(["a 1".into()].into_iter().chain(numbers).chain(["no newline".into()]))
+        );
+    }
+    assert_eq!(ended.stdout.lines().count(), 2 * 20001);
+}
+
+#[test]
+fn tagged_ranks_learn_that_nobody_reads() {
+    let script = "\"$0\" run -n 2 --tag-output yes | head -1 | cut -c4-";
+    let ended = Job::start(Command::new("sh").args(["-c", script, SPINWIRE])).finish();
+    assert_eq!(ended.expect(0, &["SIGPIPE"]).stdout, " y\n");
+}
+
+#[test]
+fn what_describes_another_job_is_refused() {
+    let root = "export SPINWIRE_RENDEZVOUS=127.0.0.1:7000";
+    for (setup, options, words) in [
+        ("export SPINWIRE_SIZE=4", "-n 2", "SPINWIRE_SIZE is \"4\""),
+        (root, "-n 2", "give --nodes"),
+        (root, "-n 2 --nodes 2 --node-rank 0 --rendezvous 127.0.0.1:7001", "another place"),
+        (":", "-n 2 --nodes 2 --rendezvous 127.0.0.1:7001", "--node-rank"),
+        (":", "-n 2 --nodes 2 --node-rank 2", "count from 0"),
+        (":", "-n 2 --nodes 2 --node-rank 1", "needs --rendezvous"),
+        (":", "-n 2 --nodes 2 --node-rank 1 --rendezvous node7", "`node7:7000`"),
+    ] {
+        let ended = Job::start(launcher_after(setup, options).arg("echo")).finish();
+        assert_eq!(ended.expect(2, &[words]).stdout, "");
+    }
 }

@@ -16,11 +16,14 @@ use crate::key::Key;
 const PREFIX: &str = "spinwire:";
 const FORMAT: u8 = 1;
 
+/// Added to the format if there was no room for some hosts.
+const PARTIAL: u8 = 0x80;
+
 /// The id in an address that was made from a host and a port.
 pub(super) const ANYONE: u64 = 0;
 
 /// The room for an address that only a launcher carries.
-const CARD_BYTES: usize = 128;
+const CARD_BYTES: usize = 480;
 
 /// Lets any process that holds it connect to one endpoint.
 ///
@@ -35,6 +38,8 @@ pub struct Address {
     pub(super) port: u16,
     /// Best first.
     pub(super) hosts: Vec<IpAddr>,
+    /// The endpoint has further hosts.
+    pub(super) is_partial: bool,
 }
 
 /// Each host follows it, as its IP version in one byte and then its address.
@@ -54,13 +59,8 @@ impl Address {
     /// The address of whichever endpoint listens at `host:port` and has `key` as its setting `key`.
     /// The host is a name, which is looked up now, or an IP address: `10.0.0.1:7000`, `[::1]:7000`.
     pub fn from_host(host_and_port: &str, key: &str) -> Result<Self> {
-        let key =
-            Key::from_text(key).map_err(|words| Error::new(ErrorKind::InvalidArgument, words));
-        Self::at_host(host_and_port, key?)
-    }
-
-    pub(crate) fn at_host(host_and_port: &str, key: Key) -> Result<Self> {
         let refuse = |words| Error::new(ErrorKind::InvalidArgument, words);
+        let key = Key::from_text(key).map_err(refuse)?;
         // The two may have been swapped, so neither is quoted.
         let unknown = |cause: &dyn fmt::Display| {
             refuse(format!(
@@ -71,7 +71,7 @@ impl Address {
         let found = host_and_port.trim().to_socket_addrs().map_err(|cause| unknown(&cause))?;
         let (ports, hosts): (Vec<_>, _) = found.map(|found| (found.port(), found.ip())).unzip();
         match ports.first() {
-            Some(&port @ 1..) => Ok(Self { key, id: ANYONE, port, hosts }.trimmed()),
+            Some(&port @ 1..) => Ok(Self { key, id: ANYONE, port, hosts, is_partial: false }),
             _ => Err(unknown(&"it has no address, or the port is 0")),
         }
     }
@@ -117,15 +117,18 @@ impl Address {
             };
             if bytes.len() + entry.len() <= room {
                 bytes.extend(entry);
+            } else {
+                bytes[0] |= PARTIAL;
             }
         }
+        bytes[0] |= if self.is_partial { PARTIAL } else { 0 };
         bytes
     }
 
     pub(super) fn from_card(bytes: &[u8]) -> Result<Self> {
         let cut_short = || invalid("it is cut short");
         let (head, mut rest) = Head::read_from_prefix(bytes).map_err(|_| cut_short())?;
-        if head.format != FORMAT {
+        if head.format & !PARTIAL != FORMAT {
             let format = head.format;
             return Err(invalid(&format!(
                 "it has format {format}, and this version reads {FORMAT}"
@@ -147,7 +150,8 @@ impl Address {
         if head.port != 0 && hosts.is_empty() {
             return Err(cut_short());
         }
-        Ok(Self { key: head.key, id: head.id.get(), port: head.port.get(), hosts })
+        let is_partial = head.format != FORMAT;
+        Ok(Self { key: head.key, id: head.id.get(), port: head.port.get(), hosts, is_partial })
     }
 }
 
@@ -188,7 +192,7 @@ mod tests {
     impl Address {
         fn sample(hosts: &str) -> Self {
             let hosts = hosts.split(' ').map(|host| host.parse().unwrap()).collect();
-            Self { key: Key([7; 16]), id: 0x1234, port: 7000, hosts }
+            Self { key: Key([7; 16]), id: 0x1234, port: 7000, hosts, is_partial: false }
         }
     }
 
@@ -200,7 +204,7 @@ mod tests {
         let mut bytes = address.to_bytes();
         assert_eq!(bytes.len(), Address::MAX_BYTES);
         let kept = Address::sample("10.0.0.1 fd00::1 10.0.0.2 10.0.0.3 10.0.0.4");
-        assert_eq!(Address::from_bytes(&bytes).unwrap(), kept);
+        assert_eq!(Address::from_bytes(&bytes).unwrap(), Address { is_partial: true, ..kept });
         bytes[size_of::<Head>()] = 5;
         assert!(Address::from_bytes(&bytes).is_err());
     }

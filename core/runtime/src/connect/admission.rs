@@ -13,7 +13,6 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::net::sockopt;
 use spinwire_engine::{PeerId, PeerState};
 
 use super::address::ANYONE;
@@ -21,6 +20,7 @@ use super::conversation::{Conversation, Failure, Message, Refusal};
 use super::handshake::{Handshake, Stage};
 use super::negotiation::Negotiation;
 use super::seal::{Greeting, Nonce, Seal};
+use super::watch::Note;
 use super::{Address, Connector, Facts, Parts};
 use crate::key::{Key, Proof};
 use crate::sys::{Socket, describe_failure, random, stream};
@@ -34,6 +34,8 @@ pub(super) enum Admission {
     Challenge(Greeting, Key),
     Response(Greeting),
     Welcome(Greeting, Facts),
+    /// Nothing more: the call is for the watch.
+    Noted(Note),
 }
 
 fn nonce() -> Result<Nonce, Failure> {
@@ -83,6 +85,9 @@ impl Connector {
             handshake.due = handshake.peer.and_then(|peer| self.answer_deadline(peer));
         }
         while let Stage::Admission(admission) = &handshake.stage {
+            if matches!(admission, Noted(_)) {
+                break;
+            }
             let conversation = &mut handshake.conversation;
             let Some(message) = conversation.receive()? else { break };
             handshake.due = None;
@@ -94,6 +99,14 @@ impl Connector {
                     conversation.seal = Some(Seal::new(key, &greeting, challenge, false));
                     self.give_way(parts, &greeting);
                     Stage::Admission(Response(greeting))
+                }
+                (Hello, Message::Note { note, proof }) => {
+                    if !note.is_proved(&self.job_key, &proof)
+                        || note.to != parts.engine.config().rank
+                    {
+                        return Err(Failure::Refusing(Refusal::Mistaken));
+                    }
+                    Stage::Admission(Noted(note))
                 }
                 (&Challenge(greeting, key), Message::Challenge(challenge)) => {
                     conversation.seal = Some(Seal::new(key, &greeting, challenge, true));
@@ -220,19 +233,13 @@ fn known_caller(parts: &Parts<'_>, greeting: &Greeting) -> Option<PeerId> {
     }
 }
 
-fn is_connected(Conversation { socket, is_local, .. }: &Conversation) -> Result<bool, Failure> {
+pub(super) fn is_connected(
+    Conversation { socket, is_local, .. }: &Conversation,
+) -> Result<bool, Failure> {
     if !is_local && !stream::await_room(socket, Duration::ZERO) {
         return Ok(false);
     }
-    let connected = sockopt::socket_error(socket).and_then(|outcome| outcome);
-    connected.map_err(|cause| Failure::Unreachable(cause.into()))?;
-    // A call to a port of this host at which nothing listens can be given that very port.
-    match stream::ends(socket) {
-        Some((ours, theirs)) if ours == theirs => {
-            Err(Failure::Unreachable(std::io::ErrorKind::ConnectionRefused.into()))
-        }
-        _ => Ok(true),
-    }
+    stream::outcome(socket).map(|()| true).map_err(Failure::Unreachable)
 }
 
 fn negotiate(

@@ -14,9 +14,27 @@ const SPARE_CALLERS: usize = 64;
 
 const ACCEPTS_PER_ROUND: usize = 16;
 
+/// The kernel's default.
+const LONGEST_BACKLOG: usize = 4096;
+
 impl Connector {
     pub(super) fn accept(&mut self, parts: &mut Parts<'_>, listener: usize) {
-        for _ in 0..ACCEPTS_PER_ROUND {
+        self.accept_up_to(parts, listener, ACCEPTS_PER_ROUND);
+    }
+
+    /// Takes every call that is waiting, and says whether there were the descriptors for that.
+    pub(super) fn accept_all(&mut self, parts: &mut Parts<'_>) -> bool {
+        (0..self.listeners.len())
+            .for_each(|listener| self.accept_up_to(parts, listener, LONGEST_BACKLOG));
+        let ungreeted = self.handshakes.iter().filter(|(_, caller)| caller.is_ungreeted());
+        for serial in Vec::from_iter(ungreeted.map(|(&serial, _)| serial)) {
+            self.advance(parts, serial);
+        }
+        self.listens_again_at.is_none()
+    }
+
+    fn accept_up_to(&mut self, parts: &mut Parts<'_>, listener: usize, most: usize) {
+        for _ in 0..most {
             if !self.may_open_socket() {
                 // The callers wait in the kernel's queue.
                 self.listeners.iter().for_each(|listener| listener.socket.unwatch());

@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketAddrAny, SocketAddrUnix, sockopt};
+use rustix::net::{AddressFamily, SocketAddrAny, SocketAddrUnix};
 
 use super::Address;
+use super::hosts::{self, Host};
 use crate::settings::Settings;
 use crate::sys::{Poller, Socket, stream};
 
@@ -33,6 +34,13 @@ impl Contact {
         [Self::Abstract(name)].into_iter().chain(file).collect()
     }
 
+    /// Where it is met over TCP, best first.
+    pub fn remote(address: &Address, settings: &Settings) -> Vec<Self> {
+        let ours = if address.hosts.len() > 1 { Host::all().ok() } else { None };
+        let hosts = hosts::to_dial(&address.hosts, &ours.unwrap_or_default(), &settings.interface);
+        hosts.into_iter().map(|host| Self::Tcp(SocketAddr::new(host, address.port))).collect()
+    }
+
     fn socket_address(&self) -> io::Result<SocketAddrAny> {
         Ok(match self {
             Self::Abstract(name) => SocketAddrUnix::new_abstract_name(name.as_bytes())?.into(),
@@ -42,16 +50,14 @@ impl Contact {
     }
 
     pub fn listen(self, poller: &Arc<Poller>) -> io::Result<Listener> {
-        let address = self.socket_address()?;
-        let socket = Socket::new(address.address_family(), poller)?;
-        if let Self::Tcp(_) = self {
-            // The connections of a server that has just ended must not keep its port.
-            sockopt::set_socket_reuseaddr(&socket, true)?;
-        }
-        if address.address_family() == AddressFamily::INET6 {
-            sockopt::set_ipv6_v6only(&socket, false)?;
-        }
-        socket.listen(&address)?;
+        let socket = match self {
+            Self::Tcp(address) => stream::listen(address, poller)?,
+            _ => {
+                let socket = Socket::new(AddressFamily::UNIX, poller)?;
+                socket.listen(&self.socket_address()?)?;
+                socket
+            }
+        };
         Ok(Listener { socket, contact: self })
     }
 

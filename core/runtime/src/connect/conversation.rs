@@ -12,6 +12,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::Facts;
 use super::seal::{Greeting, Nonce, Seal};
+use super::watch::Note;
 use crate::key::Proof;
 use crate::sys::Socket;
 
@@ -46,6 +47,11 @@ pub(super) enum Message {
     /// Asks whether the peer is making calls.
     Ping,
     Pong,
+    /// In place of a greeting, from a rank that wants no link.
+    Note {
+        note: Note,
+        proof: Proof,
+    },
 }
 
 /// A message after the challenge.
@@ -124,6 +130,19 @@ impl Conversation {
         message: &Message,
         files: &[io::Result<OwnedFd>],
     ) -> Result<(), Failure> {
+        match self.write(message, files) {
+            // It may have said why before it hung up.
+            Err(Failure::HungUp) => Err(self.receive().err().unwrap_or(Failure::HungUp)),
+            written => written,
+        }
+    }
+
+    /// Whatever has come stays unread, even if this fails.
+    pub fn write(
+        &mut self,
+        message: &Message,
+        files: &[io::Result<OwnedFd>],
+    ) -> Result<(), Failure> {
         let body = match &self.seal {
             Some(seal) => serde_json::to_vec(&Sealed { proof: seal.prove(message), message }),
             None => serde_json::to_vec(message),
@@ -143,8 +162,7 @@ impl Conversation {
             Err(cause) if cause.raw_os_error() == Some(libc::ETOOMANYREFS) => {
                 Err(Failure::Congested(cause))
             }
-            // It may have said why before it hung up.
-            Err(_) => Err(self.receive().err().unwrap_or(Failure::HungUp)),
+            Err(_) => Err(Failure::HungUp),
         }
     }
 

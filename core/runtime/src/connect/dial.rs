@@ -1,7 +1,6 @@
 //! Calling a peer at each of its contacts in turn.
 
 use std::io;
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use spinwire_engine::wire::VERSION;
@@ -11,11 +10,10 @@ use super::address::ANYONE;
 use super::contact::Contact;
 use super::conversation::{Failure, Refusal};
 use super::handshake::{Handshake, Stage};
-use super::hosts::{self, Host};
 use super::roster::Unreached;
 use super::{Address, Connector, Parts, shortage};
 use crate::error::Result;
-use crate::sys::{describe_failure, random, stream};
+use crate::sys::{random, stream};
 use crate::transport::TransportKind;
 
 const PAUSE: Duration = Duration::from_millis(10);
@@ -63,6 +61,8 @@ pub(super) struct Dial {
     seems_gone: bool,
     /// Some contact has answered, so waiting for the peer to start would not help.
     was_answered: bool,
+    /// Nothing needs the link yet.
+    is_early: bool,
     pub due: Instant,
 }
 
@@ -106,11 +106,13 @@ impl Connector {
         self.start_dial(peer, address, contacts, now);
     }
 
-    /// Calls a rank that nothing needs yet, on this host only. A failure leaves the rank as it was.
+    /// Calls a rank that nothing needs yet, on this host only. Unless it is gone, a failure
+    /// leaves it as it was.
     pub(super) fn dial_early(&mut self, parts: &mut Parts<'_>, peer: PeerId, now: Instant) {
         if let Ok(Some(address)) = self.address_of(parts, peer) {
             let contacts = Contact::local(&address, &self.settings);
             self.start_dial(peer, address, contacts, now);
+            self.dials.entry(peer).and_modify(|dial| dial.is_early = true);
             parts.router.minded_at = 0;
         }
     }
@@ -135,6 +137,7 @@ impl Connector {
                 put_off: None,
                 seems_gone: true,
                 was_answered: false,
+                is_early: false,
                 due: now,
             },
         );
@@ -150,11 +153,7 @@ impl Connector {
             contacts = Contact::local(address, &self.settings);
         }
         if has_tcp {
-            let ours = if address.hosts.len() > 1 { Host::all().ok() } else { None };
-            let hosts =
-                hosts::to_dial(&address.hosts, &ours.unwrap_or_default(), &self.settings.interface);
-            let contact = |host| Contact::Tcp(SocketAddr::new(host, address.port));
-            contacts.extend(hosts.into_iter().map(contact));
+            contacts.extend(Contact::remote(address, &self.settings));
         } else if contacts.is_empty() {
             let exclusion = self.settings.exclusion(TransportKind::Tcp).unwrap_or_default();
             parts.router.roster.note(peer, format!("tcp: {exclusion}"));
@@ -200,12 +199,21 @@ impl Connector {
                 let will_be_told = self.launcher.as_ref().is_some_and(|launcher| {
                     peer.0 < launcher.size() && launcher.loss_notices().is_some()
                 });
+                // No rank closes before those that it links in `init` have been through it.
+                let has_died = !will_be_told && dial.seems_gone && dial.is_early;
                 let verdict = match dial.was_answered {
                     _ if will_be_told && dial.seems_gone => Verdict::Closed,
                     true => Verdict::Refused,
                     false => Verdict::Absent,
                 };
-                return self.give_up(parts, peer, None, verdict);
+                let address = dial.address.clone();
+                let left_out =
+                    self.addresses_left_out(&address).filter(|_| verdict == Verdict::Absent);
+                self.give_up(parts, peer, left_out, verdict);
+                if has_died {
+                    parts.engine.disconnect(parts.router, peer, Departure::Lost);
+                }
+                return;
             };
             let cause = match contact.dial(&self.poller, &self.settings) {
                 Ok(socket) => {
@@ -282,8 +290,8 @@ impl Connector {
                     io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound
                 );
                 (dial.hang_ups, dial.seems_gone) = (0, dial.seems_gone && is_absent);
-                let has_tcp = dial.address.port != 0;
-                let words = self.explain_unreachable(&contact, has_tcp, is_absent, &cause);
+                let address = dial.address.clone();
+                let words = self.explain_unreachable(peer, &address, &contact, is_absent, &cause);
                 return parts.router.roster.note(peer, format!("{contact}: {words}"));
             }
             Failure::Congested(_) | Failure::Refused(Refusal::Busy) => {
@@ -325,42 +333,6 @@ impl Connector {
         (dial.hang_ups, dial.seems_gone) = (0, dial.seems_gone && is_absent);
         if let Some(contact) = dial.contacts.pop() {
             parts.router.roster.note(peer, format!("{contact}: {words}"));
-        }
-    }
-
-    fn explain_unreachable(
-        &self,
-        contact: &Contact,
-        has_tcp: bool,
-        is_absent: bool,
-        cause: &io::Error,
-    ) -> String {
-        match contact {
-            Contact::Tcp(_) if is_absent => {
-                "nothing listens there: the peer has ended or has yet to start, or a firewall \
-                 rejects the call"
-                    .into()
-            }
-            Contact::Tcp(_) if cause.kind() == io::ErrorKind::TimedOut => format!(
-                "no answer in time, and {}: the host is down, or a firewall drops the call; the \
-                 settings `interface` and `port` choose where a peer listens",
-                self.settings.cite("connect_timeout")
-            ),
-            _ if is_absent => {
-                let mut words = "nothing listens there: the peer has ended, or is on another host \
-                                 or in another network namespace (to share memory across \
-                                 namespaces, set shm_dir to a directory that both see)"
-                    .to_owned();
-                match self.settings.exclusion(TransportKind::Tcp) {
-                    Some(exclusion) if !self.uses_networks() => {
-                        words += &format!("; TCP is not tried, since {exclusion}");
-                    }
-                    _ if !has_tcp => words += "; the peer does not listen for TCP",
-                    _ => {}
-                }
-                words
-            }
-            _ => describe_failure("connect", cause),
         }
     }
 

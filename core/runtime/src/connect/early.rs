@@ -2,7 +2,7 @@
 //! has to wait for its receiver.
 //!
 //! Each pair is dialled by one end. Nothing here is an error: a pair that gets no link makes it on
-//! first use, and the failure is reported then.
+//! first use, and the failure is reported then. Only a rank that is gone already is a loss.
 
 use std::time::{Duration, Instant};
 
@@ -42,6 +42,14 @@ impl Connector {
             && self.settings.exclusion(TransportKind::Shm).is_none()
             // The links must not take descriptors that the program needs.
             && self.poller.has_spare_descriptors(2 * size as usize + 16)
+    }
+
+    /// Every rank gives the same answer.
+    pub(super) fn all_link_early(&mut self, parts: &mut Parts<'_>) -> bool {
+        (0..parts.engine.config().size).all(|rank| {
+            let address = self.address_of(parts, PeerId(rank)).ok().flatten();
+            address.is_some_and(|address| address.id & ID_BIT != 0)
+        })
     }
 
     /// `None` if there are none to make.

@@ -35,7 +35,7 @@ fn address(input: &[u8]) -> bool {
 
 fn addresses() -> Vec<Vec<u8>> {
     let hosts = ["10.0.0.1", "fd00::1", "10.0.0.2"].map(|host| host.parse().unwrap()).into();
-    let far = Address { key: Key([7; 16]), id: 0x1234, port: 7000, hosts };
+    let far = Address { key: Key([7; 16]), id: 0x1234, port: 7000, hosts, is_partial: false };
     let near = Address { port: 0, hosts: Vec::new(), ..far };
     [far, near].iter().flat_map(|it| [it.to_bytes(), it.to_string().into()]).collect()
 }

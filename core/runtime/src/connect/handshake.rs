@@ -72,6 +72,11 @@ impl Connector {
         };
         let was_connecting = handshake.is_connecting();
         let mut admitted = self.admit(parts, &mut handshake);
+        if let Stage::Admission(Admission::Noted(note)) = &handshake.stage {
+            return self.with_watch(parts, |watch, caller| {
+                watch.take(caller, handshake.conversation, note)
+            });
+        }
         if was_connecting && !handshake.is_connecting() {
             admitted = admitted.and_then(|()| handshake.watch(serial));
         }

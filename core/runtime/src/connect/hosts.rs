@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, UdpSocket};
 
 use if_addrs::IfAddr;
 use ipnet::IpNet;
@@ -29,8 +29,6 @@ impl Host {
         let host = |found: if_addrs::Interface| {
             let prefix = match &found.addr {
                 IfAddr::V4(address) => address.prefixlen,
-                // It means nothing without the number of an interface of the dialer's.
-                IfAddr::V6(address) if address.ip.is_unicast_link_local() => return None,
                 IfAddr::V6(address) => address.prefixlen,
             };
             let speed = std::fs::read_to_string(format!("/sys/class/net/{}/speed", found.name));
@@ -42,6 +40,19 @@ impl Host {
             })
         };
         Ok(if_addrs::get_if_addrs()?.into_iter().filter_map(host).collect())
+    }
+
+    /// Why no peer could reach this address.
+    pub fn fault(&self) -> Option<&'static str> {
+        let is_unusable = |cause: io::Error| cause.kind() == io::ErrorKind::AddrNotAvailable;
+        match self.subnet.addr() {
+            // It means nothing without the number of an interface of the dialer's.
+            IpAddr::V6(address) if address.is_unicast_link_local() => Some("it is link-local"),
+            address if UdpSocket::bind((address, 0)).is_err_and(is_unusable) => {
+                Some("the kernel is still checking it, or found that another host has it")
+            }
+            _ => None,
+        }
     }
 }
 
@@ -57,7 +68,14 @@ pub(super) fn to_offer(hosts: &[Host], pinned: &Interfaces) -> Vec<IpAddr> {
         let address = host.subnet.addr();
         let is_private = PRIVATE_BRIDGES.iter().any(|name| host.interface.starts_with(name))
             || matches!(address, IpAddr::V4(address) if address.is_link_local());
-        (position(host), address.is_loopback(), is_private, Reverse(host.speed), address.is_ipv6())
+        (
+            !host.is_up && !address.is_loopback(),
+            position(host),
+            address.is_loopback(),
+            is_private,
+            Reverse(host.speed),
+            address.is_ipv6(),
+        )
     });
     let mut addresses = Vec::new();
     for address in wanted.iter().map(|host| host.subnet.addr()) {

@@ -43,8 +43,7 @@ impl Connector {
         } else if is_on_one_host {
             (vec![LOOPBACK], self.bind(&[LOOPBACK]))
         } else {
-            let mut hosts =
-                hosts::to_offer(&Host::all().unwrap_or_default(), &self.settings.interface);
+            let mut hosts = offered_hosts(&self.settings).unwrap_or_default();
             let listeners = match self.bind(&[Ipv6Addr::UNSPECIFIED.into()]) {
                 Err(cause) if cause.kind() != io::ErrorKind::AddrInUse => {
                     hosts.retain(IpAddr::is_ipv4);
@@ -89,6 +88,28 @@ impl Connector {
         bound.unwrap_or_else(|| Err(io::ErrorKind::AddrInUse.into()))
     }
 
+    pub(super) fn cannot_listen_locally(&self, contact: &Contact, cause: &io::Error) -> Error {
+        let remedy = match (contact, cause.raw_os_error()) {
+            (Contact::File(_), Some(libc::ENAMETOOLONG)) => "choose a path of up to 80 bytes",
+            (Contact::File(_), Some(libc::ENOENT | libc::ENOTDIR)) => "make that directory first",
+            (
+                Contact::File(_),
+                Some(libc::EACCES | libc::EROFS | libc::EPERM | libc::EOPNOTSUPP),
+            ) => "choose a directory in which you can make sockets",
+            _ => {
+                return Error::new(
+                    ErrorKind::System,
+                    describe_failure(&format!("listen on a {contact}"), cause),
+                );
+            }
+        };
+        let setting = self.settings.cite("shm_dir");
+        Error::new(
+            ErrorKind::System,
+            format!("cannot listen on a {contact}: {cause}; {setting}; {remedy}"),
+        )
+    }
+
     fn cannot_listen(&self, cause: &io::Error) -> Error {
         let remedy = match cause.kind() {
             _ if self.settings.port.is_none() => None,
@@ -110,15 +131,28 @@ impl Connector {
 /// The addresses that other hosts would be given. It is an error if none matches a pin.
 pub(crate) fn offered_hosts(settings: &Settings) -> Result<Vec<IpAddr>> {
     let all = Host::all().map_err(|cause| Error::system("list network interfaces", cause))?;
-    let hosts = hosts::to_offer(&all, &settings.interface);
+    let (usable, unusable): (Vec<_>, Vec<_>) =
+        all.iter().cloned().partition(|host| host.fault().is_none());
+    let hosts = hosts::to_offer(&usable, &settings.interface);
     if !hosts.is_empty() || !settings.interface.is_pinned() {
         return Ok(hosts);
     }
-    let known = all.iter().map(|host| format!("{} ({})", host.interface, host.subnet));
+    let known =
+        Vec::from_iter(usable.iter().map(|host| format!("{} ({})", host.interface, host.subnet)));
+    let left_out = unusable.iter().filter_map(|host| {
+        settings.interface.position(&host.interface, host.subnet.addr())?;
+        Some(format!(
+            "; {} of {} is left out, since {}",
+            host.subnet.addr(),
+            host.interface,
+            host.fault()?
+        ))
+    });
     let words = format!(
-        "{}, which matches no address of this host; choose from: {}",
+        "{}, which matches no address of this host that can be used{}; choose from: {}",
         settings.cite("interface"),
-        known.collect::<Vec<_>>().join(", ")
+        left_out.collect::<String>(),
+        known.join(", ")
     );
     Err(Error::new(ErrorKind::Settings, words))
 }

@@ -24,6 +24,8 @@ mod seal;
 mod selection;
 mod shortage;
 mod sweeping;
+mod unreached;
+mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -40,8 +42,9 @@ pub use roster::{PeerEvent, PeerEventKind};
 pub(crate) use selection::{Facts, HostFacts, Path, VerbsEnd};
 use shortage::Shortage;
 use spinwire_engine::{Departure, Engine, PeerId, PeerState};
+use watch::Watch;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::job::Launcher;
 use crate::key::Key;
 use crate::settings::Settings;
@@ -62,6 +65,7 @@ pub(crate) struct Connector {
     pub settings: Settings,
     poller: Arc<Poller>,
     launcher: Option<Box<dyn Launcher>>,
+    watch: Option<Box<Watch>>,
     listeners: Vec<Listener>,
     /// Given up when descriptors run out, so that a caller can be told why it is refused.
     spare_descriptor: Option<Alarm>,
@@ -92,11 +96,12 @@ impl Connector {
         let (key, id) =
             (random::<Key>()?, (random::<u64>()? & !early::ID_BIT).max(address::ANYONE + 2));
         let mut connector = Self {
-            address: Address { key, id, port: 0, hosts: Vec::new() },
+            address: Address { key, id, port: 0, hosts: Vec::new(), is_partial: false },
             job_key: key,
             settings,
             poller: poller.clone(),
             launcher,
+            watch: None,
             listeners: Vec::new(),
             spare_descriptor: Alarm::new().ok(),
             descriptors: Shortage::of_descriptors(),
@@ -117,8 +122,9 @@ impl Connector {
             sweeping::sweep(directory);
         }
         for contact in Contact::local(&connector.address, &connector.settings) {
-            let action = format!("listen on a {contact}");
-            let listener = contact.listen(poller).map_err(|cause| Error::system(&action, cause))?;
+            let listener = contact.clone().listen(poller);
+            let listener =
+                listener.map_err(|cause| connector.cannot_listen_locally(&contact, &cause))?;
             connector.add_listener(listener)?;
         }
         let has_ranks = connector.launcher.as_ref().is_some_and(|job| job.size() > 1);
@@ -165,6 +171,9 @@ impl Connector {
         match token {
             Token::Listener(index) => self.accept(parts, index as usize),
             Token::Handshake(serial) => self.advance(parts, serial),
+            Token::Watch(serial) => {
+                self.with_watch(parts, |watch, caller| watch.advance(caller, serial))
+            }
             Token::Launcher => self.hear_launcher(parts),
             _ => {}
         }
@@ -175,11 +184,12 @@ impl Connector {
         if self.listens_again_at.is_some() {
             self.listen_again(Instant::now());
         }
+        let has_watched = self.attend_watch(parts);
         if self.handshakes.is_empty() && self.dials.is_empty() && parts.router.wanted.is_empty() {
-            return false;
+            return has_watched;
         }
         let now = Instant::now();
-        self.attend_handshakes(parts, now) | self.attend_dials(parts, now)
+        self.attend_handshakes(parts, now) | self.attend_dials(parts, now) | has_watched
     }
 
     /// When [`attend`](Self::attend) next has something to do.
@@ -190,7 +200,7 @@ impl Connector {
             .values()
             .filter_map(|handshake| handshake.due)
             .chain(dials)
-            .chain(self.listens_again_at)
+            .chain(self.listens_again_at.or_else(|| self.watch.as_ref()?.deadline()))
             .min()
     }
 
@@ -207,9 +217,9 @@ impl Connector {
         self.report_failed_ranks(parts);
     }
 
-    /// Stops listening, and tells the launcher whether this is a close or a loss.
+    /// Stops listening, and tells the launcher or the watch whether this is a close or a loss.
     pub fn close(&mut self, parts: &mut Parts<'_>, how: Departure) {
-        self.listeners.clear();
+        self.leave_watch(parts, how);
         self.dials.clear();
         for peer in Vec::from_iter(self.meetings.keys().copied()) {
             self.drop_meeting(parts, peer);

@@ -1,7 +1,11 @@
-//! What the launcher tells of the other ranks: where they are, and when one dies.
+//! What the launcher, or else the watch, tells of the other ranks: where they are, and when one dies.
 
+use std::time::Instant;
+
+use rustix::net::Shutdown;
 use spinwire_engine::{Departure, PeerId};
 
+use super::watch::{Caller, Watch};
 use super::{Address, Connector, Parts};
 use crate::error::{Error, Result};
 use crate::job::Notice;
@@ -21,6 +25,81 @@ impl Connector {
             watched.map_err(|cause| Error::system("watch the launcher", cause))?;
         }
         Ok(())
+    }
+
+    /// Starts the watch, unless the launcher or the links will show every death.
+    pub fn watch_ranks(&mut self, parts: &mut Parts<'_>) {
+        let is_untold = self
+            .launcher
+            .as_ref()
+            .is_some_and(|job| job.size() > 1 && job.loss_notices().is_none());
+        if is_untold && !self.all_link_early(parts) {
+            self.watch = self.caller().map(|mut caller| Box::new(Watch::start(&mut caller)));
+            self.with_watch(parts, |_, _| {});
+        }
+    }
+
+    /// Whether `init` need wait no longer for the watch.
+    pub fn is_watching(&self) -> bool {
+        self.watch.as_ref().is_none_or(|watch| watch.is_open())
+    }
+
+    fn caller(&mut self) -> Option<Caller<'_>> {
+        let Self { launcher, settings, poller, job_key, .. } = self;
+        Some(Caller { launcher: launcher.as_deref_mut()?, settings, poller, key: *job_key })
+    }
+
+    /// Runs `action`, and then does whatever follows from it.
+    pub(super) fn with_watch(
+        &mut self,
+        parts: &mut Parts<'_>,
+        action: impl FnOnce(&mut Watch, &mut Caller<'_>),
+    ) {
+        let Some((mut watch, mut caller)) = self.watch.take().zip(self.caller()) else { return };
+        action(&mut watch, &mut caller);
+        watch.attend(&mut caller);
+        let losses = std::mem::take(&mut watch.ring.fresh);
+        self.watch = Some(watch);
+        for (rank, sign) in losses {
+            // A link knows better, and ends only after the messages that it holds.
+            let story = parts.router.roster.story(PeerId(rank));
+            if story.transport.is_none() && story.departure.is_none() {
+                parts.router.roster.note(PeerId(rank), sign.into());
+                parts.engine.disconnect(parts.router, PeerId(rank), Departure::Lost);
+                self.forget_departed(parts);
+            }
+        }
+    }
+
+    /// Says whether anything was due.
+    pub(super) fn attend_watch(&mut self, parts: &mut Parts<'_>) -> bool {
+        let due = self.watch.as_ref().and_then(|watch| watch.deadline());
+        let Some(now) = due.and_then(|due| Some(Instant::now()).filter(|&now| due <= now)) else {
+            return false;
+        };
+        let has_heard_all = self.accept_all(parts);
+        self.with_watch(parts, |watch, _| {
+            if has_heard_all {
+                watch.ring.judge(now);
+            }
+        });
+        has_heard_all
+    }
+
+    /// Stops listening, and tells the watch why.
+    pub(super) fn leave_watch(&mut self, parts: &mut Parts<'_>, how: Departure) {
+        if self.watch.is_some() {
+            // A local listener then refuses further calls, and still gives those that wait.
+            let local = self.listeners.iter().filter(|listener| listener.socket.is_local());
+            local.for_each(|listener| _ = rustix::net::shutdown(&listener.socket, Shutdown::Read));
+            self.accept_all(parts);
+        }
+        self.listeners.clear();
+        // A rank that is leaving word must not take our silence for computing.
+        self.handshakes.retain(|_, caller| !caller.is_ungreeted());
+        if let Some((watch, mut caller)) = self.watch.take().zip(self.caller()) {
+            watch.leave(&mut caller, how != Departure::Closed);
+        }
     }
 
     pub(super) fn hear_launcher(&mut self, parts: &mut Parts<'_>) {

@@ -16,7 +16,7 @@ pub use words::Explanation;
 
 use crate::connect::{Address, Attempt, Connector, Parts};
 use crate::error::{Error, ErrorKind, Result, Wording};
-use crate::job::{self, Launcher};
+use crate::job::{self, Interrupt, Launcher};
 use crate::message::Rank;
 use crate::settings::Settings;
 use crate::sys::{Mapping, Poller, Timer, Token, check_headroom, random, scheduler, table};
@@ -43,13 +43,16 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub fn start(settings: Settings, joins_job: bool) -> Result<Self> {
+    /// Joins the job that started this process.
+    pub fn join(settings: Settings, interrupt: Option<Interrupt>) -> Result<Self> {
         // This is quick only before a launcher's library has started a thread.
         scheduler::accept_remote_fences();
-        match joins_job {
-            true => job::join(settings, Self::start_with),
-            false => Self::start_with(settings, None),
-        }
+        job::join(settings, Self::start_with, interrupt)
+    }
+
+    pub fn standalone(settings: Settings) -> Result<Self> {
+        scheduler::accept_remote_fences();
+        Self::start_with(settings, None)
     }
 
     pub fn start_with(settings: Settings, launcher: Option<Box<dyn Launcher>>) -> Result<Self> {

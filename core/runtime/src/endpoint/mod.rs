@@ -30,6 +30,7 @@ use spinwire_engine::Departure;
 
 use crate::driver::Driver;
 use crate::error::Result;
+use crate::job::Interrupt;
 use crate::message::Rank;
 use crate::settings::Config;
 
@@ -61,12 +62,19 @@ impl Endpoint {
 
     /// [`init`](Self::init), with settings.
     pub fn with_config(config: &Config) -> Result<Self> {
-        Self::around(Driver::start(config.resolve()?, true)?)?.linked_early()
+        Self::around(Driver::join(config.resolve()?, None)?)?.linked_early()
+    }
+
+    /// [`with_config`](Self::with_config) that can be stopped while it waits for other ranks. It then
+    /// fails as cancelled, and can be called again.
+    #[doc(hidden)]
+    pub fn interruptibly(config: &Config, interrupt: Interrupt) -> Result<Self> {
+        Self::around(Driver::join(config.resolve()?, Some(interrupt))?)?.linked_early()
     }
 
     /// A job of one, even under a launcher. It gains peers by [`connect`](Self::connect).
     pub fn standalone(config: &Config) -> Result<Self> {
-        Self::around(Driver::start(config.resolve()?, false)?)
+        Self::around(Driver::standalone(config.resolve()?)?)
     }
 
     /// Makes a job of `size` processes that can already talk, as those of an MPI or

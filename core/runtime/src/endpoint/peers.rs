@@ -132,13 +132,17 @@ impl Endpoint {
     pub(super) fn linked_early(self) -> Result<Self> {
         let mut access = self.gate.enter()?;
         let (connector, mut parts) = access.connector();
-        if let Some(mut links) = connector.early_links(&mut parts) {
-            let mut is_over = |driver: &mut Driver| {
-                let (connector, mut parts) = driver.connector();
-                connector.link_early(&mut parts, &mut links).then_some(())
-            };
-            while access.wait(Some(STALL_CHECK), &mut is_over)?.is_none() {}
-        }
+        connector.watch_ranks(&mut parts);
+        let mut links = connector.early_links(&mut parts);
+        let mut is_over = |driver: &mut Driver| {
+            let (connector, mut parts) = driver.connector();
+            let is_linked =
+                links.as_mut().is_none_or(|links| connector.link_early(&mut parts, links));
+            (is_linked && connector.is_watching()).then_some(())
+        };
+        while is_over(&mut access).is_none()
+            && access.wait(Some(STALL_CHECK), &mut is_over)?.is_none()
+        {}
         drop(access);
         Ok(self)
     }

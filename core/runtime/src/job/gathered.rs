@@ -4,13 +4,14 @@
 //! it must know before it listens. The second carries the cards. A rank that fails says so in its
 //! next round, so nobody waits for it. After that the launcher is not needed again.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use sha2::{Digest, Sha256};
-use zerocopy::little_endian::U32;
+use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::detection::Seat;
+use super::detection::{Master, Seat};
 use super::{Launcher, Start, cannot_join, name_ranks};
 use crate::error::{ErrorKind, Result};
 use crate::hardware;
@@ -40,6 +41,22 @@ struct Introduction {
     key: Key,
 }
 
+/// Follows an introduction, if `RANK` and `WORLD_SIZE` were taken for a copy of the launcher's
+/// numbers. They may instead be an inner launcher's, which happen to be equal for this rank.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Shadow {
+    port: U16,
+    is_loopback: u8,
+}
+
+impl Shadow {
+    fn of(master: &Master) -> Self {
+        let is_loopback = master.host == "localhost" || master.host.starts_with("127.");
+        Self { port: master.port.into(), is_loopback: is_loopback.into() }
+    }
+}
+
 /// Meets the other ranks around the making of the endpoint.
 pub(super) fn join<T>(
     seat: Seat,
@@ -49,12 +66,16 @@ pub(super) fn join<T>(
     let introduced = start.and_then(|start| {
         let (rank, size) = (seat.rank.into(), seat.size.into());
         let own = Introduction { rank, size, place: place()?, key: random()? };
-        Ok((start, own.as_bytes().to_vec()))
+        let shadow = start.shadowed_master.as_ref().map(Shadow::of);
+        let shadow = shadow.as_ref().map_or(&[][..], Shadow::as_bytes);
+        Ok((start, [own.as_bytes(), shadow].concat()))
     });
     let (start, blocks) = round(seat, exchange, introduced)?;
-    let read = |(rank, block): (Rank, Vec<u8>)| match Introduction::read_from_bytes(&block) {
-        Ok(theirs) if theirs.rank == rank && theirs.size == seat.size => Ok(theirs),
-        Ok(Introduction { rank: theirs, size, .. }) => Err(cannot_join(format!(
+    let read = |(rank, block): (Rank, Vec<u8>)| match Introduction::read_from_prefix(&block) {
+        Ok((theirs, rest)) if theirs.rank == rank && theirs.size == seat.size => {
+            Ok((theirs, Shadow::read_from_bytes(rest).ok()))
+        }
+        Ok((Introduction { rank: theirs, size, .. }, _)) => Err(cannot_join(format!(
             "rank {rank} of {} takes itself for rank {theirs} of {size}; give each process its \
              own rank and the same size, and gather in the order of the ranks",
             seat.size
@@ -62,15 +83,31 @@ pub(super) fn join<T>(
         Err(_) => Err(garbled(rank)),
     };
     let all = (0..).zip(blocks).map(read).collect::<Result<Vec<_>>>()?;
-    let is_on_one_host = all.iter().all(|theirs| theirs.place == all[0].place);
+    refuse_shadowed_jobs(&all)?;
+    let own_place = all[seat.rank as usize].0.place;
+    let near = all.iter().map(|(theirs, _)| theirs.place == own_place).collect();
 
     let cards = Arc::new(Cards::default());
-    let launcher = Gathered { seat, is_on_one_host, key: all[0].key, cards: cards.clone() };
+    let launcher = Gathered { seat, near, key: all[0].0.key, cards: cards.clone() };
     let started = start.with(Some(Box::new(launcher)));
     let started = started.map(|made| (made, cards.own.get().cloned().unwrap_or_default()));
     let (made, all) = round(seat, exchange, started)?;
     cards.all.get_or_init(|| all);
     Ok(made)
+}
+
+fn refuse_shadowed_jobs(all: &[(Introduction, Option<Shadow>)]) -> Result<()> {
+    let shadows = || all.iter().filter_map(|(theirs, shadow)| Some((theirs, shadow.as_ref()?)));
+    let ports = BTreeSet::from_iter(shadows().map(|(_, shadow)| shadow.port.get()));
+    let on_loopback = shadows().filter(|(_, shadow)| shadow.is_loopback != 0);
+    if ports.len() > 1 || BTreeSet::from_iter(on_loopback.map(|(it, _)| it.place)).len() > 1 {
+        return Err(cannot_join(
+            "RANK and WORLD_SIZE repeat the launcher's numbers, but the ranks' MASTER_ADDR and \
+             MASTER_PORT lead to different places, so they may be of different inner jobs; set \
+             SPINWIRE_RANK and SPINWIRE_SIZE, or unset WORLD_SIZE",
+        ));
+    }
+    Ok(())
 }
 
 /// Gathers the bytes that come with a success, or fails on every rank if one has failed.
@@ -110,7 +147,7 @@ pub(super) fn garbled(rank: Rank) -> crate::Error {
 }
 
 /// Where it is unknown it is random, so that the ranks count as far apart.
-fn place() -> Result<[u8; 16]> {
+pub(super) fn place() -> Result<[u8; 16]> {
     let Some(place) = hardware::place() else { return random() };
     Ok(Sha256::digest(place)[..16].try_into().expect("it is 16 bytes long"))
 }
@@ -123,7 +160,8 @@ struct Cards {
 
 struct Gathered {
     seat: Seat,
-    is_on_one_host: bool,
+    /// By rank.
+    near: Vec<bool>,
     key: Key,
     cards: Arc<Cards>,
 }
@@ -138,7 +176,11 @@ impl Launcher for Gathered {
     }
 
     fn is_on_one_host(&self) -> bool {
-        self.is_on_one_host
+        !self.near.contains(&false)
+    }
+
+    fn is_near(&self, rank: Rank) -> bool {
+        self.near.get(rank as usize) == Some(&true)
     }
 
     fn job_key(&self) -> Option<Key> {

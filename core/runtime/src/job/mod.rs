@@ -3,6 +3,7 @@
 //! `detection` reads the environment. `run` speaks to `spinwire run`. Every other way of meeting
 //! (`pmix`, `pmi`, `rendezvous`, `supplied`) is an all-gather, of which `gathered` makes a job.
 
+mod deadline;
 mod detection;
 mod gathered;
 mod loaded;
@@ -18,8 +19,10 @@ mod tests;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use deadline::Deadline;
+pub use deadline::Interrupt;
 pub use detection::Launch;
-use detection::Way;
+use detection::{Master, Way};
 pub(crate) use supplied::join_by;
 #[cfg(any(test, fuzzing))]
 pub(crate) use {pmi::fuzz::PMI, rendezvous::fuzz::RENDEZVOUS};
@@ -27,7 +30,7 @@ pub(crate) use {pmi::fuzz::PMI, rendezvous::fuzz::RENDEZVOUS};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
 use crate::message::Rank;
-use crate::settings::Settings;
+use crate::settings::{Rendezvous, Settings};
 
 const RANK_VARIABLE: &str = "SPINWIRE_RANK";
 const SIZE_VARIABLE: &str = "SPINWIRE_SIZE";
@@ -43,6 +46,9 @@ pub(crate) trait Launcher: Send {
 
     /// Whether every rank is known to be on this host, so that none need listen to the outside.
     fn is_on_one_host(&self) -> bool;
+
+    /// Whether this rank is known to share our host and network namespace.
+    fn is_near(&self, rank: Rank) -> bool;
 
     /// The job's key, if the launcher made one. Otherwise rank 0's serves.
     fn job_key(&self) -> Option<Key> {
@@ -88,34 +94,52 @@ type Make<T> = fn(Settings, Option<Box<dyn Launcher>>) -> Result<T>;
 struct Start<T> {
     settings: Settings,
     make: Make<T>,
+    deadline: Deadline,
+    /// Ranks whose `MASTER_ADDR` and `MASTER_PORT` cannot be one job's must not join.
+    shadowed_master: Option<Master>,
 }
 
 impl<T> Start<T> {
-    fn with(self, launcher: Option<Box<dyn Launcher>>) -> Result<T> {
-        (self.make)(self.settings, launcher)
+    fn new(settings: Settings, make: Make<T>, interrupt: Option<Interrupt>) -> Self {
+        let deadline = Deadline::after(settings.start_timeout, interrupt);
+        Self { settings, make, deadline, shadowed_master: None }
     }
 
-    fn deadline(&self) -> Instant {
-        Instant::now() + self.settings.start_timeout
+    fn with(self, launcher: Option<Box<dyn Launcher>>) -> Result<T> {
+        (self.make)(self.settings, launcher)
     }
 }
 
 /// Joins the job that started this process.
-pub(crate) fn join<T>(settings: Settings, make: Make<T>) -> Result<T> {
-    let start = Start { settings, make };
-    match Launch::detect()?.way {
-        Way::Alone => start.with(None),
+pub(crate) fn join<T>(
+    settings: Settings,
+    make: Make<T>,
+    interrupt: Option<Interrupt>,
+) -> Result<T> {
+    let Launch { way, shadowed_master, .. } = Launch::detect()?;
+    let start = Start { shadowed_master, ..Start::new(settings, make, interrupt) };
+    match way {
+        Way::Unlaunched if matches!(start.settings.rendezvous, Rendezvous::Root { .. }) => {
+            Err(cannot_join(format!(
+                "{}, but nothing gives this process a rank; set {RANK_VARIABLE} and \
+                 {SIZE_VARIABLE}, or only {SIZE_VARIABLE}=1 for a job of one",
+                start.settings.cite("rendezvous")
+            )))
+        }
+        Way::Unlaunched | Way::Alone => start.with(None),
         Way::Run { ticket } => {
-            let client = run::Client::join(&ticket, start.settings.start_timeout)?;
+            let client = run::Client::join(&ticket, start.deadline.clone())?;
             start.with(Some(Box::new(client)))
         }
         Way::Pmix { otherwise } => match (pmix::Library::load(), otherwise) {
             (Ok(library), _) => {
                 session::join(start, |_| Ok(Box::new(pmix::Client::connect(library)?)))
             }
-            (Err(why), Some((seat, job))) => rendezvous::join(seat, &job, start).map_err(|error| {
-                Error::new(error.kind(), format!("{error} (PMIx could not be used: {why})"))
-            }),
+            (Err(why), Some((seat, job))) => {
+                rendezvous::join(seat, &job, None, start).map_err(|error| {
+                    Error::new(error.kind(), format!("{error} (PMIx could not be used: {why})"))
+                })
+            }
             (Err(why), None) => Err(cannot_join(format!(
                 "the launcher speaks PMIx, which cannot be used: {why}; put its libpmix.so.2 on \
                  LD_LIBRARY_PATH, or set {RANK_VARIABLE} and {SIZE_VARIABLE} to meet without it"
@@ -129,7 +153,7 @@ pub(crate) fn join<T>(settings: Settings, make: Make<T>) -> Result<T> {
             pmi::refuse_beside_mpi()?;
             session::join(start, |limit| Ok(Box::new(pmi::Client::dial(&address, id, limit)?)))
         }
-        Way::Rendezvous { seat, job } => rendezvous::join(seat, &job, start),
+        Way::Rendezvous { seat, job, master } => rendezvous::join(seat, &job, master, start),
     }
 }
 
@@ -150,13 +174,17 @@ fn cannot_join(why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Startup, format!("cannot join the job: {why}"))
 }
 
-/// Names ranks, which are in order, briefly: "rank 3", or "ranks 0, 4-7".
 fn name_ranks(ranks: &[Rank]) -> String {
+    name_all("rank", ranks)
+}
+
+/// Names numbers, which are in order, briefly: "rank 3", or "ranks 0, 4-7".
+fn name_all(noun: &str, ranks: &[u32]) -> String {
     let runs =
         ranks.chunk_by(|rank, &next| rank.checked_add(1) == Some(next)).map(|run| match run {
             [first, .., last] => format!("{first}-{last}"),
             _ => run[0].to_string(),
         });
-    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
-    format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
+    let plural = if ranks.len() == 1 { "" } else { "s" };
+    format!("{noun}{plural} {}", runs.collect::<Vec<_>>().join(", "))
 }

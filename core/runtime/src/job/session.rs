@@ -2,18 +2,21 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
-use std::time::Instant;
+use std::time::Duration;
 
 use super::detection::Seat;
 use super::gathered::{self, AllGather};
-use super::{Start, cannot_join};
-use crate::error::Result;
+use super::{Deadline, Start, cannot_join};
+use crate::error::{ErrorKind, Result};
 
 pub(super) trait Server: Send {
     fn seat(&self) -> Seat;
 
-    /// [`AllGather::all_gather`], under a key that this process has not used before.
-    fn gather(&mut self, key: &str, block: &[u8], deadline: Instant) -> Result<Vec<Vec<u8>>>;
+    /// Begins an [`AllGather::all_gather`], under a key that this process has not used before.
+    fn give(&mut self, key: &str, block: &[u8]) -> Result<()>;
+
+    /// Ends it. After an interruption it can be called again.
+    fn gather(&mut self, key: &str, deadline: &Deadline) -> Result<Vec<Vec<u8>>>;
 
     fn finalize(&mut self);
 }
@@ -23,6 +26,9 @@ struct Session {
     rounds: u64,
     /// A round failed, so this rank may be out of step with the others.
     is_broken: bool,
+    /// The first round of a join was interrupted. The launcher cannot take it back, so the next join
+    /// goes on with it.
+    is_pending: bool,
 }
 
 static SESSION: Mutex<Option<Session>> = Mutex::new(None);
@@ -33,7 +39,7 @@ static OWNER: AtomicU32 = AtomicU32::new(0);
 
 pub(super) fn join<T>(
     start: Start<T>,
-    connect: impl FnOnce(Instant) -> Result<Box<dyn Server>>,
+    connect: impl FnOnce(Duration) -> Result<Box<dyn Server>>,
 ) -> Result<T> {
     if ![0, std::process::id()].contains(&OWNER.load(Relaxed)) {
         return Err(cannot_join(
@@ -41,23 +47,28 @@ pub(super) fn join<T>(
              that one; make a standalone endpoint here",
         ));
     }
-    let deadline = start.deadline();
+    let deadline = start.deadline.clone();
     let mut session = SESSION.lock().unwrap_or_else(PoisonError::into_inner);
     let session = match &mut *session {
         Some(session) => session,
         none => {
-            let server = connect(deadline)?;
+            let server = connect(deadline.left())?;
             OWNER.store(std::process::id(), Relaxed);
             crate::sys::at_exit(finalize);
-            none.insert(Session { server, rounds: 0, is_broken: false })
+            none.insert(Session { server, rounds: 0, is_broken: false, is_pending: false })
         }
     };
-    gathered::join(session.server.seat(), &mut Rounds { session, deadline }, Ok(start))
+    gathered::join(
+        session.server.seat(),
+        &mut Rounds { session, deadline, is_first: true },
+        Ok(start),
+    )
 }
 
 struct Rounds<'a> {
     session: &'a mut Session,
-    deadline: Instant,
+    deadline: Deadline,
+    is_first: bool,
 }
 
 impl AllGather for Rounds<'_> {
@@ -69,10 +80,15 @@ impl AllGather for Rounds<'_> {
                  again",
             ));
         }
-        session.rounds += 1;
+        let resumes = std::mem::take(&mut session.is_pending);
+        session.rounds += u64::from(!resumes);
         let key = format!("spinwire.{}", session.rounds);
-        let blocks = session.server.gather(&key, block, self.deadline);
-        session.is_broken = blocks.is_err();
+        let given = if resumes { Ok(()) } else { session.server.give(&key, block) };
+        let blocks = given.and_then(|()| session.server.gather(&key, &self.deadline));
+        let is_interrupted =
+            blocks.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled);
+        session.is_pending = std::mem::take(&mut self.is_first) && is_interrupted;
+        session.is_broken = blocks.is_err() && !session.is_pending;
         blocks
     }
 }
@@ -84,7 +100,8 @@ fn finalize(is_success: bool) {
     if is_success
         && OWNER.load(Relaxed) == std::process::id()
         && let Ok(mut session) = SESSION.try_lock()
-        && let Some(session) = session.as_mut().filter(|session| !session.is_broken)
+        && let Some(session) =
+            session.as_mut().filter(|session| !session.is_broken && !session.is_pending)
     {
         session.is_broken = true;
         session.server.finalize();

@@ -31,7 +31,7 @@ pub(crate) fn join_by<T, E: Display>(
     if let Err(cause) = Settings::default().engine(rank, size).validate() {
         return invalid(cause.to_string());
     }
-    let start = config.resolve().map(|settings| Start { settings, make });
+    let start = config.resolve().map(|settings| Start::new(settings, make, None));
     gathered::join(Seat { rank, size }, &mut Supplied { size, function }, start)
 }
 

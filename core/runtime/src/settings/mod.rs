@@ -10,6 +10,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod transports;
+mod unrelated;
 mod value;
 
 pub(crate) use network::Interfaces;
@@ -18,7 +19,6 @@ use source::Assignment;
 pub use source::Origin;
 pub(crate) use table::Settings;
 use table::TABLE;
-use transports::Transports;
 pub use value::duration as parse_duration;
 pub(crate) use value::{SingleCopy, Wait};
 
@@ -136,20 +136,6 @@ impl Settings {
     /// Where the setting of this name, which must be in the table, got its value.
     pub fn origin(&self, name: &str) -> &Origin {
         &self.origins[known_row(name)]
-    }
-
-    /// For the short-lived endpoint by which a rank meets the root, or is the root at `port`.
-    pub fn for_meeting(&self, port: Option<u16>, guests: u32) -> Self {
-        let mut meeting = Self::default();
-        meeting.origins.clone_from(&self.origins);
-        meeting.transports = Transports::parse("tcp").expect("it is a transport");
-        meeting.interface = self.interface.clone();
-        meeting.port = port.map(|port| port..=port);
-        meeting.origins[known_row("port")] = self.origin("rendezvous").clone();
-        (meeting.key, meeting.guests) = (self.key, guests);
-        meeting.connect_timeout = self.connect_timeout;
-        meeting.handshake_timeout = self.handshake_timeout;
-        meeting
     }
 
     pub fn list(&self) -> Vec<Setting> {

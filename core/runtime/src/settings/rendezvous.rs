@@ -17,7 +17,7 @@ pub(crate) enum Rendezvous {
 }
 
 impl Rendezvous {
-    pub(super) fn parse(text: &str) -> Parsed<Self> {
+    pub(crate) fn parse(text: &str) -> Parsed<Self> {
         if text.is_empty() || text.contains('/') && !text.contains("://") {
             return Ok(value::path(text)?.map_or(Self::Home, Self::Directory));
         }

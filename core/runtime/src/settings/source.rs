@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use toml::{Spanned, Value};
 
 use super::table::{Row, Settings, TABLE};
+use super::unrelated::is_anothers;
 use super::value::{self, nearest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job;
@@ -20,11 +21,6 @@ const FILE_VARIABLE: &str = "SPINWIRE_CONFIG";
 const SECRET: &str = "key";
 const FILE_VERSION: i64 = 1;
 const FILE_BYTES: u64 = 1 << 20;
-
-/// Environment modules and build systems set these for any package that is installed.
-const INSTALLATION_VARIABLES: [&str; 4] =
-    ["SPINWIRE_DIR", "SPINWIRE_HOME", "SPINWIRE_ROOT", "SPINWIRE_VERSION"];
-const TEST_PREFIX: &str = "SPINWIRE_TEST_";
 
 /// Where a setting got its value.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,7 +112,10 @@ pub(super) fn from_environment(
         let is_ours = name.starts_with(PREFIX)
             || capitals == FILE_VARIABLE
             || capitals.starts_with(PREFIX) && row_named(&name).is_some();
-        if !is_ours || has_another_use(&capitals) {
+        if !is_ours
+            || job::VARIABLES.contains(&&*capitals)
+            || is_anothers(&canonical(&name), value.to_string_lossy().trim())
+        {
             continue;
         }
         let text = value.to_str().map(str::trim).ok_or_else(|| {
@@ -134,12 +133,6 @@ pub(super) fn from_environment(
     refuse_repeats(&from_variables)?;
     from_file.append(&mut from_variables);
     Ok(from_file)
-}
-
-fn has_another_use(variable: &str) -> bool {
-    job::VARIABLES.contains(&variable)
-        || INSTALLATION_VARIABLES.contains(&variable)
-        || variable.starts_with(TEST_PREFIX)
 }
 
 fn read_file(path: &Path) -> Result<Vec<Assignment>> {

@@ -167,13 +167,6 @@ fn half_a_root_is_not_taken_for_a_directory() {
 }
 
 #[test]
-fn a_roots_port_is_traced_to_the_setting_that_gave_it() {
-    let variables = [("SPINWIRE_RENDEZVOUS", "node7:7000"), ("SPINWIRE_PORT", "8000")];
-    let meeting = with_variables(&Config::new(), &variables).unwrap().for_meeting(Some(7000), 1);
-    assert!(meeting.cite("port").ends_with("\"7000\" (from SPINWIRE_RENDEZVOUS)"));
-}
-
-#[test]
 fn unknown_names_get_the_nearest() {
     assert_refused(with("transport", "tcp"), &["did you mean `transports`?"]);
     assert_refused(with("xyzzy", "1"), &["choose from transports, ", "requests"]);
@@ -194,6 +187,27 @@ fn variables_that_are_not_settings_are_left_alone() {
     variables.extend([("spinwire_build", "x"), ("SPINWIRE_CONFIG", ""), ("SPINWIRE_GONE", "")]);
     let settings = with_variables(&Config::new(), &variables).unwrap();
     assert_eq!(settings.list(), Settings::default().list());
+}
+
+#[test]
+fn what_modulefiles_and_kubernetes_make_is_left_alone_but_near_misses_are_not() {
+    let outcome = |line: &str| {
+        let (name, value) = line.split_once('=').unwrap();
+        with_variables(&Config::new(), &[(&format!("SPINWIRE_{name}"), value)])
+    };
+    let theirs = "BIN=/opt/bin LIB=x INC=x INCLUDE_DIR=x LIBS=-lspinwire EXAMPLES=/opt/examples \
+                  SERVICE_HOST=10.0.0.1 SERVICE_PORT=80 SERVICE_PORT_HTTP=80 PORT=tcp://10.0.0.1:80 \
+                  PORT_80_TCP=tcp://10.0.0.1:80 PORT_80_TCP_PROTO=tcp WORKERS_SERVICE_HOST=10.0.0.1 \
+                  WORKERS_PORT=udp://10.0.0.1:53 WORKERS_PORT_53_UDP_ADDR=10.0.0.1";
+    for line in theirs.split_whitespace() {
+        assert_eq!(outcome(line).expect(line).list(), Settings::default().list(), "{line}");
+    }
+    let slips = "SHMDIR=/tmp SHM=/tmp SHMEM_DIR=/tmp CONFIG_PATH=/a.toml CONFIG_FILE=/a.toml \
+                 RENDEZVOUS_DIR=/tmp RENDEVOUS=/tmp PORTS=7000 INTERFACE_NAME=ib0 TRANSPORT=tcp";
+    for line in slips.split_whitespace() {
+        assert_refused(outcome(line), &["names no setting", "did you mean"]);
+    }
+    assert!(outcome("SHM_DIR=/tmp").unwrap().shm_dir.is_some());
 }
 
 #[test]

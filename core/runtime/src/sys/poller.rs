@@ -21,6 +21,8 @@ pub(crate) enum Token {
     Launcher,
     Listener(u32),
     Handshake(u32),
+    /// A call between ranks that watch each other.
+    Watch(u32),
     /// The socket beside the shared memory of the peer in this place.
     Shm(u32),
     /// `detail` is the network's own business.
@@ -38,7 +40,8 @@ impl Token {
             Self::Listener(index) => (2, index),
             Self::Handshake(index) => (3, index),
             Self::Shm(peer) => (4, peer),
-            Self::Network { network, detail } => (5 + u64::from(network), detail),
+            Self::Watch(serial) => (5, serial),
+            Self::Network { network, detail } => (6 + u64::from(network), detail),
         };
         owner << 32 | u64::from(detail)
     }
@@ -50,7 +53,8 @@ impl Token {
             (2, index) => Self::Listener(index),
             (3, index) => Self::Handshake(index),
             (4, peer) => Self::Shm(peer),
-            (owner, detail) => Self::Network { network: (owner - 5) as u8, detail },
+            (5, serial) => Self::Watch(serial),
+            (owner, detail) => Self::Network { network: (owner - 6) as u8, detail },
         }
     }
 }

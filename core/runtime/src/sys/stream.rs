@@ -3,13 +3,16 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::net::addr::SocketAddrArg;
 use rustix::net::sockopt;
 use spinwire_engine::{Destination, Source};
 
-use super::Socket;
+use super::{Poller, Socket};
 
 /// The kernel's limits.
 const MAX_PROBES: u32 = 127;
@@ -41,6 +44,52 @@ impl Moved {
             },
         }
     }
+}
+
+/// At an IPv6 address, it takes IPv4 calls too.
+pub(crate) fn listen(address: SocketAddr, poller: &Arc<Poller>) -> io::Result<Socket> {
+    let socket = Socket::new(address.as_any().address_family(), poller)?;
+    // The connections of a server that has just ended must not keep its port.
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    if address.is_ipv6() {
+        sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    socket.listen(&address)?;
+    Ok(socket)
+}
+
+/// It may still be connecting on return. Once it has room, [`outcome`] says how that went.
+pub(crate) fn dial(address: SocketAddr, poller: &Arc<Poller>) -> io::Result<Socket> {
+    let socket = Socket::new(address.as_any().address_family(), poller)?;
+    match rustix::net::connect(&socket, &address) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
+        Err(cause) => Err(cause.into()),
+    }
+}
+
+pub(crate) fn outcome(socket: &Socket) -> io::Result<()> {
+    sockopt::socket_error(socket)??;
+    // A call to a port of this host at which nothing listens can be given that very port.
+    match ends(socket) {
+        Some((ours, theirs)) if ours == theirs => Err(io::ErrorKind::ConnectionRefused.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Words for a call that failed otherwise than by a refusal.
+pub(crate) fn describe_unreachable(cause: &io::Error) -> String {
+    match cause.raw_os_error().unwrap_or(libc::ETIMEDOUT) {
+        libc::ETIMEDOUT => "no answer in time: the host is down, or a firewall drops the call",
+        libc::ENETUNREACH => "this host has no route to that network",
+        libc::EHOSTUNREACH => {
+            "no host has that address now, or a router or firewall rejects the call"
+        }
+        libc::EPERM | libc::EACCES => "this host's own firewall or sandbox forbids the call",
+        libc::EAFNOSUPPORT => "this host does not have that version of IP",
+        libc::EADDRNOTAVAIL => "this host has no address of that version of IP, or no free port",
+        _ => return super::describe_failure("connect", cause),
+    }
+    .into()
 }
 
 /// Adds to a buffer that has the room.

@@ -15,7 +15,8 @@ pub(super) fn gather(script: impl AsRef<[u8]>) -> Result<Vec<Vec<u8>>> {
     server.write_all(script.as_ref()).unwrap();
     server.shutdown(std::net::Shutdown::Write).unwrap();
     let mut client = Client::inherit(ours.as_raw_fd(), Seat { rank: 0, size: 2 })?;
-    client.gather("key", b"a", Instant::now() + PATIENCE)
+    client.give("key", b"a")?;
+    client.gather("key", &Deadline::after(PATIENCE, None))
 }
 
 fn run(input: &[u8]) -> bool {

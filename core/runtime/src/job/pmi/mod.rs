@@ -20,7 +20,7 @@ use wire::{Reply, Wire};
 use super::detection::Seat;
 use super::gathered::garbled;
 use super::session::Server;
-use super::{cannot_join, late, loaded, time_left};
+use super::{Deadline, cannot_join, late, loaded};
 use crate::error::{Error, Result};
 use crate::message::Rank;
 use crate::sys::Descriptor;
@@ -73,8 +73,8 @@ impl Client {
         Self::greet(Wire::new(socket), seat)
     }
 
-    pub fn dial(address: &str, id: u32, deadline: Instant) -> Result<Self> {
-        let mut wire = Wire::new(connect(address, deadline).map_err(|cause| {
+    pub fn dial(address: &str, id: u32, limit: Duration) -> Result<Self> {
+        let mut wire = Wire::new(connect(address, limit).map_err(|cause| {
             cannot_join(format!(
                 "cannot reach the launcher at PMI_PORT, {address:?}: {cause}; if it has ended, \
                  set SPINWIRE_SIZE=1 for a job of one"
@@ -119,23 +119,21 @@ impl Client {
     }
 
     /// Says whether the barrier has ended.
-    fn await_barrier(&mut self, deadline: Instant) -> Result<bool> {
+    fn await_barrier(&mut self, deadline: &Deadline) -> Result<bool> {
         if self.is_in_barrier {
-            match self.wire.receive(deadline) {
-                Err(cause) if cause.kind() == io::ErrorKind::TimedOut => return Ok(false),
-                reply => expect(reply.map_err(broken)?, "barrier_out")?,
-            };
-            self.is_in_barrier = false;
+            let reply = deadline.wait(|slice| match self.wire.receive(Instant::now() + slice) {
+                Err(cause) if cause.kind() == io::ErrorKind::TimedOut => Ok(None),
+                reply => expect(reply.map_err(broken)?, "barrier_out").map(Some),
+            })?;
+            self.is_in_barrier = reply.is_none();
         }
-        Ok(true)
+        Ok(!self.is_in_barrier)
     }
 
     /// What is put stays hidden until the barrier ends, but a published name shows at once. So a
     /// rank that is kept waiting publishes one, by which the others can tell who is missing.
-    fn barrier(&mut self, key: &str, deadline: Instant) -> Result<()> {
-        self.wire.send("cmd=barrier_in", Instant::now() + PATIENCE).map_err(broken)?;
-        self.is_in_barrier = true;
-        if self.await_barrier(Instant::now() + time_left(deadline) / 8)? {
+    fn barrier(&mut self, key: &str, deadline: &Deadline) -> Result<()> {
+        if self.await_barrier(&deadline.renewed(deadline.left() / 8))? {
             return Ok(());
         }
         let (Seat { rank: own, size }, prefix) = (self.seat, format!("{key}.{}", self.store));
@@ -149,7 +147,7 @@ impl Client {
             missing.extend((found.field("port") != Some("waiting")).then_some(rank));
         }
         // The others go on if the last rank has come meanwhile, so this one must too.
-        if self.await_barrier(Instant::now())? {
+        if self.await_barrier(&deadline.renewed(Duration::ZERO))? {
             Ok(())
         } else {
             Err(late(&missing, "through PMI-1", ""))
@@ -162,9 +160,15 @@ impl Server for Client {
         self.seat
     }
 
-    fn gather(&mut self, key: &str, block: &[u8], deadline: Instant) -> Result<Vec<Vec<u8>>> {
+    fn give(&mut self, key: &str, block: &[u8]) -> Result<()> {
         let (place, value) = (format!("kvsname={} key={key}", self.store), BASE64.encode(block));
         self.demand(&format!("cmd=put {place}.{} value={value}", self.seat.rank), "put_result")?;
+        self.is_in_barrier = true;
+        self.wire.send("cmd=barrier_in", Instant::now() + PATIENCE).map_err(broken)
+    }
+
+    fn gather(&mut self, key: &str, deadline: &Deadline) -> Result<Vec<Vec<u8>>> {
+        let place = format!("kvsname={} key={key}", self.store);
         self.barrier(key, deadline)?;
         let ranks = 0..self.seat.size;
         let fetch = |rank| {
@@ -181,10 +185,10 @@ impl Server for Client {
     }
 }
 
-fn connect(address: &str, deadline: Instant) -> io::Result<Descriptor> {
+fn connect(address: &str, limit: Duration) -> io::Result<Descriptor> {
     let mut outcome = Err(io::Error::other("the name has no address"));
     for address in address.to_socket_addrs()? {
-        let limit = time_left(deadline).clamp(Duration::from_secs(1), PATIENCE);
+        let limit = limit.clamp(Duration::from_secs(1), PATIENCE);
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, limit));
     }
     Descriptor::open(|| outcome)

@@ -4,6 +4,7 @@ mod abi;
 mod library;
 
 use std::ffi::{CStr, CString};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use abi::{Process, Status};
@@ -13,7 +14,7 @@ pub(super) use library::Library;
 use super::detection::Seat;
 use super::gathered::garbled;
 use super::session::Server;
-use super::{cannot_join, late, time_left};
+use super::{Deadline, cannot_join, late, time_left};
 use crate::error::{Error, Result};
 use crate::message::Rank;
 
@@ -24,6 +25,8 @@ pub(super) struct Client {
     library: Library,
     own: Process,
     size: u32,
+    /// The fence that was last started.
+    fence: Option<Receiver<Status>>,
 }
 
 impl Client {
@@ -37,7 +40,9 @@ impl Client {
             ))
         })?;
         match library.get(&Process { rank: abi::RANK_WILDCARD, ..own }, abi::JOB_SIZE) {
-            Ok(Datum::Number(size)) if own.rank < size => Ok(Self { library, own, size }),
+            Ok(Datum::Number(size)) if own.rank < size => {
+                Ok(Self { library, own, size, fence: None })
+            }
             _ => {
                 library.finalize();
                 Err(cannot_join(
@@ -77,14 +82,20 @@ impl Server for Client {
         Seat { rank: self.own.rank, size: self.size }
     }
 
-    fn gather(&mut self, key: &str, block: &[u8], deadline: Instant) -> Result<Vec<Vec<u8>>> {
+    fn give(&mut self, key: &str, block: &[u8]) -> Result<()> {
         let key = CString::new(key).expect("our keys have no NUL");
         self.library.publish(&key, block).map_err(|status| self.failure("publish", status))?;
-        let fence = self.library.start_fence(&self.process(abi::RANK_WILDCARD));
-        match fence.recv_timeout(time_left(deadline)) {
-            Ok(abi::SUCCESS) => {}
-            Ok(status) => return Err(self.failure("wait for the other ranks", status)),
-            Err(_) => return Err(late(&self.missing(&key), "through PMIx", "")),
+        self.fence = Some(self.library.start_fence(&self.process(abi::RANK_WILDCARD)));
+        Ok(())
+    }
+
+    fn gather(&mut self, key: &str, deadline: &Deadline) -> Result<Vec<Vec<u8>>> {
+        let key = CString::new(key).expect("our keys have no NUL");
+        let fence = self.fence.as_ref().expect("a block was given");
+        match deadline.wait(|slice| Ok(fence.recv_timeout(slice).ok()))? {
+            Some(abi::SUCCESS) => {}
+            Some(status) => return Err(self.failure("wait for the other ranks", status)),
+            None => return Err(late(&self.missing(&key), "through PMIx", "")),
         }
         let fetch = |rank| match self.library.get(&self.process(rank), &key) {
             Ok(Datum::Bytes(block)) => Ok(block),

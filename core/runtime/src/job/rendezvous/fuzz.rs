@@ -1,6 +1,6 @@
 //! The files of a meeting, one to a line: rank 0's roll, or the other ranks' answers.
 
-use super::roll::{self, Answer, Roll, State};
+use super::roll::{self, Answer, Roll, State, Who};
 use crate::fuzz::Target;
 use crate::job::detection::Seat;
 use crate::job::late;
@@ -10,7 +10,7 @@ pub(crate) const RENDEZVOUS: Target = Target { name: "rendezvous", samples, run 
 const SIZE: u32 = 3;
 
 fn answer(rank: u32) -> Answer {
-    let mut answer = Answer::new(Seat { rank, size: SIZE }, 0, b"a block").unwrap();
+    let mut answer = Answer::new(Who::Ranks, Seat { rank, size: SIZE }, 0, b"a block").unwrap();
     answer.nonce = rank.into();
     answer
 }

@@ -1,46 +1,81 @@
 //! Meeting when the launcher gives only a rank and a size.
+//!
+//! Rank 0 calls a `roll`. That travels on a `board`, which is a `directory` or PyTorch's `store`, or
+//! over `lines` to a `root`. `master` chooses for ranks that have torchrun's variables.
 
+mod board;
 mod directory;
 mod folder;
 #[cfg(any(test, fuzzing))]
 pub(super) mod fuzz;
+mod line;
+mod lines;
+mod master;
+mod place;
 mod roll;
 mod root;
+mod store;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
 use directory::Directory;
-use root::Root;
+pub(super) use lines::{LineId, Lines};
+pub(super) use place::Place;
+pub(super) use roll::Who;
+pub(super) use root::Root;
 
-use super::detection::Seat;
+use super::detection::{Master, Seat};
 use super::gathered::{self, AllGather};
-use super::{Start, cannot_join};
+use super::{Deadline, Start, cannot_join};
 use crate::error::Result;
-use crate::settings::Rendezvous;
+use crate::settings::{Rendezvous, Settings};
 
-/// `job` tells the job from others that meet in the same directory at the same time.
-pub(super) fn join<T>(seat: Seat, job: &str, start: Start<T>) -> Result<T> {
-    let (settings, deadline) = (&start.settings, start.deadline());
+/// `job` tells the job from others that meet in the same place at the same time.
+pub(super) fn join<T>(seat: Seat, job: &str, master: Option<Master>, start: Start<T>) -> Result<T> {
+    let (settings, deadline) = (&start.settings, &start.deadline);
     let fits = settings.engine(seat.rank, seat.size).validate();
     fits.map_err(|why| cannot_join(format!("the size is {}, but {why}", seat.size)))?;
-    let mut exchange: Box<dyn AllGather> = match &settings.rendezvous {
-        Rendezvous::Root { host, port } => {
-            Box::new(Root::new(host, *port, seat, settings, deadline)?)
+    let mut exchange: Box<dyn AllGather> = match (&settings.rendezvous, master) {
+        (Rendezvous::Root { host, port }, _) => {
+            let place = Place::new(host, *port, "`rendezvous`");
+            let key = settings.key.ok_or_else(|| {
+                cannot_join(format!(
+                    "meeting at {place} needs a secret; give every rank the same SPINWIRE_KEY, \
+                     made with `openssl rand -hex 16`"
+                ))
+            })?;
+            Box::new(Root::new(place, Who::Ranks, key, seat, settings, deadline)?)
         }
-        Rendezvous::Directory(parent) => Box::new(Directory::new(parent, job, seat, deadline)),
-        Rendezvous::Home => {
+        (_, Some(master)) => master::meet(&master, seat, job, settings, deadline)?,
+        (_, None) => in_a_directory(seat, job, settings, deadline)?,
+    };
+    gathered::join(seat, &mut *exchange, Ok(start))
+}
+
+fn in_a_directory(
+    seat: Seat,
+    job: &str,
+    settings: &Settings,
+    deadline: &Deadline,
+) -> Result<Box<dyn AllGather>> {
+    let directory = match &settings.rendezvous {
+        Rendezvous::Directory(parent) => Directory::new(parent, job),
+        _ => {
             let home = std::env::home_dir().filter(|home| home.is_absolute()).ok_or_else(|| {
                 cannot_join("there is no home directory to meet in; set `rendezvous`")
             })?;
-            // All of a user's batch jobs meet here, also those whose ranks are numbered by hand.
-            let batch = ["SLURM_JOB_ID", "PBS_JOBID"].map(|name| std::env::var(name).ok());
-            let job = format!("{job} {batch:?}");
-            Box::new(Directory::new(&home.join(".spinwire"), &job, seat, deadline))
+            Directory::new(&home.join(".spinwire"), &within_batch(job))
         }
     };
-    gathered::join(seat, &mut *exchange, Ok(start))
+    Ok(board::meet(directory, seat, deadline))
+}
+
+/// For places where all of a user's batch jobs meet, also those whose ranks are numbered by hand.
+fn within_batch(job: &str) -> String {
+    let batch = ["SLURM_JOB_ID", "PBS_JOBID"].map(|name| std::env::var(name).ok());
+    format!("{job} {batch:?}")
 }
 
 /// Sleeps that grow, and more so in a large job, to spare the server that all ranks poll.
@@ -56,8 +91,9 @@ impl Pause {
         Self { next: longest / 100, longest }
     }
 
-    fn take(&mut self) {
-        std::thread::sleep(self.next);
-        self.next = (self.next * 5 / 4).min(self.longest);
+    fn take(&mut self, deadline: &Deadline) -> Result<()> {
+        let time = self.next;
+        self.next = (time * 5 / 4).min(self.longest);
+        deadline.sleep(time)
     }
 }

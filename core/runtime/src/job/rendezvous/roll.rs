@@ -19,8 +19,18 @@ const FORMAT: u32 = 1;
 /// Random, and made for one round by one process, so nothing that is older can contain it.
 pub type Nonce = u64;
 
+/// Those who meet. The launchers of `spinwire run` do so as ranks would.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Who {
+    #[default]
+    Ranks,
+    Nodes,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Answer {
+    #[serde(default)]
+    who: Who,
     pub rank: Rank,
     size: u32,
     pub nonce: Nonce,
@@ -49,8 +59,29 @@ pub enum State {
 }
 
 impl Answer {
-    pub fn new(Seat { rank, size }: Seat, follows: Nonce, block: &[u8]) -> Result<Self> {
-        Ok(Self { rank, size, nonce: random()?, follows, block: BASE64.encode(block) })
+    pub fn new(who: Who, Seat { rank, size }: Seat, follows: Nonce, block: &[u8]) -> Result<Self> {
+        Ok(Self { who, rank, size, nonce: random()?, follows, block: BASE64.encode(block) })
+    }
+
+    /// Why this answer cannot be of the job whose rank 0 gave `leader`.
+    pub fn conflict(&self, leader: &Self) -> Option<String> {
+        let Self { who, rank, size, .. } = *self;
+        let advice = "and give jobs that start together different places to meet";
+        match who {
+            _ if who != leader.who => Some(format!(
+                "a rank and a `spinwire run` have come to one meeting; start all nodes alike, {advice}"
+            )),
+            _ if size == leader.size && rank < size => None,
+            Who::Ranks => Some(format!(
+                "rank {rank} takes the size for {size}, and rank 0 for {}; give all the same size, \
+                 {advice}",
+                leader.size
+            )),
+            Who::Nodes => Some(format!(
+                "node {rank} has --nodes {size}, and node 0 has {}; give all the same, {advice}",
+                leader.size
+            )),
+        }
     }
 }
 
@@ -59,16 +90,10 @@ impl Roll {
     pub fn call<'a>(own: &'a Answer, others: impl Iterator<Item = &'a Answer>) -> Self {
         let (mut blocks, mut heard, mut fault) = (BTreeMap::new(), Vec::new(), None);
         for answer in [own].into_iter().chain(others).filter(|it| it.follows == own.follows) {
-            let Answer { rank, size, .. } = *answer;
             heard.push(answer.nonce);
-            if size != own.size || rank >= size {
-                fault = Some(format!(
-                    "rank {rank} takes the size for {size}, and rank 0 for {}; give all the same \
-                     size, and give jobs that start together different places to meet",
-                    own.size
-                ));
-            } else if blocks.insert(rank, &answer.block).is_some() {
-                fault = Some(twins(rank));
+            fault = fault.or_else(|| answer.conflict(own));
+            if blocks.insert(answer.rank, &answer.block).is_some() {
+                fault = fault.or_else(|| Some(own.who.twins(answer.rank)));
             }
         }
         let state = match fault {
@@ -119,12 +144,19 @@ impl Roll {
     }
 }
 
-pub fn twins(rank: Rank) -> String {
-    format!(
-        "two processes take themselves for rank {rank}; give each its own rank, end what is left \
-         of an earlier job, and give jobs that start together different places to meet (the \
-         setting `rendezvous`)"
-    )
+impl Who {
+    pub fn noun(self) -> &'static str {
+        if self == Self::Ranks { "rank" } else { "node" }
+    }
+
+    pub fn twins(self, number: u32) -> String {
+        let (noun, own) = (self.noun(), if self == Self::Ranks { "rank" } else { "--node-rank" });
+        format!(
+            "two processes take themselves for {noun} {number}; give each its own {own}, end what \
+             is left of an earlier job, and give jobs that start together different places to meet \
+             (the setting `rendezvous`)"
+        )
+    }
 }
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

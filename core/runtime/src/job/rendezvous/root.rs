@@ -1,180 +1,206 @@
 //! An all-gather through rank 0, which listens at a known host and port.
-//!
-//! It runs on ordinary standalone endpoints, which admit only those who hold the setting `key`.
-//! Links are not encrypted and the blocks carry the job's own key, so each message is sealed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
-
-use chacha20poly1305::aead::Aead;
-use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use std::time::Duration;
 
 use super::Pause;
-use super::roll::{self, Answer, Nonce, Roll};
-use crate::driver::Driver;
-use crate::error::{Error, ErrorKind, Result};
+use super::line::Fault;
+use super::lines::{LineId, Lines};
+use super::place::Place;
+use super::roll::{Answer, Nonce, Roll, State, Who};
+use crate::error::{Error, Result};
 use crate::job::detection::Seat;
 use crate::job::gathered::{AllGather, garbled};
-use crate::job::{cannot_join, late, time_left};
+use crate::job::{Deadline, cannot_join, late, name_all};
 use crate::key::Key;
+use crate::message::Rank;
 use crate::settings::Settings;
-use crate::sys::random;
-use crate::{ANY_SOURCE, Address, Endpoint, Rank};
 
-const TAG: u64 = 0;
-
-/// How long past the deadline the ranks may take to learn who is missing.
+/// How long past the deadline a rank may take to learn who is missing.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// More than a message takes for each rank that it speaks of.
-const BYTES_PER_RANK: usize = 2048;
-
-/// For callers that have no rank in the job, who are then told so.
-const SPARE_PLACES: u32 = 16;
-
-type SealNonce = [u8; 24];
-
 pub struct Root {
-    endpoint: Endpoint,
-    place: String,
-    key: Key,
+    lines: Lines,
+    /// For rank 0, all others once they have met. For those, rank 0.
+    members: BTreeMap<LineId, Rank>,
+    place: Place,
+    who: Who,
     seat: Seat,
-    deadline: Instant,
+    connect_timeout: Duration,
+    deadline: Deadline,
     follows: Nonce,
 }
 
 impl Root {
-    pub fn new(
-        host: &str,
-        port: u16,
+    pub(in crate::job) fn new(
+        place: Place,
+        who: Who,
+        key: Key,
         seat: Seat,
         settings: &Settings,
-        deadline: Instant,
+        deadline: &Deadline,
     ) -> Result<Self> {
-        let place = format!("{host}:{port}");
-        let key = settings.key.ok_or_else(|| {
-            cannot_join(format!(
-                "meeting at {place} needs a secret; give every rank the same SPINWIRE_KEY, made \
-                 with `openssl rand -hex 16`"
-            ))
-        })?;
-        let settings = match seat.rank {
-            0 => settings.for_meeting(Some(port), seat.size.saturating_add(SPARE_PLACES)),
-            _ => settings.for_meeting(None, SPARE_PLACES),
-        };
-        let endpoint = Driver::start_with(settings, None).and_then(Endpoint::around);
-        let endpoint = endpoint.map_err(|cause| {
-            cannot_join(format!("cannot meet at {place}, which `rendezvous` names: {cause}"))
-        })?;
-        Ok(Self { endpoint, place, key, seat, deadline, follows: 0 })
+        let mut lines = Lines::new(key, settings.peer_timeout)?;
+        if seat.rank == 0 {
+            lines.listen(&place, seat.size)?;
+        }
+        let (connect_timeout, deadline) = (settings.connect_timeout, deadline.clone());
+        Ok(Self {
+            lines,
+            members: BTreeMap::new(),
+            place,
+            who,
+            seat,
+            connect_timeout,
+            deadline,
+            follows: 0,
+        })
     }
 
-    fn lead(&self, own: &Answer) -> Result<Roll> {
-        let mut answers = BTreeMap::<Rank, Answer>::new();
+    /// For those who stay in touch after they have met.
+    pub fn into_lines(self) -> (Lines, BTreeMap<LineId, Rank>) {
+        (self.lines, self.members)
+    }
+
+    fn lead(&mut self, own: &Answer) -> Result<Roll> {
+        let mut answers = BTreeMap::<LineId, Answer>::new();
         let mut came = BTreeSet::new();
         let mut roll = loop {
-            if answers.len() + 1 >= self.seat.size as usize || Instant::now() >= self.deadline {
+            let mut is_due = self.deadline.has_passed()?;
+            let mut left = None;
+            while let Some((id, answer)) = self.lines.next::<Answer>()? {
+                let Ok(answer) = answer else {
+                    answers.remove(&id);
+                    left = left.or(self.members.remove(&id));
+                    continue;
+                };
+                is_due |= !came.insert(answer.rank) || answer.conflict(own).is_some();
+                // A rank answers again at its own deadline, to learn who is missing.
+                if answer.follows == own.follows && answers.insert(id, answer).is_some() {
+                    self.lines.send([&id], &Roll::call(own, answers.values()).excusing(&came));
+                }
+            }
+            if is_due || left.is_some() || answers.len() + 1 >= self.seat.size as usize {
                 let roll = Roll::call(own, answers.values()).excusing(&came);
-                if !roll.is_open() || Instant::now() >= self.deadline {
-                    break roll;
-                }
-            }
-            match self.receive::<Answer>(ANY_SOURCE, self.deadline) {
-                Ok((guest, answer)) if answer.follows == own.follows => {
-                    came.insert(answer.rank);
-                    // A rank answers again at its own deadline, to learn who is missing.
-                    if answers.insert(guest, answer).is_some() {
-                        let roll = Roll::call(own, answers.values()).excusing(&came);
-                        _ = self.send(guest, &roll, Instant::now() + LINGER);
+                match left {
+                    Some(rank) => {
+                        break Roll { state: State::Refused(self.deserted(rank)), ..roll };
                     }
+                    None if !roll.is_open() || self.deadline.left().is_zero() => break roll,
+                    None => {}
                 }
-                Err(error) if error.kind() == ErrorKind::PeerLost => {
-                    error.status().map(|status| answers.remove(&status.source));
-                }
-                Err(error) if !matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Startup) => {
-                    return Err(error);
-                }
-                _ => {}
             }
+            self.lines.wait(self.deadline.slice());
         };
         roll.stop_waiting();
-        let limit = self.deadline + LINGER;
-        for &guest in answers.keys() {
-            // One that does not get it is missed in the next round, or is a lost peer.
-            _ = self.send(guest, &roll, limit);
+        if self.members.is_empty() {
+            self.members = answers.iter().map(|(&id, answer)| (id, answer.rank)).collect();
+            // Before anybody goes on, who may next call this port for another purpose.
+            self.lines.keep_only(|id| answers.contains_key(id));
         }
+        self.lines.send(self.members.keys(), &roll);
         Ok(roll)
     }
 
-    /// Rank 0 may not listen yet, or may still be ending an earlier meeting, so this tries again.
-    fn follow(&self, own: &Answer) -> Result<Roll> {
+    /// Rank 0 may not listen yet, or may have been interrupted and come again, so this tries again.
+    fn follow(&mut self, own: &Answer) -> Result<Roll> {
         let mut pause = Pause::new(self.seat.size);
-        let mut clearest = None;
         loop {
-            let cause = match self.answer(own) {
-                Ok(roll) => return Ok(roll),
-                Err(cause) => cause,
+            let line = match self.members.first_key_value() {
+                Some((&id, _)) => Ok(id),
+                None => match self.place.call(
+                    &self.lines.poller,
+                    self.connect_timeout,
+                    &self.deadline,
+                )? {
+                    Ok(socket) => Ok(self.lines.add(socket, true)?),
+                    Err(words) => Err(words),
+                },
             };
-            // The last attempt is cut short by the deadline, so an earlier one says more.
-            let cause = clearest.filter(|_| cause.kind() == ErrorKind::Timeout).unwrap_or(cause);
-            if Instant::now() >= self.deadline || own.follows != 0 {
-                return Err(self.late(&[0], &format!("; the last attempt said: {cause}")));
+            let cause = match line.map(|id| (id, self.ask(id, own))) {
+                Ok((id, asked)) => match asked? {
+                    Some(Ok(roll)) => {
+                        self.members.insert(id, 0);
+                        return Ok(roll);
+                    }
+                    Some(Err(_)) if own.follows != 0 => return Err(cannot_join(self.deserted(0))),
+                    Some(Err(fault @ (Fault::HungUp | Fault::Silent))) => {
+                        format!("what listens there took the call and {fault}")
+                    }
+                    Some(Err(fault)) => {
+                        let (place, origin) = (&self.place, self.place.origin);
+                        return Err(cannot_join(format!(
+                            "{} 0 did not come to meet at {place}, which {origin} names: what \
+                             listens there {fault}",
+                            self.who.noun()
+                        )));
+                    }
+                    None => "what listens there took the call, and does not answer".into(),
+                },
+                Err(words) => words,
+            };
+            if self.deadline.has_passed()? {
+                return Err(self.late(&[0], Some(cause)));
             }
-            clearest = Some(cause);
-            pause.take();
+            pause.take(&self.deadline)?;
         }
     }
 
-    fn answer(&self, own: &Answer) -> Result<Roll> {
-        let address = Address::at_host(&self.place, self.key)?;
-        let root = self.endpoint.connect(&address, Some(time_left(self.deadline)))?;
-        let ask = |deadline| {
-            self.send(root, own, deadline)?;
-            self.receive::<Roll>(root, deadline)
+    /// `None` if nothing came in time.
+    fn ask(&mut self, id: LineId, own: &Answer) -> Result<Option<Result<Roll, Fault>>> {
+        let ask = |lines: &mut Lines, deadline: Deadline| {
+            lines.send([&id], own);
+            deadline.wait(|slice| {
+                lines.wait(slice);
+                Ok(lines.next::<Roll>()?.map(|(_, roll)| roll))
+            })
         };
-        let (_, roll) = match ask(self.deadline) {
-            Err(error) if error.kind() == ErrorKind::Timeout => ask(Instant::now() + LINGER),
-            outcome => outcome,
-        }?;
-        if roll.heard.contains(&own.nonce) { Ok(roll) } else { Err(garbled(0)) }
+        let patience = self.deadline.left().max(Duration::from_millis(200));
+        let mut answer = ask(&mut self.lines, self.deadline.renewed(patience))?;
+        if answer.is_none() && self.lines.is_proved(id) {
+            answer = ask(&mut self.lines, self.deadline.renewed(LINGER))?;
+        }
+        match &answer {
+            Some(Ok(roll))
+                if matches!(roll.state, State::Complete(_)) && !roll.heard.contains(&own.nonce) =>
+            {
+                Err(garbled(0))
+            }
+            _ => Ok(answer),
+        }
     }
 
-    fn cipher(&self) -> XChaCha20Poly1305 {
-        XChaCha20Poly1305::new(&self.key.prove(&[b"meeting at a root"]).into())
+    fn deserted(&self, rank: Rank) -> String {
+        format!("{} {rank} left the meeting at {}; see its own output", self.who.noun(), self.place)
     }
 
-    fn send(&self, peer: Rank, message: &impl Serialize, deadline: Instant) -> Result<()> {
-        let nonce: SealNonce = random()?;
-        let sealed = self.cipher().encrypt(&nonce.into(), &*roll::encode(message));
-        let bytes = [&nonce, &*sealed.expect("the message is short enough")].concat();
-        self.endpoint.send(peer, TAG, &bytes, Some(time_left(deadline)))
-    }
-
-    fn receive<T: DeserializeOwned>(&self, peer: Rank, deadline: Instant) -> Result<(Rank, T)> {
-        let claim = self.endpoint.claim(peer, TAG, Some(time_left(deadline)))?;
-        let most = BYTES_PER_RANK * self.seat.size as usize;
-        let mut bytes = vec![0u8; claim.status().len.min(most)];
-        let source = claim.status().source;
-        // One that is cut short or lost does not open.
-        _ = claim.recv(&mut bytes);
-        let parts = bytes.split_first_chunk::<{ size_of::<SealNonce>() }>();
-        let opened = parts.and_then(|(nonce, rest)| self.cipher().decrypt(nonce.into(), rest).ok());
-        Ok((source, opened.and_then(|it| roll::decode(&it)).ok_or_else(|| garbled(0))?))
-    }
-
-    fn late(&self, ranks: &[Rank], more: &str) -> Error {
-        let advice = format!("; all need the same `rendezvous` and `key`{more}");
-        late(ranks, &format!("at the root {}", self.place), &advice)
+    /// `cause` is what a caller knows of why it has not reached the root.
+    fn late(&self, ranks: &[Rank], cause: Option<String>) -> Error {
+        let is_root = self.seat.rank == 0;
+        let doubt = || {
+            self.place
+                .doubt()
+                .map(|words| format!("{} 0 must run there, but {words}", self.who.noun()))
+        };
+        let cause = cause.or(self.lines.turned_away.clone()).or_else(|| is_root.then(doubt)?);
+        let cause = cause.map(|words| format!("; {words}")).unwrap_or_default();
+        let way = format!("at the root {}, which {} names,", self.place, self.place.origin);
+        match self.who {
+            Who::Ranks => late(ranks, &way, &cause),
+            Who::Nodes => cannot_join(format!(
+                "{} did not come to meet {way} within `start_timeout`; start `spinwire run` on \
+                 every node, or raise that setting{cause}",
+                name_all("node", ranks)
+            )),
+        }
     }
 }
 
 impl AllGather for Root {
     fn all_gather(&mut self, block: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let own = Answer::new(self.seat, self.follows, block)?;
+        let own = Answer::new(self.who, self.seat, self.follows, block)?;
         let roll = if own.rank == 0 { self.lead(&own) } else { self.follow(&own) }?;
         self.follows = roll.round;
-        roll.blocks(self.seat.size, |ranks| self.late(ranks, ""))
+        roll.blocks(self.seat.size, |ranks| self.late(ranks, None))
     }
 }

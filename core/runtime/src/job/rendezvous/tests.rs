@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::thread::{scope, sleep};
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use super::folder::Folder;
 use super::roll::{Answer, Roll};
@@ -17,8 +17,8 @@ type Gathered = Result<Vec<Vec<u8>>>;
 
 /// Two rounds, in which each rank gives its number.
 fn gather(parent: &Path, rank: u32, size: u32, timeout: Duration) -> Gathered {
-    let mut directory =
-        Directory::new(parent, "job", Seat { rank, size }, Instant::now() + timeout);
+    let deadline = Deadline::after(timeout, None);
+    let mut directory = board::meet(Directory::new(parent, "job"), Seat { rank, size }, &deadline);
     let first = directory.all_gather(&[rank as u8])?;
     assert_eq!(directory.all_gather(&[rank as u8])?, first);
     Ok(first)
@@ -41,9 +41,7 @@ fn entries(parent: &Path) -> Vec<PathBuf> {
 }
 
 fn job_directory(parent: &Path) -> PathBuf {
-    let words = gather(parent, 1, 2, Duration::ZERO).unwrap_err().to_string();
-    let name = &words[words.find(folder::PREFIX).unwrap()..][..folder::PREFIX.len() + 32];
-    parent.join(name)
+    Directory::new(parent, "job").path
 }
 
 fn assert_all_fail(outcomes: Vec<Gathered>, expected: &str) {
@@ -56,7 +54,7 @@ fn assert_all_fail(outcomes: Vec<Gathered>, expected: &str) {
 #[test]
 fn what_a_crashed_job_left_at_any_stage_is_ignored_and_removed() {
     let parent = tempfile::tempdir().unwrap();
-    let old = |rank| Answer::new(Seat { rank, size: 3 }, 0, b"stale").unwrap();
+    let old = |rank| Answer::new(Who::Ranks, Seat { rank, size: 3 }, 0, b"stale").unwrap();
     let old = [old(0), old(1), old(2)];
     let mut late = Roll::call(&old[0], old[1..2].iter());
     late.stop_waiting();

@@ -1,5 +1,6 @@
 //! One endpoint's end of its channel to `spinwire run`.
 
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::protocol::{self, Header, Ticket};
 use super::{TICKET_VARIABLE, door};
 use crate::error::{Error, ErrorKind, Result};
-use crate::job::{Launcher, Notice, SIZE_VARIABLE, cannot_join};
+use crate::job::{Deadline, Launcher, Notice, SIZE_VARIABLE, cannot_join};
 use crate::key::Key;
 use crate::message::Rank;
 use crate::sys::{Descriptor, fork_generation, socket};
@@ -27,9 +28,11 @@ pub(crate) struct Client {
     channel: Channel,
     rank: Rank,
     size: u32,
+    /// The ranks on this host.
+    near: Range<Rank>,
     key: Key,
     /// When to stop waiting for other ranks.
-    deadline: Instant,
+    deadline: Deadline,
     cards: Vec<Vec<u8>>,
     /// The loss notice that is being read, and how many of its bytes have come.
     notice: (Header, usize),
@@ -37,22 +40,24 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub fn join(ticket: &str, timeout: Duration) -> Result<Self> {
+    pub(in crate::job) fn join(ticket: &str, deadline: Deadline) -> Result<Self> {
         let ticket = Ticket::parse(ticket).ok_or_else(|| {
             cannot_join(format!(
                 "{TICKET_VARIABLE} is {ticket:?}, which `spinwire run` did not write; unset it"
             ))
         })?;
-        let deadline = Instant::now() + timeout;
-        let mut channel = Channel::open(&ticket, deadline + PATIENCE)?;
+        let mut channel = Channel::open(&ticket, Instant::now() + deadline.left() + PATIENCE)?;
         channel.send(protocol::JOIN, ticket.rank, protocol::VERSION.as_bytes())?;
-        let (size, key) = channel.receive(protocol::WELCOME)?;
+        let (size, welcome) = channel.receive(protocol::WELCOME)?;
+        let (key, rest) = Key::read_from_prefix(&welcome).map_err(|_| garbled())?;
+        let [first, count] = <[u32; 2]>::read_from_bytes(rest).unwrap_or([0, size]);
         channel.move_above_links(size);
         Ok(Self {
             channel,
             rank: ticket.rank,
             size,
-            key: Key::read_from_bytes(&key).map_err(|_| garbled())?,
+            near: first..first.saturating_add(count),
+            key,
             deadline,
             cards: Vec::new(),
             notice: Default::default(),
@@ -71,7 +76,11 @@ impl Launcher for Client {
     }
 
     fn is_on_one_host(&self) -> bool {
-        true
+        self.near == (0..self.size)
+    }
+
+    fn is_near(&self, rank: Rank) -> bool {
+        self.near.contains(&rank)
     }
 
     fn job_key(&self) -> Option<Key> {
@@ -84,11 +93,18 @@ impl Launcher for Client {
     }
 
     fn fence(&mut self) -> Result<()> {
-        if wait(&self.channel.socket, PollFlags::IN, self.deadline).is_err() {
-            self.channel.send(protocol::TIMED_OUT, self.rank, &[])?;
-        }
+        let socket = &self.channel.socket;
+        let answered = self
+            .deadline
+            .wait(|slice| Ok(wait(socket, PollFlags::IN, Instant::now() + slice).ok()));
         // This process may have been stopped for a while, which is no fault of the launcher's.
         self.channel.deadline = Instant::now() + PATIENCE;
+        if answered
+            .inspect_err(|_| _ = self.channel.send(protocol::WITHDRAW, self.rank, &[]))?
+            .is_none()
+        {
+            self.channel.send(protocol::TIMED_OUT, self.rank, &[])?;
+        }
         let (_, cards) = self.channel.receive(protocol::CARDS)?;
         let mut rest = &cards[..];
         let cards = std::iter::from_fn(|| protocol::decode(&mut rest));

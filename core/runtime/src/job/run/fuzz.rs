@@ -9,10 +9,10 @@ use rustix::net::SocketType;
 use zerocopy::IntoBytes;
 
 use super::protocol::{self, Ticket, encode};
-use super::server::Server;
+use super::server::{Nodes, Report, Server};
 use super::{Client, door};
 use crate::fuzz::Target;
-use crate::job::{Launcher, Notice};
+use crate::job::{Deadline, Launcher, Notice};
 use crate::sys::{await_readable, socket};
 
 pub(crate) const FROM_RANKS: Target =
@@ -23,7 +23,7 @@ pub(crate) const FROM_LAUNCHER: Target =
 /// The input is a list of pieces: a channel, a length and so many bytes. No bytes mean that a
 /// rank's process has ended. It is valid if a job was formed.
 fn from_ranks(mut input: &[u8]) -> bool {
-    let mut server = Server::new(2).unwrap();
+    let mut server = Server::new(Nodes::alone(2).unwrap()).unwrap();
     let mut channels = [(); 4].map(|_| {
         let (ours, theirs) = socket::pair(SocketType::STREAM).unwrap();
         door::send_channel(server.door(), theirs.as_fd()).unwrap();
@@ -32,7 +32,10 @@ fn from_ranks(mut input: &[u8]) -> bool {
     });
     while let Some(&[channel, len]) = input.split_off(..2) {
         match input.split_off(..usize::from(len)) {
-            Some([]) => server.rank_exited(u32::from(channel % 2), channel % 4 > 1),
+            Some([]) => {
+                let (rank, wait_status) = (u32::from(channel % 2), i32::from(channel % 4 > 1));
+                server.announce(Report::Exited { rank, process: 1, wait_status });
+            }
             Some(piece) => _ = socket::send(&channels[usize::from(channel % 4)], piece, &[]),
             None => break,
         }
@@ -61,6 +64,7 @@ fn requests() -> Vec<Vec<u8>> {
     let formed = [join(0), card(0), join(1), card(1)].concat();
     vec![
         [formed.clone(), say(0, protocol::LEAVE, b""), vec![1, 0]].concat(),
+        [join(2), card(2), say(2, protocol::WITHDRAW, b""), formed.clone()].concat(),
         [formed, join(2), card(2), say(2, protocol::TIMED_OUT, b""), join(3)].concat(),
     ]
 }
@@ -73,7 +77,8 @@ fn from_launcher(input: &[u8]) -> bool {
     }
     let (door, ranks_door) = socket::pair(SocketType::SEQPACKET).unwrap();
     let inode = rustix::fs::fstat(&ranks_door).unwrap().st_ino;
-    let ticket = Ticket { door: ranks_door.as_raw_fd(), inode, rank: 0, name: String::new() };
+    let ticket =
+        Ticket { door: ranks_door.as_raw_fd(), inode, rank: 0, name: String::new(), size: None };
     let launch = || {
         await_readable([door.as_fd()], None);
         let mut channel = UnixStream::from(door::receive_channel(&door).unwrap().unwrap());
@@ -83,7 +88,8 @@ fn from_launcher(input: &[u8]) -> bool {
     };
     std::thread::scope(|scope| {
         let launcher = scope.spawn(launch);
-        let joined = Client::join(&ticket.to_string(), Duration::from_secs(60));
+        let joined =
+            Client::join(&ticket.to_string(), Deadline::after(Duration::from_secs(60), None));
         let _open = launcher.join().unwrap();
         let Ok(mut client) = joined else { return false };
         if client.publish(b"a card").and_then(|()| client.fence()).is_err() {

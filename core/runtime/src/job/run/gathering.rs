@@ -1,27 +1,44 @@
 //! The launcher's record of who has joined which job. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::rc::Rc;
 
+use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
 use super::protocol::{self, encode};
-use crate::error::Result;
 use crate::job::name_ranks;
 use crate::key::Key;
 use crate::message::Rank;
 
+/// No two nodes use the same.
 pub(super) type ChannelId = u64;
+
+/// What an endpoint has done.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Deed {
+    Joined(Rank),
+    Published(Vec<u8>),
+    TimedOut,
+    Withdrew,
+    Ended { on_purpose: bool },
+}
 
 /// One rank's place in one job.
 #[derive(Clone, Copy)]
-pub(super) struct Seat {
+struct Seat {
     job: u64,
-    pub rank: Rank,
+    rank: Rank,
 }
 
 /// Every job of one launch. The k-th endpoint of each rank belongs to the k-th job.
 pub(super) struct Gathering {
+    /// Each job's key is made from it.
+    seed: Key,
+    /// What follows the key in a welcome.
+    near: Vec<u8>,
+    seats: BTreeMap<ChannelId, Seat>,
     /// For each rank, how many jobs it has joined.
     joined: Vec<u64>,
     exited: Vec<bool>,
@@ -32,7 +49,6 @@ pub(super) struct Gathering {
 }
 
 struct Job {
-    key: Key,
     /// The endpoints that are open.
     members: BTreeMap<Rank, ChannelId>,
     /// Those that were closed on purpose.
@@ -49,23 +65,62 @@ enum Stage {
 }
 
 impl Gathering {
-    pub fn new(size: u32) -> Self {
-        let size = size as usize;
-        let (joined, exited) = (vec![0; size], vec![false; size]);
-        Self { joined, exited, failed: BTreeSet::new(), jobs: BTreeMap::new(), outbox: Vec::new() }
+    /// `near` are the ranks on this host.
+    pub fn new(size: u32, near: Range<Rank>, seed: Key) -> Self {
+        let words = [near.start, near.end - near.start];
+        Self {
+            seed,
+            near: if near == (0..size) { Vec::new() } else { words.as_bytes().into() },
+            seats: BTreeMap::new(),
+            joined: vec![0; size as usize],
+            exited: vec![false; size as usize],
+            failed: BTreeSet::new(),
+            jobs: BTreeMap::new(),
+            outbox: Vec::new(),
+        }
     }
 
     pub fn size(&self) -> u32 {
         self.joined.len() as u32
     }
 
-    /// `rank` must be below the size.
-    pub fn join(&mut self, channel: ChannelId, rank: Rank) -> Result<Seat> {
+    pub fn is_running(&self, rank: Rank) -> bool {
+        self.exited.get(rank as usize) == Some(&false)
+    }
+
+    /// Gives the rank whose endpoint it is, unless that has none.
+    pub fn note(&mut self, channel: ChannelId, deed: &Deed) -> Option<Rank> {
+        let seat = match deed {
+            Deed::Joined(rank) => (*rank < self.size()).then(|| self.join(channel, *rank)),
+            Deed::Withdrew | Deed::Ended { .. } => self.seats.remove(&channel),
+            _ => self.seats.get(&channel).copied(),
+        }?;
+        match deed {
+            Deed::Joined(_) => _ = self.seats.insert(channel, seat),
+            Deed::Published(card) => self.publish(seat, card),
+            Deed::TimedOut => self.time_out(seat),
+            Deed::Withdrew => self.withdraw(seat),
+            Deed::Ended { on_purpose } => self.depart(seat, *on_purpose),
+        }
+        Some(seat.rank)
+    }
+
+    /// Nothing more will be heard of these ranks. Gives those that had not exited.
+    pub fn lose(&mut self, ranks: Range<Rank>) -> Vec<Rank> {
+        let open = self.seats.iter().filter(|(_, seat)| ranks.contains(&seat.rank));
+        for channel in Vec::from_iter(open.map(|(&channel, _)| channel)) {
+            self.note(channel, &Deed::Ended { on_purpose: false });
+        }
+        let running = Vec::from_iter(ranks.filter(|&rank| self.is_running(rank)));
+        running.iter().for_each(|&rank| self.rank_exited(rank, true));
+        running
+    }
+
+    fn join(&mut self, channel: ChannelId, rank: Rank) -> Seat {
         let (seat, size) = (Seat { job: self.joined[rank as usize], rank }, self.size());
-        let key = crate::sys::random()?;
+        let welcome = [self.seed.of_job(seat.job).as_bytes(), &self.near].concat();
         self.joined[rank as usize] += 1;
         let job = self.jobs.entry(seat.job).or_insert_with(|| Job {
-            key,
             members: BTreeMap::new(),
             closed: BTreeSet::new(),
             arrivals: 0,
@@ -75,14 +130,30 @@ impl Gathering {
         job.arrivals += 1;
         let answer = match &job.stage {
             Stage::Failed { refusal } => refusal.clone(),
-            _ => encode(protocol::WELCOME, size, job.key.as_bytes()).into(),
+            _ => encode(protocol::WELCOME, size, &welcome).into(),
         };
         self.outbox.push((channel, answer));
         self.fail_if_deserted(seat.job);
-        Ok(seat)
+        seat
     }
 
-    pub fn publish(&mut self, seat: Seat, card: &[u8]) {
+    /// Undoes a rank's latest join, unless the job has been formed.
+    fn withdraw(&mut self, seat @ Seat { rank, .. }: Seat) {
+        let joined = &mut self.joined[rank as usize];
+        match self.jobs.get_mut(&seat.job) {
+            Some(Job { stage: Stage::Forming { cards, .. }, members, arrivals, .. })
+                if *joined == seat.job + 1 =>
+            {
+                cards.remove(&rank);
+                members.remove(&rank);
+                (*arrivals, *joined) = (*arrivals - 1, seat.job);
+                self.fail_if_deserted(seat.job);
+            }
+            _ => self.depart(seat, false),
+        }
+    }
+
+    fn publish(&mut self, seat: Seat, card: &[u8]) {
         let size = self.size();
         let Some(job) = self.jobs.get_mut(&seat.job) else { return };
         let Stage::Forming { cards, lost } = &mut job.stage else { return };
@@ -96,7 +167,7 @@ impl Gathering {
         }
     }
 
-    pub fn time_out(&mut self, seat: Seat) {
+    fn time_out(&mut self, seat: Seat) {
         let Some(cards) = self.cards(seat.job) else { return };
         let missing: Vec<_> = (0..self.size()).filter(|rank| !cards.contains_key(rank)).collect();
         let why = format!(
@@ -111,7 +182,7 @@ impl Gathering {
     }
 
     /// An endpoint has ended, on purpose or not.
-    pub fn depart(&mut self, seat: Seat, on_purpose: bool) {
+    fn depart(&mut self, seat: Seat, on_purpose: bool) {
         let (Seat { rank, .. }, size) = (seat, self.joined.len());
         let Some(job) = self.jobs.get_mut(&seat.job) else { return };
         job.members.remove(&rank);

@@ -4,18 +4,24 @@
 //! process can have many endpoints, and the launcher sees each one end. A process whose parent
 //! closed the door connects to the launcher's abstract socket instead. Neither way serves alone:
 //! Python's `subprocess` closes descriptors, and a new network namespace hides abstract sockets.
+//!
+//! What ranks do becomes events. The launchers of all `nodes` get the same events in the same order,
+//! so each keeps the same `gathering`, and answers its own ranks from that.
 
+mod channel;
 mod client;
 mod door;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod gathering;
+mod nodes;
 mod protocol;
 pub mod server;
 #[cfg(test)]
 mod tests;
 
 pub(super) use client::Client;
+pub(super) use protocol::Ticket;
 
 /// Holds a [`protocol::Ticket`].
 pub(super) const TICKET_VARIABLE: &str = "SPINWIRE_LAUNCHER";

@@ -18,7 +18,8 @@ pub(super) const MAX_CARD_BYTES: usize = 4096;
 pub(super) const JOIN: u32 = 1;
 /// From the launcher, in place of any answer. The payload says why, in words.
 pub(super) const REFUSED: u32 = 2;
-/// Answers `JOIN`. The number is the job's size, and the payload its key.
+/// Answers `JOIN`. The number is the job's size, and the payload its key. In a job of several
+/// hosts, the first of this host's ranks and their count follow.
 pub(super) const WELCOME: u32 = 3;
 /// From a rank, with its card. The number is its rank.
 pub(super) const CARD: u32 = 4;
@@ -31,6 +32,8 @@ pub(super) const LEAVE: u32 = 7;
 /// From the launcher, after `CARDS`. The number is a rank that ended without `LEAVE`, or whose
 /// process failed afterwards.
 pub(super) const LOST: u32 = 8;
+/// From a rank whose wait for `CARDS` was interrupted, and which may join the same job again.
+pub(super) const WITHDRAW: u32 = 9;
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -53,14 +56,15 @@ pub(super) fn decode<'a>(bytes: &mut &'a [u8]) -> Option<(Header, &'a [u8])> {
     Some((header, payload))
 }
 
-/// How one rank finds its launcher: `fd:inode:rank:name`. It holds no secret.
-pub(super) struct Ticket {
+/// How one rank finds its launcher: `fd:inode:rank:name:size`. It holds no secret.
+pub struct Ticket {
     pub door: RawFd,
     /// Tells the door from whatever else may since have been given its number.
     pub inode: u64,
     pub rank: Rank,
     /// Of the launcher's abstract socket.
     pub name: String,
+    pub size: Option<u32>,
 }
 
 impl Ticket {
@@ -71,12 +75,14 @@ impl Ticket {
             inode: fields.next()?.parse().ok()?,
             rank: fields.next()?.parse().ok()?,
             name: fields.next()?.to_owned(),
+            size: fields.next().and_then(|size| size.parse().ok()),
         })
     }
 }
 
 impl fmt::Display for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}:{}", self.door, self.inode, self.rank, self.name)
+        write!(f, "{}:{}:{}:{}", self.door, self.inode, self.rank, self.name)?;
+        self.size.map_or(Ok(()), |size| write!(f, ":{size}"))
     }
 }

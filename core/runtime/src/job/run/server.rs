@@ -2,8 +2,8 @@
 //! is no part of the API.
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::rc::Rc;
 use std::time::Instant;
 
 use rustix::buffer::spare_capacity;
@@ -14,10 +14,14 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use rustix::process::{Pid, Resource, geteuid, getrlimit};
 use zerocopy::IntoBytes;
 
-use super::gathering::{ChannelId, Gathering, Seat};
+use super::channel::Channel;
+use super::gathering::{ChannelId, Deed, Gathering};
+use super::nodes::Event;
+pub use super::nodes::{Nodes, Plan, Report};
 use super::protocol::{self, Header, Ticket};
 use super::{TICKET_VARIABLE, door};
 use crate::error::{Error, ErrorKind, Result};
+pub use crate::job::Interrupt;
 use crate::job::{RANK_VARIABLE, SIZE_VARIABLE};
 use crate::message::Rank;
 pub use crate::settings::parse_duration;
@@ -25,11 +29,7 @@ use crate::sys::socket;
 
 const DOOR: ChannelId = 0;
 const LISTENER: ChannelId = 1;
-
-/// By edge, and for room only while it is wanted, so that channels are reported in the order in
-/// which they ended.
-const READING: EventFlags = EventFlags::IN.union(EventFlags::ET);
-const WRITING_TOO: EventFlags = READING.union(EventFlags::OUT);
+const NODES: ChannelId = 2;
 
 /// Above the descriptors that shell scripts redirect.
 const LOWEST_DOOR_NUMBER: RawFd = 10;
@@ -46,26 +46,18 @@ pub struct Server {
     last_id: ChannelId,
     gathering: Gathering,
     departures: Vec<Option<Instant>>,
-}
-
-struct Channel {
-    socket: OwnedFd,
-    seat: Option<Seat>,
-    received: Vec<u8>,
-    unsent: VecDeque<Rc<[u8]>>,
-    /// Of the first unsent message.
-    bytes_sent: usize,
-    interest: EventFlags,
+    nodes: Nodes,
+    reports: VecDeque<Report>,
 }
 
 impl Server {
-    /// A server for `size` ranks.
-    pub fn new(size: u32) -> Result<Self> {
+    /// A server for this node's ranks.
+    pub fn new(nodes: Nodes) -> Result<Self> {
         let name = format!("spinwire-run-{:016x}", crate::sys::random::<u64>()?);
-        Self::open(size, name).map_err(failure)
+        Self::open(nodes, name).map_err(failure)
     }
 
-    fn open(size: u32, name: String) -> io::Result<Self> {
+    fn open(nodes: Nodes, name: String) -> io::Result<Self> {
         let (door, ranks_door) = socket::pair(SocketType::SEQPACKET)?;
         let listener = socket::stream(AddressFamily::UNIX)?;
         net::bind(&listener, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
@@ -73,6 +65,10 @@ impl Server {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &door, EventData::new_u64(DOOR), EventFlags::IN)?;
         epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
+        if let Some(lines) = nodes.descriptor() {
+            epoll::add(&epoll, lines, EventData::new_u64(NODES), EventFlags::IN)?;
+        }
+        let size = nodes.size();
         Ok(Self {
             epoll,
             door,
@@ -81,9 +77,11 @@ impl Server {
             listener,
             name,
             channels: HashMap::new(),
-            last_id: LISTENER,
-            gathering: Gathering::new(size),
+            last_id: u64::from(nodes.own) << 40 | NODES,
+            gathering: Gathering::new(size, nodes.near(), nodes.seed),
             departures: vec![None; size as usize],
+            nodes,
+            reports: VecDeque::new(),
         })
     }
 
@@ -95,8 +93,9 @@ impl Server {
     /// The variables that a rank must be given.
     pub fn environment(&self, rank: Rank) -> [(&'static str, String); 3] {
         let (door, inode) = (self.ranks_door.as_raw_fd(), self.door_inode);
+        let (name, size) = (self.name.clone(), Some(self.gathering.size()));
         [
-            (TICKET_VARIABLE, Ticket { door, inode, rank, name: self.name.clone() }.to_string()),
+            (TICKET_VARIABLE, Ticket { door, inode, rank, name, size }.to_string()),
             (RANK_VARIABLE, rank.to_string()),
             (SIZE_VARIABLE, self.gathering.size().to_string()),
         ]
@@ -113,18 +112,39 @@ impl Server {
             match event.data.u64() {
                 DOOR => self.admit(door::receive_channel(&self.door))?,
                 LISTENER => self.admit(self.accept(&is_descendant))?,
-                id => self.attend(id)?,
+                NODES => {}
+                id => self.attend(id),
             }
         }
-        self.post();
+        self.settle();
         Ok(())
     }
 
-    /// Tells the server that the process started for `rank` has ended. If it `has_failed`, it is a
-    /// loss to the other ranks, even though it closed its endpoints.
-    pub fn rank_exited(&mut self, rank: Rank, has_failed: bool) {
-        self.gathering.rank_exited(rank, has_failed);
-        self.post();
+    /// Tells every node's launcher, this one too, by [`next_report`](Self::next_report). A rank that
+    /// has failed is a loss to the other ranks, even though it closed its endpoints.
+    pub fn announce(&mut self, report: Report) {
+        self.nodes.submit(Event::Report(report));
+        self.settle();
+    }
+
+    /// Every launcher gets them in the same order.
+    pub fn next_report(&mut self) -> Option<Report> {
+        self.reports.pop_front()
+    }
+
+    /// The ranks that this launcher starts.
+    pub fn own_ranks(&self) -> Range<Rank> {
+        self.nodes.ranks_of(self.nodes.own)
+    }
+
+    /// Of the whole job.
+    pub fn size(&self) -> u32 {
+        self.gathering.size()
+    }
+
+    /// The job's nodes.
+    pub fn nodes(&self) -> &Nodes {
+        &self.nodes
     }
 
     /// When this rank last ended an endpoint, unless it has begun another since.
@@ -147,62 +167,81 @@ impl Server {
             Err(cause) => return Err(failure(cause)),
         };
         self.last_id += 1;
-        epoll::add(&self.epoll, &socket, EventData::new_u64(self.last_id), READING)
-            .map_err(failure)?;
-        let (received, unsent) = Default::default();
-        let channel =
-            Channel { socket, seat: None, received, unsent, bytes_sent: 0, interest: READING };
+        let channel = Channel::new(socket, &self.epoll, self.last_id).map_err(failure)?;
         self.channels.insert(self.last_id, channel);
         Ok(())
     }
 
-    fn attend(&mut self, id: ChannelId) -> Result<()> {
-        let Some(channel) = self.channels.get_mut(&id) else { return Ok(()) };
+    fn attend(&mut self, id: ChannelId) {
+        let Some(channel) = self.channels.get_mut(&id) else { return };
         channel.flush(&self.epoll, id);
         let is_open = channel.fill();
         let received = std::mem::take(&mut channel.received);
         let mut rest = &received[..];
         while let Some((header, payload)) = protocol::decode(&mut rest) {
-            self.handle(id, header, payload)?;
+            self.handle(id, header, payload);
         }
         match self.channels.get_mut(&id) {
             Some(channel) if is_open => channel.received = rest.to_vec(),
-            _ => self.close(id, false),
+            _ => self.close(id, Deed::Ended { on_purpose: false }),
         }
-        Ok(())
     }
 
-    fn handle(&mut self, id: ChannelId, header: Header, payload: &[u8]) -> Result<()> {
-        let Some(channel) = self.channels.get_mut(&id) else { return Ok(()) };
-        match (header.kind, channel.seat) {
-            (protocol::JOIN, None) => match objection(header.number, payload, &self.gathering) {
-                Some(why) => {
+    fn handle(&mut self, id: ChannelId, header: Header, payload: &[u8]) {
+        let Some(channel) = self.channels.get_mut(&id) else { return };
+        let deed = match (header.kind, channel.has_joined) {
+            (protocol::JOIN, false) => {
+                if let Some(why) = objection(header.number, payload, &self.gathering) {
                     let refusal = protocol::encode(protocol::REFUSED, 0, why.as_bytes());
-                    self.gathering.outbox.push((id, refusal.into()));
+                    return self.gathering.outbox.push((id, refusal.into()));
                 }
-                None => {
-                    channel.seat = Some(self.gathering.join(id, header.number)?);
-                    self.departures[header.number as usize] = None;
-                }
-            },
-            (protocol::CARD, Some(seat)) => self.gathering.publish(seat, payload),
-            (protocol::TIMED_OUT, Some(seat)) => self.gathering.time_out(seat),
-            (kind, _) => self.close(id, kind == protocol::LEAVE),
-        }
-        Ok(())
+                channel.has_joined = true;
+                Deed::Joined(header.number)
+            }
+            (protocol::CARD, true) => Deed::Published(payload.into()),
+            (protocol::TIMED_OUT, true) => Deed::TimedOut,
+            (protocol::WITHDRAW, _) => return self.close(id, Deed::Withdrew),
+            (kind, _) => {
+                return self.close(id, Deed::Ended { on_purpose: kind == protocol::LEAVE });
+            }
+        };
+        self.nodes.submit(Event::Deed(id, deed));
     }
 
-    fn close(&mut self, id: ChannelId, on_purpose: bool) {
+    fn close(&mut self, id: ChannelId, deed: Deed) {
         let Some(channel) = self.channels.remove(&id) else { return };
         // Closing is not enough while the rank, or a child of its, still has a copy of this end.
         _ = epoll::delete(&self.epoll, &channel.socket);
-        if let Some(seat) = channel.seat {
-            self.departures[seat.rank as usize] = Some(Instant::now());
-            self.gathering.depart(seat, on_purpose);
+        if channel.has_joined {
+            self.nodes.submit(Event::Deed(id, deed));
         }
     }
 
-    fn post(&mut self) {
+    fn apply(&mut self, event: Event) {
+        match event {
+            Event::Deed(channel, deed) => match (self.gathering.note(channel, &deed), deed) {
+                (Some(rank), Deed::Joined(_)) => self.departures[rank as usize] = None,
+                (Some(rank), Deed::Ended { .. }) => {
+                    self.departures[rank as usize] = Some(Instant::now())
+                }
+                _ => {}
+            },
+            Event::Report(Report::Exited { rank, .. }) if !self.gathering.is_running(rank) => {}
+            Event::Report(report @ Report::Exited { rank, wait_status, .. }) => {
+                self.gathering.rank_exited(rank, wait_status != 0);
+                self.reports.push_back(report);
+            }
+            Event::Report(Report::NodeLost { node, .. }) => {
+                let running = self.gathering.lose(self.nodes.ranks_of(node)).len() as u32;
+                self.reports.extend((running > 0).then_some(Report::NodeLost { node, running }));
+            }
+            Event::Report(report) => self.reports.push_back(report),
+        }
+    }
+
+    /// Applies the events whose turn has come, and answers the ranks.
+    fn settle(&mut self) {
+        self.nodes.exchange().into_iter().for_each(|event| self.apply(event));
         for (id, message) in self.gathering.outbox.drain(..) {
             if let Some(channel) = self.channels.get_mut(&id) {
                 channel.unsent.push_back(message);
@@ -215,40 +254,6 @@ impl Server {
 impl AsFd for Server {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.epoll.as_fd()
-    }
-}
-
-impl Channel {
-    /// Reads all that has come, and says whether the channel is still good.
-    fn fill(&mut self) -> bool {
-        let mut buffer = [0; 1024];
-        // All that an endpoint ever sends is its card and a few headers.
-        while self.received.len() <= 2 * protocol::MAX_CARD_BYTES {
-            match socket::receive(&self.socket, &mut buffer, drop) {
-                Ok(len) => self.received.extend_from_slice(&buffer[..len]),
-                Err(cause) => return cause == Errno::AGAIN,
-            }
-        }
-        false
-    }
-
-    /// Sends what fits. Only reading decides how a channel ended, since `LEAVE` may be waiting.
-    fn flush(&mut self, epoll: &OwnedFd, id: ChannelId) {
-        while let Some(message) = self.unsent.front() {
-            let Ok(len) = socket::send(&self.socket, &message[self.bytes_sent..], &[]) else {
-                break;
-            };
-            self.bytes_sent += len;
-            if self.bytes_sent == message.len() {
-                self.unsent.pop_front();
-                self.bytes_sent = 0;
-            }
-        }
-        let interest = if self.unsent.is_empty() { READING } else { WRITING_TOO };
-        if std::mem::replace(&mut self.interest, interest) != interest {
-            // It allocates nothing, so cannot fail for a socket that is watched.
-            _ = epoll::modify(epoll, &self.socket, EventData::new_u64(id), interest);
-        }
     }
 }
 

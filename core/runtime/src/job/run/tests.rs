@@ -9,10 +9,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use zerocopy::IntoBytes;
 
 use super::protocol::{self, Ticket};
-use super::server::Server;
+use super::server::{Nodes, Report, Server};
 use super::{Client, door};
 use crate::error::Result;
-use crate::job::{Launcher, Notice, name_ranks};
+use crate::job::{Deadline, Launcher, Notice, name_ranks};
 use crate::message::Rank;
 use crate::sys::socket;
 
@@ -28,14 +28,16 @@ impl Launch {
     fn new(size: u32, trusts_strangers: bool) -> Self {
         let ((exits, exited), (give, take)) = (mpsc::channel(), mpsc::channel());
         thread::spawn(move || {
-            let mut server = Server::new(size).unwrap();
+            let mut server = Server::new(Nodes::alone(size).unwrap()).unwrap();
             give.send((0..size).map(|rank| server.environment(rank)[0].1.clone()).collect())
                 .unwrap();
             loop {
                 is_readable(&server, Duration::from_millis(5));
                 server.serve(|_| trusts_strangers).unwrap();
                 match exited.try_recv() {
-                    Ok(rank) => server.rank_exited(rank, false),
+                    Ok(rank) => {
+                        server.announce(Report::Exited { rank, process: 1, wait_status: 0 })
+                    }
                     Err(mpsc::TryRecvError::Empty) => {}
                     Err(mpsc::TryRecvError::Disconnected) => return,
                 }
@@ -45,7 +47,7 @@ impl Launch {
     }
 
     fn publish(&self, rank: Rank, card: &[u8], timeout: Duration) -> Result<Client> {
-        let mut client = Client::join(&self.tickets[rank as usize], timeout)?;
+        let mut client = join(&self.tickets[rank as usize], timeout)?;
         client.publish(card)?;
         Ok(client)
     }
@@ -55,6 +57,10 @@ impl Launch {
         alter(&mut ticket);
         ticket.to_string()
     }
+}
+
+fn join(ticket: &str, timeout: Duration) -> Result<Client> {
+    Client::join(ticket, Deadline::after(timeout, None))
 }
 
 fn is_readable(source: impl AsFd, timeout: Duration) -> bool {
@@ -134,7 +140,7 @@ fn a_timeout_fails_that_job_for_all_and_spares_the_next() {
 fn a_rank_that_ends_early_is_named_or_reported_lost() {
     let launch = Launch::new(2, false);
     let mut waiting = launch.publish(0, b"", LONG).unwrap();
-    drop(Client::join(&launch.tickets[1], LONG).unwrap());
+    drop(join(&launch.tickets[1], LONG).unwrap());
     assert_fails(waiting.fence(), "rank 1 failed during init");
 
     drop(launch.publish(1, b"", LONG).unwrap());
@@ -148,10 +154,23 @@ fn a_rank_that_ends_early_is_named_or_reported_lost() {
 }
 
 #[test]
+fn an_interrupted_rank_joins_the_same_job_again() {
+    let launch = Launch::new(2, false);
+    let deadline = Deadline::after(LONG, Some(std::sync::Arc::new(|| true)));
+    let mut interrupted = Client::join(&launch.tickets[0], deadline).unwrap();
+    interrupted.publish(b"old").unwrap();
+    assert_fails(interrupted.fence(), "interrupted");
+    drop(interrupted);
+    let mut clients = [0, 1].map(|rank| launch.publish(rank, b"new", LONG).unwrap());
+    clients.iter_mut().for_each(|client| client.fence().unwrap());
+    assert_eq!(clients[1].look_up(0).unwrap(), b"new");
+}
+
+#[test]
 fn without_the_door_only_descendants_get_in() {
     for is_descendant in [true, false] {
         let launch = Launch::new(1, is_descendant);
-        let joined = Client::join(&launch.altered(|ticket| ticket.inode += 1), LONG);
+        let joined = join(&launch.altered(|ticket| ticket.inode += 1), LONG);
         if is_descendant {
             assert_eq!(joined.unwrap().size(), 1);
         } else {
@@ -163,8 +182,8 @@ fn without_the_door_only_descendants_get_in() {
 #[test]
 fn a_bad_ticket_is_explained() {
     let launch = Launch::new(1, false);
-    assert_fails(Client::join("yes", LONG), "unset it");
-    assert_fails(Client::join(&launch.altered(|ticket| ticket.rank = 1), LONG), "no rank 1");
+    assert_fails(join("yes", LONG), "unset it");
+    assert_fails(join(&launch.altered(|ticket| ticket.rank = 1), LONG), "no rank 1");
 }
 
 #[test]
