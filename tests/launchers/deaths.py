@@ -1,6 +1,7 @@
 """With no word from a launcher, a receive from any source hears of each death, and no close."""
 
 import contextlib
+import subprocess
 from pathlib import Path
 
 from harness import MEMBER, WORK, await_true, by_hand, finish, free_port, fresh_home, named, on_host
@@ -9,14 +10,20 @@ from harness import MEMBER, WORK, await_true, by_hand, finish, free_port, fresh_
 class Job:
     """Each rank joins, and makes no call until it is let go. It then does its deed, or closes."""
 
-    def __init__(self, size, hosts, deeds, home):
+    def __init__(self, size, hosts, deeds, home, wrapper, first_host):
         self.flags = WORK / f"flags-{free_port()}"
         self.flags.mkdir()
         self.ranks = [
             by_hand(
                 rank,
                 size,
-                [*on_host(rank * hosts // size), *MEMBER, "act", *deeds.get(rank, "close").split()],
+                [
+                    *on_host(first_host + rank * hosts // size),
+                    *wrapper,
+                    *MEMBER,
+                    "act",
+                    *deeds.get(rank, "close").split(),
+                ],
                 HOME=home,
                 AFTER=self.flags / str(rank),
             )
@@ -40,9 +47,9 @@ class Job:
 
 
 @contextlib.contextmanager
-def job(size, hosts, deeds):
+def job(size, hosts, deeds, wrapper=(), first_host=0):
     with fresh_home() as home:
-        started = Job(size, hosts, deeds, home)
+        started = Job(size, hosts, deeds, home, wrapper, first_host)
         try:
             yield started
         finally:
@@ -87,6 +94,19 @@ def closes_in_any_order_are_no_loss():
         assert ranks.losses(0) == ranks.losses(13) == []
 
 
+def where_the_first_network_drops_every_packet():
+    for host in (0, 1):
+        script = "ip link add void0 up type veth peer name void1; ip link set void1 up;"
+        script += f"ip address add 10.79.0.{host + 1}/24 dev void0;"
+        script += f"ip neighbour add 10.79.0.{2 - host} lladdr 02:00:00:00:00:09 dev void0"
+        subprocess.run([*on_host(host + 2), "sh", "-ec", script], check=True)
+    settings = ["env", "SPINWIRE_INTERFACE=void0,eth0", "SPINWIRE_CONNECT_TIMEOUT=3s"]
+    with job(6, 2, {0: "hear 1", 3: "die"}, settings, first_host=2) as ranks:
+        ranks.release(0)
+        ranks.end(1, 2, 4, 5, 3)
+        assert ranks.losses(0) == [3]
+
+
 def is_asleep(process):
     return Path(f"/proc/{process.pid}/stat").read_text().split()[2] == "S"
 
@@ -107,5 +127,6 @@ CHECKS = named(
     far_ranks_are_told_by_one_neighbour,
     after_all_its_neighbours_have_closed,
     closes_in_any_order_are_no_loss,
+    where_the_first_network_drops_every_packet,
     among_many_ranks_on_one_host,
 )

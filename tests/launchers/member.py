@@ -73,8 +73,11 @@ def beside_gloo():
         with spinwire.init() as after:
             assert exchange(before) == exchange(after)
             torch.distributed.barrier()
-            torch.distributed.destroy_process_group()
-            return exchange(after)
+    # Rank 1 finds a store that is about to end.
+    time.sleep(1 - before.rank)
+    torch.distributed.destroy_process_group()
+    with spinwire.init() as last:
+        return exchange(last)
 
 
 if sys.argv[1:] == ["interrupted"]:

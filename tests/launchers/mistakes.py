@@ -64,6 +64,15 @@ def a_root_that_is_elsewhere():
             assert_fails(rank, expected)
 
 
+def a_rank_that_cannot_start_waits_for_no_latecomer():
+    for faulty in (0, 1):
+        with fresh_home() as home:
+            for place in f"10.77.0.1:{free_port()}", home:
+                interfaces = ["ib7" if rank == faulty else "" for rank in (0, 1)]
+                for rank in [at(place, n, 3, SPINWIRE_INTERFACE=interfaces[n]) for n in (0, 1)]:
+                    assert_fails(rank, "`interface`", "ib7")
+
+
 def a_root_with_no_rank():
     assert_fails(
         start(MEMBER, SPINWIRE_RENDEZVOUS="node7:7000"), "nothing gives this process a rank"
@@ -116,6 +125,7 @@ CHECKS = named(
     ranks_that_disagree_at_a_root,
     a_port_that_another_program_has,
     a_root_that_is_elsewhere,
+    a_rank_that_cannot_start_waits_for_no_latecomer,
     a_root_with_no_rank,
     a_home_that_cannot_be_written,
     a_directory_for_sockets_that_is_absent,

@@ -94,6 +94,33 @@ def jobs_with_one_port_and_home_on_two_hosts_keep_apart():
                 assert_ring(job, 2)
 
 
+def one_node_jobs_with_one_port_keep_apart_by_their_masters():
+    port, jobs = free_port(), {"127.0.0.2": [0], "127.0.0.3": [1]}
+    ranks = {
+        host: [like_torchrun(n, 2, port, master=host, LOCAL_SIZE=2)] for host, [n] in jobs.items()
+    }
+    time.sleep(1)
+    for host, [n] in jobs.items():
+        assert_ring([*ranks[host], like_torchrun(1 - n, 2, port, master=host, LOCAL_SIZE=2)], 2)
+
+
+def a_master_whose_name_comes_late():
+    hosts, port = WORK / "late-hosts", free_port()
+    hosts.touch()
+    command = [
+        "unshare",
+        "-m",
+        "sh",
+        "-c",
+        f'mount --bind {hosts} /etc/hosts && exec "$0"',
+        *MEMBER,
+    ]
+    first = like_torchrun(0, 2, port, command, "late.invalid")
+    time.sleep(1)
+    hosts.write_text("10.77.0.1 late.invalid\n")
+    assert_ring([first, like_torchrun(1, 2, port, command, "late.invalid")], 2)
+
+
 def a_root_is_reached_whatever_interface_says():
     place = f"10.77.0.1:{free_port()}"
     ranks = [
@@ -159,7 +186,7 @@ def a_root_names_the_missing_and_keeps_out_other_keys():
     stranger = at_root(2, 4, place, SPINWIRE_KEY=KEY[::-1])
     assert_fails(member, f"ranks 2-3 did not come to meet at the root {place}")
     assert_fails(root, "ranks 2-3 did not come", "a caller from 10.77.0.1", "different keys")
-    assert_fails(stranger, "rank 0 did not come", "different keys")
+    assert_fails(stranger, f"cannot meet at {place}", "different keys")
     assert_fails(at_root(0, 2, place, SPINWIRE_KEY=""), "SPINWIRE_KEY")
 
 
@@ -201,6 +228,8 @@ def variables_of_a_launcher_that_is_gone_are_an_error():
 
 CHECKS = named(
     "numbered",
+    one_node_jobs_with_one_port_keep_apart_by_their_masters,
+    a_master_whose_name_comes_late,
     a_per_node_launcher_borrows_the_masters_port,
     jobs_with_one_port_and_home_on_two_hosts_keep_apart,
     a_root_is_reached_whatever_interface_says,

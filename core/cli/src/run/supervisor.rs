@@ -188,8 +188,8 @@ impl Supervisor<'_> {
                 Report::NodeLost { node, running } => {
                     self.running -= running;
                     let words = format!(
-                        "the launcher on {} has ended or been cut off, with {running} of its ranks \
-                         running; see its own output",
+                        "the launcher on {} has ended or been cut off before {running} of its ranks \
+                         had exited; see its own output",
                         nodes.name(node).unwrap_or_default()
                     );
                     self.note(Failure { words, ending: Ending::Exit(LAUNCHER_FAILED), began: now });

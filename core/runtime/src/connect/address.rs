@@ -61,8 +61,11 @@ impl Address {
     pub fn from_host(host_and_port: &str, key: &str) -> Result<Self> {
         let refuse = |words| Error::new(ErrorKind::InvalidArgument, words);
         let key = Key::from_text(key).map_err(refuse)?;
-        // The two may have been swapped, so neither is quoted.
+        // The two may have been swapped, so only a text that ends in a port is quoted.
+        let parts = host_and_port.trim().rsplit_once(':');
+        let host = parts.filter(|(_, port)| port.parse::<u16>().is_ok()).map(|(host, _)| host);
         let unknown = |cause: &dyn fmt::Display| {
+            let cause = host.map_or("it has no port".into(), |host| format!("{host:?}: {cause}"));
             refuse(format!(
                 "cannot find the server's host: {cause}; write a name or IP address and a port, \
                  such as `node7:7000` or `[fd00::7]:7000`"

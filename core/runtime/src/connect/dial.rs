@@ -146,7 +146,7 @@ impl Connector {
     /// Best first.
     fn contacts_of(&self, parts: &mut Parts<'_>, peer: PeerId, address: &Address) -> Vec<Contact> {
         let mut contacts = Vec::new();
-        let has_tcp = address.port != 0 && self.uses_networks();
+        let has_tcp = address.port != 0 && self.settings.uses_networks();
         // A local socket leads only to shared memory.
         let is_pointless = has_tcp && self.settings.exclusion(TransportKind::Shm).is_some();
         if address.id != ANYONE && !is_pointless {
@@ -168,6 +168,19 @@ impl Connector {
         let [_, .., Contact::Tcp(_)] = dial.contacts[..] else { return None };
         let laps = dial.silences / dial.contacts.len() as u32;
         Instant::now().checked_add(self.settings.connect_timeout.checked_mul(1 << laps.min(20))?)
+    }
+
+    /// What the call that is under way to this peer is waiting for.
+    pub fn describe_call(&self, peer: PeerId) -> Option<String> {
+        let (contact, handshake) = (self.dials.get(&peer)?.contacts.last()?, self.meeting(peer)?);
+        Some(match handshake.is_connecting() {
+            true => {
+                format!("{contact}: no answer yet: the host is down, or a firewall drops the call")
+            }
+            false => {
+                format!("{contact}: it took the call; a peer answers only within a call of its own")
+            }
+        })
     }
 
     pub(super) fn put_off_dial(&mut self, peer: PeerId, delay: Duration) {
@@ -290,6 +303,10 @@ impl Connector {
                     io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound
                 );
                 (dial.hang_ups, dial.seems_gone) = (0, dial.seems_gone && is_absent);
+                // An answer has given the cause, and the peer may have ended for that reason since.
+                if dial.was_answered && is_absent {
+                    return;
+                }
                 let address = dial.address.clone();
                 let words = self.explain_unreachable(peer, &address, &contact, is_absent, &cause);
                 return parts.router.roster.note(peer, format!("{contact}: {words}"));

@@ -24,15 +24,9 @@ impl Connector {
         Ok(())
     }
 
-    /// Whether any transport that begins with a TCP socket is allowed.
-    pub(super) fn uses_networks(&self) -> bool {
-        use TransportKind::*;
-        [Verbs, Ofi, Tcp].into_iter().any(|kind| self.settings.exclusion(kind).is_none())
-    }
-
     /// Starts listening for TCP, unless that is done or ruled out, and puts it in our address.
     pub(super) fn listen_for_tcp(&mut self) -> Result<()> {
-        if self.address.port != 0 || !self.uses_networks() {
+        if self.address.port != 0 || !self.settings.uses_networks() {
             return Ok(());
         }
         let is_on_one_host = self.launcher.as_ref().is_some_and(|job| job.is_on_one_host());
@@ -112,7 +106,15 @@ impl Connector {
 
     fn cannot_listen(&self, cause: &io::Error) -> Error {
         let remedy = match cause.kind() {
+            io::ErrorKind::AddrInUse if self.settings.port.is_none() => {
+                Some("the kernel has no free port; widen net.ipv4.ip_local_port_range, or name one")
+            }
             _ if self.settings.port.is_none() => None,
+            io::ErrorKind::AddrInUse
+                if self.settings.port.as_ref().is_some_and(|ports| ports.len() > 1) =>
+            {
+                Some("all of them are taken; widen the range, since each endpoint needs one")
+            }
             io::ErrorKind::AddrInUse => Some(
                 "end what listens there, or choose another port; several endpoints on one host \
                  need a range, such as `7000-7063`",

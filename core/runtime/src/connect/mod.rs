@@ -37,7 +37,7 @@ use dial::Dial;
 use handshake::Handshake;
 pub(crate) use listening::offered_hosts;
 pub use notice::silence_notices;
-pub(crate) use roster::{Attempt, Roster, Unreached};
+pub(crate) use roster::{Attempt, Roster};
 pub use roster::{PeerEvent, PeerEventKind};
 pub(crate) use selection::{Facts, HostFacts, Path, VerbsEnd};
 use shortage::Shortage;
@@ -66,6 +66,8 @@ pub(crate) struct Connector {
     poller: Arc<Poller>,
     launcher: Option<Box<dyn Launcher>>,
     watch: Option<Box<Watch>>,
+    /// For the watch's calls.
+    slow_contacts: Vec<usize>,
     listeners: Vec<Listener>,
     /// Given up when descriptors run out, so that a caller can be told why it is refused.
     spare_descriptor: Option<Alarm>,
@@ -102,6 +104,7 @@ impl Connector {
             poller: poller.clone(),
             launcher,
             watch: None,
+            slow_contacts: Vec::new(),
             listeners: Vec::new(),
             spare_descriptor: Alarm::new().ok(),
             descriptors: Shortage::of_descriptors(),

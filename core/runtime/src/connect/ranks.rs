@@ -45,8 +45,8 @@ impl Connector {
     }
 
     fn caller(&mut self) -> Option<Caller<'_>> {
-        let Self { launcher, settings, poller, job_key, .. } = self;
-        Some(Caller { launcher: launcher.as_deref_mut()?, settings, poller, key: *job_key })
+        let Self { launcher, settings, poller, job_key, slow_contacts: slow, .. } = self;
+        Some(Caller { launcher: launcher.as_deref_mut()?, settings, poller, key: *job_key, slow })
     }
 
     /// Runs `action`, and then does whatever follows from it.

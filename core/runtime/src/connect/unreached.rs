@@ -1,6 +1,7 @@
 //! Why a call to a peer found nothing, as far as that can be known.
 
 use std::io;
+use std::net::IpAddr;
 
 use spinwire_engine::PeerId;
 
@@ -70,7 +71,7 @@ impl Connector {
 
     fn lack_of_tcp(&self, address: &Address) -> String {
         match self.settings.exclusion(TransportKind::Tcp) {
-            Some(exclusion) if !self.uses_networks() => {
+            Some(exclusion) if !self.settings.uses_networks() => {
                 format!("; TCP is not tried, since {exclusion}")
             }
             _ if address.port == 0 => "; the peer does not listen for TCP".into(),
@@ -82,7 +83,14 @@ impl Connector {
     pub(super) fn addresses_left_out(&self, address: &Address) -> Option<String> {
         let is_remote =
             address.id != ANYONE && address.hosts.iter().any(|host| !host.is_loopback());
-        if address.is_partial {
+        let spans_hosts = self.launcher.as_ref().is_some_and(|job| !job.is_on_one_host());
+        if is_remote && spans_hosts && self.address.hosts.iter().all(IpAddr::is_loopback) {
+            Some(format!(
+                "a call to us: this rank offers only loopback, so peers on other hosts cannot reach \
+                 it, and may have given up; {}",
+                self.settings.cite("interface")
+            ))
+        } else if address.is_partial {
             Some(
                 "its other addresses: there was no room to pass them on; the setting `interface` \
                   at the peer chooses which come first"

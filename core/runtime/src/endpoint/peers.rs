@@ -6,7 +6,7 @@ use spinwire_engine::{Counters, PeerState};
 
 use super::Endpoint;
 use super::wait::Deadline;
-use crate::connect::{Address, PeerEvent, Unreached};
+use crate::connect::{Address, PeerEvent};
 use crate::driver::{Driver, Explanation};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Rank;
@@ -18,7 +18,7 @@ const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_m
 const STALL_CHECK: Duration = Duration::from_millis(20);
 
 /// The lines that say why an address led to no link.
-fn reasons(Unreached { notes, .. }: &Unreached) -> String {
+fn reasons(notes: &[String]) -> String {
     notes.iter().flat_map(|note| ["\n  ", note]).collect()
 }
 
@@ -67,15 +67,28 @@ impl Endpoint {
             match (linked, attempt.get()) {
                 (Some(true), _) => return Ok(rank),
                 (_, Some(unreached)) if unreached.is_absent && retries => {
-                    last_reasons = Some(reasons(unreached))
+                    last_reasons = Some(reasons(&unreached.notes))
                 }
                 (_, Some(unreached)) => {
-                    let words =
-                        format!("the peer at this address cannot be reached{}", reasons(unreached));
+                    let words = format!(
+                        "the peer at this address cannot be reached{}",
+                        reasons(&unreached.notes)
+                    );
                     return Err(Error::new(ErrorKind::PeerLost, words));
                 }
                 (Some(false), None) => return Err(access.loss(rank)),
-                (None, None) => break,
+                (None, None) if last_reasons.is_some() => break,
+                (None, None) => {
+                    let peer = access.engine.peer_id(rank);
+                    let story = peer.and_then(|peer| access.router.roster.find(peer));
+                    let mut notes = story.map(|story| story.notes.clone()).unwrap_or_default();
+                    notes.extend(peer.and_then(|peer| access.connector.describe_call(peer)));
+                    let words = format!(
+                        "timed out waiting for the peer at this address to answer{}",
+                        reasons(&notes)
+                    );
+                    return Err(Error::new(ErrorKind::Timeout, words));
+                }
             }
             access.wait(Some(deadline.at_most(pause)), |_| None::<()>)?;
             if deadline.has_passed() {
@@ -83,13 +96,11 @@ impl Endpoint {
             }
             pause = PAUSES.1.min(2 * pause);
         }
-        Err(match last_reasons {
-            Some(reasons) => Error::new(
-                ErrorKind::Timeout,
-                format!("no server came up at this address in time{reasons}"),
-            ),
-            None => access.timeout(format_args!("a peer to answer; it does so only within a call")),
-        })
+        let words = format!(
+            "no server came up at this address in time{}",
+            last_reasons.unwrap_or_default()
+        );
+        Err(Error::new(ErrorKind::Timeout, words))
     }
 
     /// Makes the links to these peers now, so that no later small send waits for one. Each peer must

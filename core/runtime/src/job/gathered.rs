@@ -22,6 +22,10 @@ use crate::sys::random;
 /// The most that a rank gives to one round.
 pub(super) const MAX_BLOCK_BYTES: usize = 510;
 
+pub(super) const SHADOWED: &str = "RANK and WORLD_SIZE repeat the launcher's numbers, but the ranks' MASTER_ADDR and MASTER_PORT \
+     lead to different places, so they may be of different inner jobs; set SPINWIRE_RANK and \
+     SPINWIRE_SIZE, or unset WORLD_SIZE";
+
 /// A block's first byte. That of a good one is also the version of this protocol.
 const FAILED: u8 = 0;
 const GOOD: u8 = 1;
@@ -47,13 +51,14 @@ struct Introduction {
 #[repr(C)]
 struct Shadow {
     port: U16,
-    is_loopback: u8,
+    /// Its inner job, if it is of one, is all on this host.
+    is_local: u8,
 }
 
 impl Shadow {
     fn of(master: &Master) -> Self {
         let is_loopback = master.host == "localhost" || master.host.starts_with("127.");
-        Self { port: master.port.into(), is_loopback: is_loopback.into() }
+        Self { port: master.port.into(), is_local: (is_loopback || master.is_one_node).into() }
     }
 }
 
@@ -63,7 +68,8 @@ pub(super) fn join<T>(
     exchange: &mut dyn AllGather,
     start: Result<Start<T>>,
 ) -> Result<T> {
-    let introduced = start.and_then(|start| {
+    let introduced = start.and_then(|mut start| {
+        start.fault.take().filter(|_| seat.size > 1).map_or(Ok(()), Err)?;
         let (rank, size) = (seat.rank.into(), seat.size.into());
         let own = Introduction { rank, size, place: place()?, key: random()? };
         let shadow = start.shadowed_master.as_ref().map(Shadow::of);
@@ -99,13 +105,9 @@ pub(super) fn join<T>(
 fn refuse_shadowed_jobs(all: &[(Introduction, Option<Shadow>)]) -> Result<()> {
     let shadows = || all.iter().filter_map(|(theirs, shadow)| Some((theirs, shadow.as_ref()?)));
     let ports = BTreeSet::from_iter(shadows().map(|(_, shadow)| shadow.port.get()));
-    let on_loopback = shadows().filter(|(_, shadow)| shadow.is_loopback != 0);
-    if ports.len() > 1 || BTreeSet::from_iter(on_loopback.map(|(it, _)| it.place)).len() > 1 {
-        return Err(cannot_join(
-            "RANK and WORLD_SIZE repeat the launcher's numbers, but the ranks' MASTER_ADDR and \
-             MASTER_PORT lead to different places, so they may be of different inner jobs; set \
-             SPINWIRE_RANK and SPINWIRE_SIZE, or unset WORLD_SIZE",
-        ));
+    let local = shadows().filter(|(_, shadow)| shadow.is_local != 0);
+    if ports.len() > 1 || BTreeSet::from_iter(local.map(|(it, _)| it.place)).len() > 1 {
+        return Err(cannot_join(SHADOWED));
     }
     Ok(())
 }
@@ -127,16 +129,21 @@ fn round<T>(
     let has_failed = |rank: &Rank| blocks[*rank as usize].first() == Some(&FAILED);
     let failed: Vec<_> = (0..seat.size).filter(has_failed).collect();
     if let Some(&first) = failed.first() {
-        let words = String::from_utf8_lossy(&blocks[first as usize][1..]);
-        let words = words.replace(char::is_control, " ");
-        let ranks = name_ranks(&failed);
-        return Err(cannot_join(format!("{ranks} could not start; rank {first} says: {words}")));
+        let words = failure(&failed, &blocks[first as usize]).unwrap_or_default();
+        return Err(cannot_join(words));
     }
     let open = |(rank, block): (Rank, &Vec<u8>)| match block.split_first() {
         Some((&GOOD, bytes)) => Ok(bytes.to_vec()),
         _ => Err(garbled(rank)),
     };
     Ok((value, (0..).zip(&blocks).map(open).collect::<Result<_>>()?))
+}
+
+/// Words for ranks that could not start, if the block of the first says so.
+pub(super) fn failure(ranks: &[Rank], block: &[u8]) -> Option<String> {
+    let words =
+        String::from_utf8_lossy(block.strip_prefix(&[FAILED])?).replace(char::is_control, " ");
+    Some(format!("{} could not start; rank {} says: {words}", name_ranks(ranks), ranks.first()?))
 }
 
 pub(super) fn garbled(rank: Rank) -> crate::Error {

@@ -27,6 +27,7 @@ pub(crate) use supplied::join_by;
 #[cfg(any(test, fuzzing))]
 pub(crate) use {pmi::fuzz::PMI, rendezvous::fuzz::RENDEZVOUS};
 
+use crate::connect::offered_hosts;
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
 use crate::message::Rank;
@@ -34,6 +35,9 @@ use crate::settings::{Rendezvous, Settings};
 
 const RANK_VARIABLE: &str = "SPINWIRE_RANK";
 const SIZE_VARIABLE: &str = "SPINWIRE_SIZE";
+
+/// How long a rank that cannot start stays to tell the others why.
+const TELLING_TIME: Duration = Duration::from_secs(3);
 
 /// The `SPINWIRE_*` variables that launchers set, which are not settings.
 pub(crate) const VARIABLES: [&str; 3] = [RANK_VARIABLE, SIZE_VARIABLE, run::TICKET_VARIABLE];
@@ -97,12 +101,14 @@ struct Start<T> {
     deadline: Deadline,
     /// Ranks whose `MASTER_ADDR` and `MASTER_PORT` cannot be one job's must not join.
     shadowed_master: Option<Master>,
+    /// It is known already that there can be no endpoint, and the other ranks are to be told.
+    fault: Option<Error>,
 }
 
 impl<T> Start<T> {
     fn new(settings: Settings, make: Make<T>, interrupt: Option<Interrupt>) -> Self {
         let deadline = Deadline::after(settings.start_timeout, interrupt);
-        Self { settings, make, deadline, shadowed_master: None }
+        Self { settings, make, deadline, shadowed_master: None, fault: None }
     }
 
     fn with(self, launcher: Option<Box<dyn Launcher>>) -> Result<T> {
@@ -117,7 +123,13 @@ pub(crate) fn join<T>(
     interrupt: Option<Interrupt>,
 ) -> Result<T> {
     let Launch { way, shadowed_master, .. } = Launch::detect()?;
-    let start = Start { shadowed_master, ..Start::new(settings, make, interrupt) };
+    let mut start = Start { shadowed_master, ..Start::new(settings, make, interrupt) };
+    if start.settings.interface.is_pinned() && start.settings.uses_networks() {
+        start.fault = offered_hosts(&start.settings).err();
+    }
+    if start.fault.is_some() {
+        start.deadline = start.deadline.renewed(start.deadline.left().min(TELLING_TIME));
+    }
     match way {
         Way::Unlaunched if matches!(start.settings.rendezvous, Rendezvous::Root { .. }) => {
             Err(cannot_join(format!(
@@ -128,7 +140,11 @@ pub(crate) fn join<T>(
         }
         Way::Unlaunched | Way::Alone => start.with(None),
         Way::Run { ticket } => {
-            let client = run::Client::join(&ticket, start.deadline.clone())?;
+            let client = run::Client::join(
+                &ticket,
+                start.shadowed_master.as_ref().map(|master| master.port),
+                start.deadline.clone(),
+            )?;
             start.with(Some(Box::new(client)))
         }
         Way::Pmix { otherwise } => match (pmix::Library::load(), otherwise) {

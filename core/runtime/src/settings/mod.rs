@@ -108,6 +108,12 @@ impl Settings {
         (!self.transports.allows(transport)).then(|| self.cite("transports"))
     }
 
+    /// Whether any transport that begins with a TCP socket is allowed.
+    pub fn uses_networks(&self) -> bool {
+        use TransportKind::*;
+        [Verbs, Ofi, Tcp].into_iter().any(|kind| self.exclusion(kind).is_none())
+    }
+
     /// Like [`exclusion`](Self::exclusion), but it also heeds `require`.
     pub fn ban(&self, transport: TransportKind) -> Option<String> {
         let is_network = !matches!(transport, TransportKind::Loopback | TransportKind::Shm);

@@ -21,11 +21,12 @@ pub(super) fn is_anothers(name: &str, value: &str) -> bool {
         });
     let is_installation = value.starts_with('/')
         || INSTALLATION_WORDS.split_whitespace().any(|word| words.last() == Some(&word));
-    // A slip of the finger, or a setting's name with a word too many or too few.
+    // A slip of the finger, or a setting's name with another ending.
     let resembles = |setting: &str| {
         strsim::damerau_levenshtein(name, setting) <= if setting.len() > 6 { 2 } else { 1 }
-            || words.len() > 1 && name.starts_with(&format!("{setting}_"))
-            || setting.starts_with(&format!("{name}_"))
+            || name.starts_with(setting)
+            || name.len() > 3 && setting.starts_with(name)
+            || setting.split_once('_').is_some_and(|(first, _)| first == words[0])
     };
     is_service || words[0] == "test" || is_installation && !ours().any(resembles)
 }

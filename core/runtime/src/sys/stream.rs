@@ -84,7 +84,10 @@ pub(crate) fn describe_unreachable(cause: &io::Error) -> String {
         libc::EHOSTUNREACH => {
             "no host has that address now, or a router or firewall rejects the call"
         }
-        libc::EPERM | libc::EACCES => "this host's own firewall or sandbox forbids the call",
+        libc::EPERM | libc::EACCES => {
+            "this host's routing table, firewall or sandbox forbids the call"
+        }
+        libc::EINVAL => "the address is link-local, or this host's routing table discards the call",
         libc::EAFNOSUPPORT => "this host does not have that version of IP",
         libc::EADDRNOTAVAIL => "this host has no address of that version of IP, or no free port",
         _ => return super::describe_failure("connect", cause),

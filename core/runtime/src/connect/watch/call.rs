@@ -1,8 +1,9 @@
 //! One call to a rank's listener, which the kernel there takes even while that rank computes.
 
 use std::io::{self, ErrorKind};
+use std::net::UdpSocket;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
 
@@ -20,12 +21,18 @@ use crate::sys::{Poller, Token, stream};
 /// A listener hangs up when it is closing, or has too many callers.
 const TRIES: u32 = 4;
 
+/// What a closing rank gives each of several addresses.
+const BRIEF_PATIENCE: Duration = Duration::from_millis(300);
+
 /// What calls are made with.
 pub struct Caller<'a> {
     pub launcher: &'a mut dyn Launcher,
     pub settings: &'a Settings,
     pub poller: &'a Arc<Poller>,
     pub key: Key,
+    /// The places, in ranks' lists of contacts, at which a call has timed out. Hosts are alike, so
+    /// those are tried last.
+    pub slow: &'a mut Vec<usize>,
 }
 
 pub enum Outcome {
@@ -52,14 +59,14 @@ pub struct Call {
     pub due: Option<Instant>,
     /// `None` for a call that was taken.
     note: Option<Note>,
-    /// Those still to try, the next one last.
-    contacts: Vec<Contact>,
+    /// Those still to try, the next one last, each with its place in the rank's list.
+    contacts: Vec<(usize, Contact)>,
     conversation: Option<Conversation>,
     hang_ups: u32,
     /// A contact had our note when the call was last looked at.
     was_taken: bool,
-    /// Whether the best contact refused the call. The others may lead to other hosts.
-    is_refused: Option<bool>,
+    /// A contact has refused the call, and not just because it leads back to this host.
+    is_refused: bool,
 }
 
 impl Caller<'_> {
@@ -68,7 +75,7 @@ impl Caller<'_> {
     }
 
     pub fn call(&mut self, note: Note) -> Call {
-        let mut contacts = match self.address(note.to) {
+        let contacts = match self.address(note.to) {
             Some(address) if self.launcher.is_near(note.to) => {
                 Contact::local(&address, self.settings)
             }
@@ -77,7 +84,8 @@ impl Caller<'_> {
             Some(address) => Contact::local(&address, self.settings).split_off(1),
             None => Vec::new(),
         };
-        contacts.reverse();
+        let mut contacts = Vec::from_iter(contacts.into_iter().enumerate().rev());
+        contacts.sort_by_key(|(place, _)| !self.slow.contains(place));
         let (due, conversation, hang_ups, was_taken, is_refused) = Default::default();
         Call {
             rank: note.to,
@@ -132,7 +140,7 @@ impl Call {
     }
 
     /// Takes every step that needs no waiting. The call is over once it has an outcome.
-    pub fn advance(&mut self, caller: &Caller<'_>, token: Token) -> Option<Outcome> {
+    pub fn advance(&mut self, caller: &mut Caller<'_>, token: Token) -> Option<Outcome> {
         loop {
             let failure = match self.step(caller, token) {
                 Ok(outcome) => {
@@ -152,6 +160,11 @@ impl Call {
                     self.due = Some(Instant::now() + 10 * shortage::PAUSE);
                     return None;
                 }
+                Failure::Unreachable(cause) if cause.kind() == ErrorKind::TimedOut => {
+                    let place = self.contacts.last().map(|&(place, _)| place);
+                    caller.slow.extend(place.filter(|place| !caller.slow.contains(place)));
+                    false
+                }
                 Failure::Unreachable(cause) => {
                     matches!(cause.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound)
                 }
@@ -162,24 +175,32 @@ impl Call {
                 }
                 _ => false,
             };
-            self.is_refused.get_or_insert(is_refused);
             self.hang_ups = 0;
-            self.contacts.pop();
+            let contact = self.contacts.pop();
+            if is_refused && contact.is_some_and(|(_, contact)| !leads_back(&contact)) {
+                self.is_refused = true;
+                self.contacts.retain(|(place, _)| !caller.slow.contains(place));
+            }
         }
     }
 
     fn step(&mut self, caller: &Caller<'_>, token: Token) -> Result<Option<Outcome>, Failure> {
         let conversation = match (&mut self.conversation, self.contacts.last()) {
             (Some(conversation), _) => conversation,
-            (None, None) if self.is_refused == Some(true) => {
+            (None, None) if self.is_refused => {
                 return Ok(Some(if self.was_taken { Outcome::Vanished } else { Outcome::Absent }));
             }
             (None, None) => return Ok(Some(Outcome::Unreachable)),
-            (none, Some(contact)) => {
+            (none, Some((_, contact))) => {
                 let socket =
                     contact.dial(caller.poller, caller.settings).map_err(Failure::Unreachable)?;
                 socket.watch_for(token, EventFlags::OUT).map_err(Failure::Unreachable)?;
-                self.due = Instant::now().checked_add(caller.settings.connect_timeout);
+                let is_hurried =
+                    self.note.as_ref().is_some_and(|note| note.purpose == Purpose::Farewell);
+                let is_brief = is_hurried && self.contacts.len() > 1;
+                let patience =
+                    if is_brief { BRIEF_PATIENCE } else { caller.settings.connect_timeout };
+                self.due = Instant::now().checked_add(patience);
                 none.insert(Conversation::new(socket))
             }
         };
@@ -207,6 +228,11 @@ impl Call {
         }
         Ok(None)
     }
+}
+
+/// A rank on another host may have an address that this one has too.
+fn leads_back(contact: &Contact) -> bool {
+    matches!(contact, Contact::Tcp(place) if UdpSocket::bind((place.ip(), 0)).is_ok())
 }
 
 /// A full backlog, or a lack of descriptors.

@@ -159,11 +159,24 @@ fn torch(variables: Variables<'_>, has_agent: bool) -> Option<Claim> {
     }
     let names @ [rank, size] = ["RANK", "WORLD_SIZE"];
     let sign = [rank, size].into_iter().find(|name| variables.has(name));
-    let launch = variables.seat(sign.unwrap_or("TORCHELASTIC_RUN_ID"), rank, size).map(|seat| {
-        // Each agent counts restarts for itself, and spells MASTER_ADDR its own way.
-        let job = variables.job("torchrun", &["TORCHELASTIC_RUN_ID", "MASTER_PORT"]);
-        numbered("torchrun", names, seat, Way::Rendezvous { seat, job, master: master(variables) })
-    });
+    let launch =
+        variables.seat(sign.unwrap_or("TORCHELASTIC_RUN_ID"), rank, size).and_then(|seat| {
+            if let Some(port) =
+                variables.text("MASTER_PORT").filter(|it| it.parse::<u16>().is_err())
+            {
+                return Err(cannot_join(format!(
+                    "MASTER_PORT is {port:?}; set it to a port up to 65535"
+                )));
+            }
+            // Each agent counts restarts for itself, and spells MASTER_ADDR its own way.
+            let job = variables.job("torchrun", &["TORCHELASTIC_RUN_ID", "MASTER_PORT"]);
+            Ok(numbered(
+                "torchrun",
+                names,
+                seat,
+                Way::Rendezvous { seat, job, master: master(variables) },
+            ))
+        });
     Some(Claim {
         kind: if has_agent { Kind::Launcher } else { Kind::Loose },
         nodes: variables.any_number("GROUP_WORLD_SIZE").or(variables.any_number("CROSS_SIZE")),

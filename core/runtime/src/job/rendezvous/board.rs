@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 
 use super::Pause;
-use super::roll::{self, Answer, Nonce, Roll, State, Who};
+use super::roll::{self, Answer, Nonce, Roll, Setback, State, Who};
 use crate::error::{Error, Result};
 use crate::job::Deadline;
 use crate::job::detection::Seat;
@@ -72,7 +72,8 @@ impl<B: Board> Meeting<B> {
     /// Gives the last roll once the others have read it, or `None` if another rank 0 took over.
     fn collect(&mut self, own: &Answer) -> Result<Option<Roll>> {
         let mut answers = BTreeMap::<String, Answer>::new();
-        let mut came = BTreeSet::new();
+        let (mut came, mut setback) = (BTreeSet::new(), Setback::default());
+        setback.note(own);
         let mut roll = Roll::call(own, answers.values());
         self.board.write(ROLL, own.nonce, &roll::encode(&roll))?;
         let mut pause = Pause::new(self.seat.size);
@@ -84,16 +85,14 @@ impl<B: Board> Meeting<B> {
             let mut earlier = std::mem::take(&mut answers);
             for name in self.answered(own)? {
                 let answer = match earlier.remove(&name) {
-                    None => self.read(&name)?,
+                    None => self.read(&name)?.inspect(|answer| setback.note(answer)),
                     known => known,
                 };
                 answers.extend(answer.map(|answer| (name, answer)));
             }
             came.extend(answers.values().map(|answer| answer.rank));
             let mut latest = Roll::call(own, answers.values()).excusing(&came);
-            if self.deadline.left().is_zero() {
-                latest.stop_waiting();
-            }
+            setback.close(&mut latest, self.deadline.left().is_zero());
             if latest != roll {
                 roll = latest;
                 self.board.write(ROLL, own.nonce, &roll::encode(&roll))?;

@@ -18,13 +18,23 @@ use crate::sys::describe_failure;
 pub struct Directory {
     pub path: PathBuf,
     folder: Option<Folder>,
+    /// Why the ranks meet here, for errors, if that is not plain.
+    why: String,
 }
 
 impl Directory {
     pub fn new(parent: &Path, job: &str) -> Self {
         // A job's name may hold any text, and other users may have a job of the same name.
         let name = Sha256::digest(format!("{} {job}", geteuid().as_raw()));
-        Self { path: parent.join(format!("{}{name:.32x}", folder::PREFIX)), folder: None }
+        Self {
+            path: parent.join(format!("{}{name:.32x}", folder::PREFIX)),
+            folder: None,
+            why: String::new(),
+        }
+    }
+
+    pub fn because(self, why: &str) -> Self {
+        Self { why: format!(" (chosen since {why})"), ..self }
     }
 
     /// `None` if the directory or the file is not there.
@@ -41,7 +51,7 @@ impl Directory {
     }
 
     fn failure(&self, cause: &io::Error) -> Error {
-        let action = format!("meet in the directory {}", self.path.display());
+        let action = format!("meet in the directory {}{}", self.path.display(), self.why);
         cannot_join(match cause.raw_os_error() {
             Some(libc::EMFILE) => describe_failure(&action, cause),
             _ => format!(
@@ -93,7 +103,7 @@ impl Board for Directory {
     }
 
     fn late(&self, ranks: &[Rank]) -> Error {
-        let way = format!("in the directory {}", self.path.display());
+        let way = format!("in the directory {}{}", self.path.display(), self.why);
         let advice = "; if the ranks do not all see that directory, set `rendezvous` to one that \
                       they do, or to rank 0's host:port";
         late(ranks, &way, advice)

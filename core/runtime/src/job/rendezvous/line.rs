@@ -181,7 +181,7 @@ impl fmt::Display for Fault {
             ),
             Self::OtherKey => write!(
                 f,
-                "is of another job, or the two ends hold different keys (the setting `key`)"
+                "is of another job or user, or the two ends hold different keys (the setting `key`)"
             ),
         }
     }

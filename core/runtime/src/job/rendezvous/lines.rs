@@ -35,6 +35,8 @@ pub struct Lines {
     ready: VecDeque<LineId>,
     /// The last caller that spoke spinwire and was turned away, and why.
     pub turned_away: Option<String>,
+    /// Whether the other end of the last line to end had proved the key.
+    pub was_proved: bool,
 }
 
 impl Lines {
@@ -49,6 +51,7 @@ impl Lines {
             last_id: 0,
             ready: VecDeque::new(),
             turned_away: None,
+            was_proved: false,
         })
     }
 
@@ -107,6 +110,7 @@ impl Lines {
             };
             let message = received.and_then(|bytes| roll::decode(&bytes).ok_or(Fault::Junk));
             if let Err(fault) = &message {
+                self.was_proved = self.is_proved(id);
                 let ends = self.lines.remove(&id).and_then(|line| stream::ends(&line.socket));
                 if let Fault::OtherKey | Fault::OtherVersion(_) = fault {
                     let from = ends.map(|(_, theirs)| format!(" from {}", theirs.ip()));

@@ -49,18 +49,13 @@ pub(super) fn join<T>(seat: Seat, job: &str, master: Option<Master>, start: Star
             Box::new(Root::new(place, Who::Ranks, key, seat, settings, deadline)?)
         }
         (_, Some(master)) => master::meet(&master, seat, job, settings, deadline)?,
-        (_, None) => in_a_directory(seat, job, settings, deadline)?,
+        (_, None) => board::meet(usual_directory(job, settings)?, seat, deadline),
     };
     gathered::join(seat, &mut *exchange, Ok(start))
 }
 
-fn in_a_directory(
-    seat: Seat,
-    job: &str,
-    settings: &Settings,
-    deadline: &Deadline,
-) -> Result<Box<dyn AllGather>> {
-    let directory = match &settings.rendezvous {
+fn usual_directory(job: &str, settings: &Settings) -> Result<Directory> {
+    Ok(match &settings.rendezvous {
         Rendezvous::Directory(parent) => Directory::new(parent, job),
         _ => {
             let home = std::env::home_dir().filter(|home| home.is_absolute()).ok_or_else(|| {
@@ -68,8 +63,7 @@ fn in_a_directory(
             })?;
             Directory::new(&home.join(".spinwire"), &within_batch(job))
         }
-    };
-    Ok(board::meet(directory, seat, deadline))
+    })
 }
 
 /// For places where all of a user's batch jobs meet, also those whose ranks are numbered by hand.

@@ -1,6 +1,7 @@
 //! What the ranks tell rank 0 in one round, and what it tells them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::job::cannot_join;
 use crate::job::detection::Seat;
-use crate::job::gathered::garbled;
+use crate::job::gathered::{failure, garbled};
 use crate::message::Rank;
 use crate::sys::random;
 
@@ -120,12 +121,6 @@ impl Roll {
         self
     }
 
-    pub fn stop_waiting(&mut self) {
-        if let State::Missing(ranks) = &mut self.state {
-            self.state = State::Late(std::mem::take(ranks));
-        }
-    }
-
     /// Every rank's block. `late` words the error for ranks that are missing.
     pub fn blocks(
         &self,
@@ -140,6 +135,37 @@ impl Roll {
                 (0..).zip(blocks).map(decode).collect()
             }
             State::Complete(_) => Err(garbled(0)),
+        }
+    }
+}
+
+/// The first rank to say that it cannot start. The rest get a moment to come and hear of it.
+#[derive(Default)]
+pub struct Setback(Option<(Instant, String)>);
+
+impl Setback {
+    /// It is less than the time for which that rank stays.
+    const MOMENT: Duration = Duration::from_secs(2);
+
+    pub fn note(&mut self, answer: &Answer) {
+        let words = || failure(&[answer.rank], &BASE64.decode(&answer.block).ok()?);
+        self.0 = self.0.take().or_else(|| Some((Instant::now() + Self::MOMENT, words()?)));
+    }
+
+    pub fn time_left(&self) -> Option<Duration> {
+        self.0.as_ref().map(|(due, _)| due.saturating_duration_since(Instant::now()))
+    }
+
+    /// Ends a roll that is open, if the moment has passed or it `is_late` anyway.
+    pub fn close(&self, roll: &mut Roll, is_late: bool) {
+        match (&self.0, &mut roll.state) {
+            (Some((due, words)), State::Missing(_)) if is_late || *due <= Instant::now() => {
+                roll.state = State::Refused(words.clone());
+            }
+            (None, State::Missing(ranks)) if is_late => {
+                roll.state = State::Late(std::mem::take(ranks))
+            }
+            _ => {}
         }
     }
 }

@@ -7,7 +7,7 @@ use super::Pause;
 use super::line::Fault;
 use super::lines::{LineId, Lines};
 use super::place::Place;
-use super::roll::{Answer, Nonce, Roll, State, Who};
+use super::roll::{Answer, Nonce, Roll, Setback, State, Who};
 use crate::error::{Error, Result};
 use crate::job::detection::Seat;
 use crate::job::gathered::{AllGather, garbled};
@@ -64,9 +64,11 @@ impl Root {
 
     fn lead(&mut self, own: &Answer) -> Result<Roll> {
         let mut answers = BTreeMap::<LineId, Answer>::new();
-        let mut came = BTreeSet::new();
-        let mut roll = loop {
-            let mut is_due = self.deadline.has_passed()?;
+        let (mut came, mut setback) = (BTreeSet::new(), Setback::default());
+        setback.note(own);
+        let roll = loop {
+            let is_late = self.deadline.has_passed()?;
+            let mut is_due = is_late || setback.time_left().is_some();
             let mut left = None;
             while let Some((id, answer)) = self.lines.next::<Answer>()? {
                 let Ok(answer) = answer else {
@@ -74,6 +76,7 @@ impl Root {
                     left = left.or(self.members.remove(&id));
                     continue;
                 };
+                setback.note(&answer);
                 is_due |= !came.insert(answer.rank) || answer.conflict(own).is_some();
                 // A rank answers again at its own deadline, to learn who is missing.
                 if answer.follows == own.follows && answers.insert(id, answer).is_some() {
@@ -81,18 +84,19 @@ impl Root {
                 }
             }
             if is_due || left.is_some() || answers.len() + 1 >= self.seat.size as usize {
-                let roll = Roll::call(own, answers.values()).excusing(&came);
+                let mut roll = Roll::call(own, answers.values()).excusing(&came);
+                setback.close(&mut roll, is_late);
                 match left {
                     Some(rank) => {
                         break Roll { state: State::Refused(self.deserted(rank)), ..roll };
                     }
-                    None if !roll.is_open() || self.deadline.left().is_zero() => break roll,
+                    None if !roll.is_open() => break roll,
                     None => {}
                 }
             }
-            self.lines.wait(self.deadline.slice());
+            self.lines
+                .wait(self.deadline.slice().min(setback.time_left().unwrap_or(Duration::MAX)));
         };
-        roll.stop_waiting();
         if self.members.is_empty() {
             self.members = answers.iter().map(|(&id, answer)| (id, answer.rank)).collect();
             // Before anybody goes on, who may next call this port for another purpose.
@@ -104,7 +108,7 @@ impl Root {
 
     /// Rank 0 may not listen yet, or may have been interrupted and come again, so this tries again.
     fn follow(&mut self, own: &Answer) -> Result<Roll> {
-        let mut pause = Pause::new(self.seat.size);
+        let (mut pause, mut was_there) = (Pause::new(self.seat.size), false);
         loop {
             let line = match self.members.first_key_value() {
                 Some((&id, _)) => Ok(id),
@@ -125,14 +129,13 @@ impl Root {
                     }
                     Some(Err(_)) if own.follows != 0 => return Err(cannot_join(self.deserted(0))),
                     Some(Err(fault @ (Fault::HungUp | Fault::Silent))) => {
+                        was_there |= self.lines.was_proved;
                         format!("what listens there took the call and {fault}")
                     }
                     Some(Err(fault)) => {
                         let (place, origin) = (&self.place, self.place.origin);
                         return Err(cannot_join(format!(
-                            "{} 0 did not come to meet at {place}, which {origin} names: what \
-                             listens there {fault}",
-                            self.who.noun()
+                            "cannot meet at {place}, which {origin} names: what listens there {fault}"
                         )));
                     }
                     None => "what listens there took the call, and does not answer".into(),
@@ -140,7 +143,11 @@ impl Root {
                 Err(words) => words,
             };
             if self.deadline.has_passed()? {
-                return Err(self.late(&[0], Some(cause)));
+                return Err(if was_there {
+                    cannot_join(self.deserted(0))
+                } else {
+                    self.late(&[0], Some(cause))
+                });
             }
             pause.take(&self.deadline)?;
         }

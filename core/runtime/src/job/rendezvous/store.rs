@@ -3,9 +3,11 @@
 //! A request is its kind in one byte, and then strings, each with its length in front. This is the
 //! protocol of `TCPStore` from PyTorch 2.2 on. What the store sends is untrusted.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::AsFd;
+use std::rc::Rc;
 use std::time::Duration;
 
 use chacha20poly1305::aead::Aead;
@@ -60,7 +62,7 @@ pub struct Store {
     cipher: XChaCha20Poly1305,
     deadline: Deadline,
     /// A request was cut short, so the next answer might be that one's.
-    is_broken: bool,
+    pub is_broken: Rc<Cell<bool>>,
 }
 
 impl Store {
@@ -79,7 +81,7 @@ impl Store {
             prefix: format!("/spinwire/{:.16x}/", Sha256::digest(job)),
             cipher: XChaCha20Poly1305::new(&key.prove(&[b"notes in a store"]).into()),
             deadline: patience.clone(),
-            is_broken: false,
+            is_broken: Rc::default(),
         };
         let (mut len, mut value) = ([0; 8], [0]);
         let question = [&VALIDATE[..], &store.request(COMPARE_SET, "", &[ABSENT, ABSENT])].concat();
@@ -127,7 +129,7 @@ impl Store {
             let mut value = vec![0; len as usize];
             self.exchange(&[], &mut value).map(|()| value)
         });
-        self.is_broken = value.is_err();
+        self.is_broken.set(value.is_err());
         value.map_err(|cause| {
             cannot_join(format!(
                 "PyTorch's store at {} failed: {cause}; see the output of torchrun, or of rank 0, \
@@ -140,7 +142,7 @@ impl Store {
     fn exchange(&self, mut request: &[u8], mut answer: &mut [u8]) -> io::Result<()> {
         while !request.is_empty() || !answer.is_empty() {
             let moved = match request.is_empty() {
-                _ if self.is_broken => Err(Errno::CONNRESET),
+                _ if self.is_broken.get() => Err(Errno::CONNRESET),
                 false => {
                     socket::send(&self.socket, request, &[]).map(|len| request = &request[len..])
                 }

@@ -7,7 +7,7 @@ use std::thread::{scope, sleep};
 use std::time::SystemTime;
 
 use super::folder::Folder;
-use super::roll::{Answer, Roll};
+use super::roll::{Answer, Roll, Setback};
 use super::*;
 
 const LONG: Duration = Duration::from_secs(60);
@@ -57,7 +57,7 @@ fn what_a_crashed_job_left_at_any_stage_is_ignored_and_removed() {
     let old = |rank| Answer::new(Who::Ranks, Seat { rank, size: 3 }, 0, b"stale").unwrap();
     let old = [old(0), old(1), old(2)];
     let mut late = Roll::call(&old[0], old[1..2].iter());
-    late.stop_waiting();
+    Setback::default().close(&mut late, true);
     let rolls = [Roll::call(&old[0], old[1..2].iter()), Roll::call(&old[0], old[1..].iter()), late];
     for roll in rolls.iter().map(roll::encode).chain([b"[1,{\"ro".to_vec()]) {
         for order in [[(2, 3), (1, 3), (0, 3)], [(0, 3), (1, 3), (2, 3)]] {

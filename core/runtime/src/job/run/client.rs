@@ -40,14 +40,19 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(in crate::job) fn join(ticket: &str, deadline: Deadline) -> Result<Self> {
+    pub(in crate::job) fn join(
+        ticket: &str,
+        master_port: Option<u16>,
+        deadline: Deadline,
+    ) -> Result<Self> {
         let ticket = Ticket::parse(ticket).ok_or_else(|| {
             cannot_join(format!(
                 "{TICKET_VARIABLE} is {ticket:?}, which `spinwire run` did not write; unset it"
             ))
         })?;
         let mut channel = Channel::open(&ticket, Instant::now() + deadline.left() + PATIENCE)?;
-        channel.send(protocol::JOIN, ticket.rank, protocol::VERSION.as_bytes())?;
+        let join = [protocol::VERSION.as_bytes(), master_port.as_slice().as_bytes()].concat();
+        channel.send(protocol::JOIN, ticket.rank, &join)?;
         let (size, welcome) = channel.receive(protocol::WELCOME)?;
         let (key, rest) = Key::read_from_prefix(&welcome).map_err(|_| garbled())?;
         let [first, count] = <[u32; 2]>::read_from_bytes(rest).unwrap_or([0, size]);

@@ -89,7 +89,7 @@ fn from_launcher(input: &[u8]) -> bool {
     std::thread::scope(|scope| {
         let launcher = scope.spawn(launch);
         let joined =
-            Client::join(&ticket.to_string(), Deadline::after(Duration::from_secs(60), None));
+            Client::join(&ticket.to_string(), None, Deadline::after(Duration::from_secs(60), None));
         let _open = launcher.join().unwrap();
         let Ok(mut client) = joined else { return false };
         if client.publish(b"a card").and_then(|()| client.fence()).is_err() {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
 use super::protocol::{self, encode};
+use crate::job::gathered::SHADOWED;
 use crate::job::name_ranks;
 use crate::key::Key;
 use crate::message::Rank;
@@ -18,7 +19,7 @@ pub(super) type ChannelId = u64;
 /// What an endpoint has done.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Deed {
-    Joined(Rank),
+    Joined { rank: Rank, master_port: Option<u16> },
     Published(Vec<u8>),
     TimedOut,
     Withdrew,
@@ -55,6 +56,8 @@ struct Job {
     closed: BTreeSet<Rank>,
     /// How many ranks have joined, open or not.
     arrivals: usize,
+    /// The first that a rank has named.
+    master_port: Option<u16>,
     stage: Stage,
 }
 
@@ -91,12 +94,18 @@ impl Gathering {
     /// Gives the rank whose endpoint it is, unless that has none.
     pub fn note(&mut self, channel: ChannelId, deed: &Deed) -> Option<Rank> {
         let seat = match deed {
-            Deed::Joined(rank) => (*rank < self.size()).then(|| self.join(channel, *rank)),
+            Deed::Joined { rank, .. } => (*rank < self.size()).then(|| self.join(channel, *rank)),
             Deed::Withdrew | Deed::Ended { .. } => self.seats.remove(&channel),
             _ => self.seats.get(&channel).copied(),
         }?;
         match deed {
-            Deed::Joined(_) => _ = self.seats.insert(channel, seat),
+            Deed::Joined { master_port, .. } => {
+                self.seats.insert(channel, seat);
+                let job = master_port.zip(self.jobs.get_mut(&seat.job));
+                if job.is_some_and(|(port, job)| *job.master_port.get_or_insert(port) != port) {
+                    self.fail(seat.job, SHADOWED);
+                }
+            }
             Deed::Published(card) => self.publish(seat, card),
             Deed::TimedOut => self.time_out(seat),
             Deed::Withdrew => self.withdraw(seat),
@@ -124,6 +133,7 @@ impl Gathering {
             members: BTreeMap::new(),
             closed: BTreeSet::new(),
             arrivals: 0,
+            master_port: None,
             stage: Stage::Forming { cards: BTreeMap::new(), lost: Vec::new() },
         });
         job.members.insert(rank, channel);

@@ -14,7 +14,8 @@ pub(super) const VERSION: u32 = 1;
 /// The longest payload that a rank may send.
 pub(super) const MAX_CARD_BYTES: usize = 4096;
 
-/// From a rank, first. The number is its rank, and the payload starts with its [`VERSION`].
+/// From a rank, first. The number is its rank, and the payload starts with its [`VERSION`]. A
+/// `MASTER_PORT` follows, if it has torchrun's variables and takes them for a copy of ours.
 pub(super) const JOIN: u32 = 1;
 /// From the launcher, in place of any answer. The payload says why, in words.
 pub(super) const REFUSED: u32 = 2;

@@ -12,7 +12,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::{self, Errno};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use rustix::process::{Pid, Resource, geteuid, getrlimit};
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::channel::Channel;
 use super::gathering::{ChannelId, Deed, Gathering};
@@ -196,7 +196,9 @@ impl Server {
                     return self.gathering.outbox.push((id, refusal.into()));
                 }
                 channel.has_joined = true;
-                Deed::Joined(header.number)
+                let master_port =
+                    u16::read_from_bytes(&payload[size_of_val(&protocol::VERSION)..]).ok();
+                Deed::Joined { rank: header.number, master_port }
             }
             (protocol::CARD, true) => Deed::Published(payload.into()),
             (protocol::TIMED_OUT, true) => Deed::TimedOut,
@@ -220,7 +222,7 @@ impl Server {
     fn apply(&mut self, event: Event) {
         match event {
             Event::Deed(channel, deed) => match (self.gathering.note(channel, &deed), deed) {
-                (Some(rank), Deed::Joined(_)) => self.departures[rank as usize] = None,
+                (Some(rank), Deed::Joined { .. }) => self.departures[rank as usize] = None,
                 (Some(rank), Deed::Ended { .. }) => {
                     self.departures[rank as usize] = Some(Instant::now())
                 }

@@ -60,7 +60,7 @@ impl Launch {
 }
 
 fn join(ticket: &str, timeout: Duration) -> Result<Client> {
-    Client::join(ticket, Deadline::after(timeout, None))
+    Client::join(ticket, None, Deadline::after(timeout, None))
 }
 
 fn is_readable(source: impl AsFd, timeout: Duration) -> bool {
@@ -157,13 +157,26 @@ fn a_rank_that_ends_early_is_named_or_reported_lost() {
 fn an_interrupted_rank_joins_the_same_job_again() {
     let launch = Launch::new(2, false);
     let deadline = Deadline::after(LONG, Some(std::sync::Arc::new(|| true)));
-    let mut interrupted = Client::join(&launch.tickets[0], deadline).unwrap();
+    let mut interrupted = Client::join(&launch.tickets[0], None, deadline).unwrap();
     interrupted.publish(b"old").unwrap();
     assert_fails(interrupted.fence(), "interrupted");
     drop(interrupted);
     let mut clients = [0, 1].map(|rank| launch.publish(rank, b"new", LONG).unwrap());
     clients.iter_mut().for_each(|client| client.fence().unwrap());
     assert_eq!(clients[1].look_up(0).unwrap(), b"new");
+}
+
+#[test]
+fn ranks_of_two_inner_jobs_do_not_join() {
+    let launch = Launch::new(2, false);
+    let clients = [0, 1].map(|rank| {
+        Client::join(&launch.tickets[rank], Some(29500 + rank as u16), Deadline::after(LONG, None))
+    });
+    for client in clients {
+        let joined =
+            client.and_then(|mut client| client.publish(b"").and_then(|()| client.fence()));
+        assert_fails(joined, "different inner jobs");
+    }
 }
 
 #[test]
