@@ -24,6 +24,7 @@ pub fn cases() -> Vec<Case> {
             .set("interface", "127.0.0.1")
             .set("handshake_timeout", "5s")
             .only(|profile| crate::is_ofi(profile) && !is_strict(profile)),
+        case("slow-queue", 2, confirmed_frames_outlast_their_sender).with_deaths(),
         case("forgeries", 2, forgeries_are_dropped),
         case("unregistrable", 2, unregistrable_buffers_are_copied),
         case("giver-dies", 3, |me| death_in_a_piece(me, true)).with_deaths(),
@@ -67,6 +68,25 @@ fn computing_in_a_trial(me: &Member) {
     }
     ep.get(0, message);
     me.prove(&ep, 0);
+}
+
+/// The socket ends while frames that it never carried are still in the receiver's provider.
+fn confirmed_frames_outlast_their_sender(me: &Member) {
+    let (ep, messages) = (join(me), (0..10).map(|number| Message::new(1, 8).numbered(number)));
+    frames_take_the_fabric(&ep, me.peer());
+    if me.sends() {
+        me.hear_progressing(&ep, "hold");
+        messages.for_each(|message| ep.put(1, message));
+        me.tell("sent", "");
+        me.die();
+    }
+    me.tell("hold", "");
+    while me.heard("sent").is_none() {
+        ep.progress().unwrap();
+    }
+    compute(300);
+    me.tell("release", "");
+    messages.for_each(|message| ep.get(0, message));
 }
 
 fn forgeries_are_dropped(me: &Member) {

@@ -137,6 +137,12 @@ static ssize_t receive(struct fid_ep *ep, const struct fi_msg_tagged *message, u
 }
 
 static ssize_t read_completions(struct fid_cq *cq, void *buffer, size_t room) {
+    /* Rank 1's provider takes messages in and confirms them, but gives them out late, and slowly. */
+    static unsigned calls;
+    if (fault_is("slow-queue") && !strcmp(getenv("SPINWIRE_RANK"), "1")) {
+        bool is_held = !access(on_board("hold", ""), F_OK) && access(on_board("release", ""), F_OK);
+        room = !is_held && ++calls % 4 == 0;
+    }
     ssize_t count = real_cq->read(cq, buffer, room);
     for (ssize_t index = 0; index < count; index++) {
         unsigned char *context = ((struct fi_cq_tagged_entry *)buffer)[index].op_context;

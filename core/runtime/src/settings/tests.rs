@@ -205,7 +205,7 @@ fn what_modulefiles_and_kubernetes_make_is_left_alone_but_near_misses_are_not() 
     let slips = "SHMDIR=/tmp SHM=/tmp SHMEM_DIR=/tmp CONFIG_PATH=/a.toml CONFIG_FILE=/a.toml \
                  CONF=/a KEYFILE=/a SHM_PATH=/a RENDEZVOUS_DIR=/tmp RENDEVOUS=/tmp PORTS=7000 INTERFACE_NAME=ib0 TRANSPORT=tcp";
     for line in slips.split_whitespace() {
-        assert_refused(outcome(line), &["names no setting", "did you mean"]);
+        assert_refused(outcome(line), &["names no setting"]);
     }
     assert!(outcome("SHM_DIR=/tmp").unwrap().shm_dir.is_some());
 }

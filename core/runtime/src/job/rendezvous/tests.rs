@@ -15,12 +15,12 @@ const SHORT: Duration = Duration::from_secs(2);
 
 type Gathered = Result<Vec<Vec<u8>>>;
 
-/// Two rounds, in which each rank gives its number.
+/// Two rounds, in which each rank gives its number. A block that starts with 0 would say that it has failed.
 fn gather(parent: &Path, rank: u32, size: u32, timeout: Duration) -> Gathered {
     let deadline = Deadline::after(timeout, None);
     let mut directory = board::meet(Directory::new(parent, "job"), Seat { rank, size }, &deadline);
-    let first = directory.all_gather(&[rank as u8])?;
-    assert_eq!(directory.all_gather(&[rank as u8])?, first);
+    let first = directory.all_gather(&[1 + rank as u8])?;
+    assert_eq!(directory.all_gather(&[1 + rank as u8])?, first);
     Ok(first)
 }
 
@@ -68,7 +68,7 @@ fn what_a_crashed_job_left_at_any_stage_is_ignored_and_removed() {
                 folder.write(&name, 0, &roll::encode(answer)).unwrap();
             }
             for outcome in meet(parent.path(), &order, LONG) {
-                assert_eq!(outcome.unwrap(), [[0], [1], [2]]);
+                assert_eq!(outcome.unwrap(), [[1], [2], [3]]);
             }
             assert_eq!(entries(parent.path()), [] as [PathBuf; 0]);
         }

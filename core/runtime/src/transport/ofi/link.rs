@@ -26,6 +26,13 @@ const ACKNOWLEDGE_FRAMES: usize = WINDOW / 4;
 const ACKNOWLEDGE_BYTES: usize = 64 << 10;
 const FRAMES_PER_ROUND: usize = 64;
 
+/// When a socket has ended, the provider may still hold frames that it has confirmed, and give them
+/// out over many rounds. The link ends after so many with none for it.
+const DRAINING_ROUNDS: u32 = 1024;
+
+/// A round in which the provider gives nothing at all counts for so many.
+const IDLE_ROUND: u32 = 64;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
     Connecting,
@@ -83,6 +90,8 @@ pub(super) struct Link {
     owes_name: bool,
 
     expected: u32,
+    /// Towards [`DRAINING_ROUNDS`].
+    drained: u32,
     /// By number, frames that have yet to be delivered.
     arrivals: [Option<Arrival>; WINDOW],
     /// The frames and bytes that the peer does not know we have.
@@ -118,6 +127,7 @@ impl Link {
             is_away: false,
             owes_name: false,
             expected: 0,
+            drained: 0,
             arrivals: [None; WINDOW],
             unacknowledged: (0, 0),
             giver: Giver::default(),
@@ -140,7 +150,7 @@ impl Link {
                 self.reported < self.outbox.made
                     || self.is_backlogged()
                     || self.has_next_arrival()
-                    || self.lifeline.as_ref().is_some_and(|lifeline| lifeline.may_be_readable)
+                    || self.lifeline.as_ref().is_some_and(|it| it.may_be_readable || it.has_ended)
                     || self.giver.has_work()
                     || self.is_engaged()
             }
@@ -315,6 +325,11 @@ impl Link {
         is_kept
     }
 
+    /// The next rounds must not be slept through, since the link's end waits for them.
+    pub fn is_draining(&self) -> bool {
+        self.stage == Stage::Open && self.drained > 0
+    }
+
     pub fn has_next_arrival(&self) -> bool {
         self.arrivals[self.expected as usize % WINDOW].is_some()
     }
@@ -345,12 +360,15 @@ impl Link {
             None => lifeline.peek(),
         };
         let Some((prefix, payload)) = frame else {
-            let has_ended = lifeline.has_ended;
-            if has_ended {
+            let weight = if port.was_idle { IDLE_ROUND } else { 1 };
+            self.drained += if lifeline.has_ended { weight } else { 0 };
+            let is_drained = self.drained >= DRAINING_ROUNDS;
+            if is_drained {
                 self.end(sink, Departure::Lost);
             }
-            return has_ended;
+            return is_drained;
         };
+        self.drained = 0;
         let lead = prefix.number.wrapping_sub(self.expected) as i32;
         if lead == 0 && self.taker.holds_back(prefix.kind) {
             return false;

@@ -118,6 +118,7 @@ impl Ofi {
             match (link.stage, &mut self.port) {
                 (Stage::Open | Stage::Ended, Some(port)) => {
                     moved |= link.receive(port, sink, may_begin);
+                    moved |= link.is_draining();
                     moved |= link.hand_over(port, sink, may_begin);
                     moved |= link.stage == Stage::Open && link.transmit(port, sink);
                 }

@@ -37,6 +37,8 @@ pub(super) struct Port {
     pub inbox: Inbox,
     /// Distinguishes the pieces that are on their way here.
     pub last_tag: u32,
+    /// The last round of progress gave no completion.
+    pub was_idle: bool,
 }
 
 /// It must be dropped after the context.
@@ -56,7 +58,7 @@ impl Port {
         let mut context = Context::open(info, links)?;
         let whole = register(&mut context, &memory, FI_RECV)?;
         let inbox = Inbox { whole, unposted: (0..BUFFERS as u16).collect(), _memory: memory };
-        let mut port = Self { context, provider, inbox, last_tag: 0 };
+        let mut port = Self { context, provider, inbox, last_tag: 0, was_idle: true };
         port.post_buffers();
         Ok(port)
     }
@@ -85,7 +87,8 @@ impl Port {
 
     pub fn progress(&mut self, mut handle: impl FnMut(&mut Inbox, Completion<Purpose>)) -> bool {
         self.post_buffers();
-        self.context.progress(|completion| handle(&mut self.inbox, completion))
+        self.was_idle = !self.context.progress(|completion| handle(&mut self.inbox, completion));
+        !self.was_idle
     }
 }
 
