@@ -15,6 +15,8 @@ COMMAND = str(WORK / "spinwire")
 SCRIPT = [os.environ["SPINWIRE_TEST_PYTHON"], str(Path(__file__).with_name("member.py"))]
 PATIENCE = 150
 KEY = "6f1c0de2a95b47d38c7e"
+# What carries each rank's messages to the next, with two ranks on each of two nodes.
+TWO_NODES = ["shm", "tcp", "shm", "tcp"]
 PORTS = itertools.count(8000)
 
 
@@ -73,6 +75,11 @@ def assert_ring(processes, size, transports=None):
 
 def by_hand(rank, size, command=MEMBER, **variables):
     return start(command, SPINWIRE_RANK=rank, SPINWIRE_SIZE=size, **variables)
+
+
+def at_root(rank, size, place, command=MEMBER, **variables):
+    meeting = {"HOME": "/dev/null", "SPINWIRE_RENDEZVOUS": place, "SPINWIRE_KEY": KEY}
+    return by_hand(rank, size, command, **meeting | variables)
 
 
 def free_port():

@@ -8,10 +8,10 @@ import subprocess
 import threading
 
 from harness import (
-    KEY,
     MEMBER,
     assert_fails,
     assert_ring,
+    at_root,
     by_hand,
     finish,
     free_port,
@@ -23,8 +23,8 @@ from harness import (
 
 
 def at(place, rank, size=2, host=0, timeout="1h", **variables):
-    meeting = {"SPINWIRE_RENDEZVOUS": place, "SPINWIRE_KEY": KEY, "SPINWIRE_START_TIMEOUT": timeout}
-    return by_hand(rank, size, [*on_host(host), *MEMBER], **meeting | variables)
+    command = [*on_host(host), *MEMBER]
+    return at_root(rank, size, place, command, SPINWIRE_START_TIMEOUT=timeout, **variables)
 
 
 def ranks_that_disagree_at_a_root():

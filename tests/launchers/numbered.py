@@ -12,6 +12,7 @@ from harness import (
     WORK,
     assert_fails,
     assert_ring,
+    at_root,
     await_true,
     by_hand,
     finish,
@@ -167,11 +168,6 @@ def an_idle_peer_costs_a_few_hundred_bytes():
     more, fewer = (min(report["bytes"] for report in job) for job in (large, small))
     each = (more - fewer) / 62
     assert 0 < each < 600, each
-
-
-def at_root(rank, size, place, command=MEMBER, **variables):
-    meeting = {"HOME": "/dev/null", "SPINWIRE_RENDEZVOUS": place, "SPINWIRE_KEY": KEY}
-    return by_hand(rank, size, command, **meeting | variables)
 
 
 def a_root_that_comes_last():

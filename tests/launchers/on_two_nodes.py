@@ -7,6 +7,7 @@ from harness import (
     KEY,
     MEMBER,
     SCRIPT,
+    TWO_NODES,
     WORK,
     assert_fails,
     assert_ring,
@@ -18,7 +19,6 @@ from harness import (
     start,
 )
 
-TWO_NODES = ["shm", "tcp", "shm", "tcp"]
 SLEEPER = ["sh", "-c", "echo ready; exec sleep 140"]
 
 

@@ -9,6 +9,7 @@ from harness import (
     KEY,
     MEMBER,
     SCRIPT,
+    TWO_NODES,
     WORK,
     assert_fails,
     assert_ring,
@@ -22,7 +23,6 @@ from harness import (
 )
 
 TORCH = os.environ["SPINWIRE_TEST_TORCH"]
-TWO_NODES = ["shm", "tcp", "shm", "tcp"]
 GLOO = [f"{TORCH}/bin/python", SCRIPT[1], "gloo"]
 WITH_GLOO = {"PYTHONPATH": sysconfig.get_path("platlib"), "GLOO_SOCKET_IFNAME": "eth0"}
 

@@ -6,7 +6,6 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrAny, SocketAddrUnix};
 
 use super::Address;
@@ -68,10 +67,7 @@ impl Contact {
         if let Self::Tcp(_) = self {
             stream::tune(&socket, settings.peer_timeout)?;
         }
-        match rustix::net::connect(&socket, &address) {
-            Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
-            Err(cause) => Err(cause.into()),
-        }
+        socket.connect(&address).map(|()| socket)
     }
 }
 

@@ -220,8 +220,11 @@ impl Connector {
                     false => Verdict::Absent,
                 };
                 let address = dial.address.clone();
-                let left_out =
-                    self.addresses_left_out(&address).filter(|_| verdict == Verdict::Absent);
+                let left_out = if verdict == Verdict::Absent {
+                    self.addresses_left_out(&address)
+                } else {
+                    None
+                };
                 self.give_up(parts, peer, left_out, verdict);
                 if has_died {
                     parts.engine.disconnect(parts.router, peer, Departure::Lost);

@@ -111,6 +111,14 @@ impl Socket {
         Ok(net::listen(self, i32::MAX)?)
     }
 
+    /// A TCP socket may still be connecting on return.
+    pub fn connect(&self, address: &impl SocketAddrArg) -> io::Result<()> {
+        match net::connect(self, address) {
+            Ok(()) | Err(Errno::INPROGRESS) => Ok(()),
+            Err(cause) => Err(cause.into()),
+        }
+    }
+
     pub fn accept(&self) -> io::Result<Self> {
         let fd = Descriptor::open(|| accept(self))?;
         Ok(Self { fd, poller: self.poller.clone() })

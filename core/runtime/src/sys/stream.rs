@@ -1,13 +1,12 @@
 //! Moving bytes through a TCP socket, and asking the kernel about it.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::io::Errno;
 use rustix::net::addr::SocketAddrArg;
 use rustix::net::sockopt;
 use spinwire_engine::{Destination, Source};
@@ -61,10 +60,12 @@ pub(crate) fn listen(address: SocketAddr, poller: &Arc<Poller>) -> io::Result<So
 /// It may still be connecting on return. Once it has room, [`outcome`] says how that went.
 pub(crate) fn dial(address: SocketAddr, poller: &Arc<Poller>) -> io::Result<Socket> {
     let socket = Socket::new(address.as_any().address_family(), poller)?;
-    match rustix::net::connect(&socket, &address) {
-        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
-        Err(cause) => Err(cause.into()),
-    }
+    socket.connect(&address).map(|()| socket)
+}
+
+/// Whether a call to this address would lead to this very host.
+pub(crate) fn is_own(address: &SocketAddr) -> bool {
+    UdpSocket::bind((address.ip(), 0)).is_ok()
 }
 
 pub(crate) fn outcome(socket: &Socket) -> io::Result<()> {

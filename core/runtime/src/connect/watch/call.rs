@@ -1,7 +1,6 @@
 //! One call to a rank's listener, which the kernel there takes even while that rank computes.
 
 use std::io::{self, ErrorKind};
-use std::net::UdpSocket;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -232,7 +231,7 @@ impl Call {
 
 /// A rank on another host may have an address that this one has too.
 fn leads_back(contact: &Contact) -> bool {
-    matches!(contact, Contact::Tcp(place) if UdpSocket::bind((place.ip(), 0)).is_ok())
+    matches!(contact, Contact::Tcp(place) if stream::is_own(place))
 }
 
 /// A full backlog, or a lack of descriptors.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -104,10 +104,9 @@ impl Place {
 
     /// For the one that listens: words for a host that others cannot have reached it by.
     pub fn doubt(&self) -> Option<String> {
-        let is_ours = |address: &SocketAddr| UdpSocket::bind((address.ip(), 0)).is_ok();
         match self.addresses() {
             Err(words) => Some(words),
-            Ok(addresses) if addresses.iter().any(is_ours) => None,
+            Ok(addresses) if addresses.iter().any(stream::is_own) => None,
             Ok(addresses) => {
                 Some(format!("{} is no address of this host", addresses.first()?.ip()))
             }

@@ -75,7 +75,7 @@ impl Store {
         patience: &Deadline,
     ) -> Result<Listener> {
         _ = rustix::net::sockopt::set_tcp_nodelay(&socket, true);
-        let mut store = Self {
+        let store = Self {
             socket,
             place: place.clone(),
             prefix: format!("/spinwire/{:.16x}/", Sha256::digest(job)),
@@ -91,10 +91,7 @@ impl Store {
         }
         patience.has_passed()?;
         Ok(match outcome {
-            Ok(()) if value == ABSENT => {
-                store.deadline = Deadline::after(PATIENCE, None);
-                Listener::Store(Box::new(store))
-            }
+            Ok(()) if value == ABSENT => Listener::Store(Box::new(store)),
             Ok(()) if len == MAGIC => Listener::Root,
             Ok(()) => Listener::Other("is neither PyTorch's store nor spinwire's".into()),
             Err(cause) => Listener::Other(format!("took the call, but {cause}")),
