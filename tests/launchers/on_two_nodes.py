@@ -1,6 +1,9 @@
 """`spinwire run` on two nodes, with no scheduler and no shared directory."""
 
+import os
 import signal
+import time
+from pathlib import Path
 
 from harness import (
     COMMAND,
@@ -11,6 +14,7 @@ from harness import (
     WORK,
     assert_fails,
     assert_ring,
+    await_true,
     example,
     finish,
     free_port,
@@ -56,6 +60,26 @@ def a_rank_killed_on_the_far_node_ends_both():
     for end in map(finish, both(["sh", "-c", script, *MEMBER])):
         assert end[0] == 137 and "rank 3 (pid" in end[2] and "on node 1 (" in end[2], end
         assert end[2].count("(pid") == 1 and "cut off" not in end[2], end
+
+
+def a_launcher_that_hears_late_blames_the_same_rank():
+    """Node 0 is held up until node 1 has ended its other rank, and then hears of both at once."""
+    flag = WORK / "late-launcher"
+    script = f"""echo ready; [ $SPINWIRE_RANK = 3 ] || exec sleep 140
+        until [ -e {flag} ]; do sleep 0.05; done; kill -9 $$"""
+    near, far = ready(both(["sh", "-c", script]))
+    supervisor = int(Path(f"/proc/{near.pid}/task/{near.pid}/children").read_text())
+    flag.touch()
+    # Node 0 must pass the first exit on, and stop before its own time for settling is over.
+    far_supervisor = int(Path(f"/proc/{far.pid}/task/{far.pid}/children").read_text())
+    ranks = Path(f"/proc/{far_supervisor}/task/{far_supervisor}/children")
+    await_true(lambda: len(ranks.read_text().split()) < 2)
+    time.sleep(0.02)
+    os.kill(supervisor, signal.SIGSTOP)
+    time.sleep(1)
+    os.kill(supervisor, signal.SIGCONT)
+    for end in map(finish, (near, far)):
+        assert end[0] == 137 and "rank 3 (pid" in end[2] and end[2].count("(pid") == 1, end
 
 
 def with_keep_going_the_others_hear_of_it():
@@ -108,6 +132,7 @@ CHECKS = named(
     the_manuals_lines,
     three_nodes_of_different_sizes_with_a_key,
     a_rank_killed_on_the_far_node_ends_both,
+    a_launcher_that_hears_late_blames_the_same_rank,
     with_keep_going_the_others_hear_of_it,
     a_signal_to_either_ends_both,
     a_launcher_that_is_killed_ends_the_other,

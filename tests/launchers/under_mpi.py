@@ -51,10 +51,13 @@ def script(launcher):
 
 
 def missing_ranks_are_named(launcher):
-    arguments = ["-n", "2", *MEMBER, ":", "-n", "2", "sleep", "100"]
+    # The errors go to a file, since a launcher that is ending a job may drop its output.
+    log = WORK / f"missing-{launcher}"
+    member = ["sh", "-c", f'exec "$0" 2>>{log}', *MEMBER]
+    arguments = ["-n", "2", *member, ":", "-n", "2", "sleep", "100"]
     way = "PMI-1" if launcher == "hydra" else "PMIx"
-    job = start(launcher, *arguments, SPINWIRE_START_TIMEOUT="3s")
-    assert_fails(job, f"ranks 2-3 did not come to meet through {way}")
+    assert_fails(start(launcher, *arguments, SPINWIRE_START_TIMEOUT="3s"))
+    assert f"ranks 2-3 did not come to meet through {way}" in log.read_text(), log.read_text()
 
 
 def a_failing_rank_ends_the_job(launcher):

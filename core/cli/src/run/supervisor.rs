@@ -204,6 +204,9 @@ impl Supervisor<'_> {
                     }
                 }
                 Report::Signalled { .. } => {}
+                // The exits that follow are that launcher's doing, and are not failures to report.
+                Report::Ending if matches!(self.stage, Stage::Settling { .. }) => self.settle(),
+                Report::Ending => {}
             }
         }
     }
@@ -223,16 +226,22 @@ impl Supervisor<'_> {
         self.failures.add(failure);
     }
 
+    /// Reports the failures so far, and ends the job unless it is to go on.
+    fn settle(&mut self) {
+        self.failures.report();
+        self.stage = Stage::Running;
+        if !self.options.keep_going && self.running > 0 {
+            say("ending the other ranks; --keep-going would let them live on");
+            self.server.announce(Report::Ending);
+            self.end(Received { signal: Signal::TERM, was_typed: false });
+        }
+    }
+
     /// Moves to the next stage if it is due, and says whether the job may go on.
     fn advance(&mut self) -> bool {
         let now = Instant::now();
         if matches!(self.stage, Stage::Settling { until } if now >= until) {
-            self.failures.report();
-            self.stage = Stage::Running;
-            if !self.options.keep_going && self.running > 0 {
-                say("ending the other ranks; --keep-going would let them live on");
-                self.end(Received { signal: Signal::TERM, was_typed: false });
-            }
+            self.settle();
         }
         match self.stage {
             Stage::Running if self.running == 0 => {

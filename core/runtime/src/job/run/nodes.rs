@@ -52,6 +52,8 @@ pub enum Report {
         /// The signal's number.
         signal: i32,
     },
+    /// A launcher is ending its ranks because one of the job's has failed.
+    Ending,
     /// A launcher has ended or been cut off before its ranks.
     NodeLost {
         /// The launcher's node.
