@@ -4,7 +4,7 @@ use core::fmt;
 
 use crate::arena::Arena;
 use crate::envelope::Rank;
-use crate::matching::{CELL_BYTES, Posted, Unexpected};
+use crate::matching::{Buckets, CELL_BYTES, Posted, Unexpected};
 use crate::peer::Peers;
 use crate::request::Requests;
 
@@ -24,6 +24,9 @@ pub struct Config {
     pub unmatched_messages: u32,
     /// Room for the payloads of those messages.
     pub unmatched_bytes: u32,
+    /// Further requests, which only [`Engine::post`](crate::Engine::post) takes.
+    #[doc(hidden)]
+    pub spare_requests: u32,
 }
 
 /// Why an engine could not be made.
@@ -63,6 +66,7 @@ impl Config {
             requests: 4096,
             unmatched_messages: 16384,
             unmatched_bytes: 4 << 20,
+            spare_requests: 0,
         }
     }
 
@@ -70,10 +74,27 @@ impl Config {
     pub const fn arena_bytes(&self) -> usize {
         let bytes = Arena::SLACK as u64
             + Peers::arena_bytes(self.peer_slots())
-            + Requests::arena_bytes(self.requests)
-            + Posted::arena_bytes(self.requests)
+            + self.request_bytes()
+            + Buckets::arena_bytes(self.requests)
             + Unexpected::arena_bytes(self.unmatched_messages, self.cells());
         if bytes > usize::MAX as u64 { usize::MAX } else { bytes as usize }
+    }
+
+    /// The size of the arena that [`Engine::grow`](crate::Engine::grow) needs for these sizes.
+    #[doc(hidden)]
+    pub const fn growth_bytes(&self) -> usize {
+        Arena::SLACK + self.request_bytes() as usize
+    }
+
+    const fn request_bytes(&self) -> u64 {
+        Requests::arena_bytes(self.request_slots()) + 2 * Posted::arena_bytes(self.request_slots())
+    }
+
+    /// One more than the highest slot of a request.
+    #[doc(hidden)]
+    pub const fn request_slots(&self) -> u32 {
+        let slots = self.requests.saturating_add(self.spare_requests);
+        if slots < Self::MAX_COUNT { slots } else { Self::MAX_COUNT }
     }
 
     /// Checks every field against its range.

@@ -97,6 +97,10 @@ impl Pattern {
         })
     }
 
+    pub(crate) const fn tag_and_channel(&self) -> (u64, u8) {
+        (self.tag, self.channel)
+    }
+
     pub(crate) const fn has_exact_tag(&self) -> bool {
         self.ignore == 0
     }

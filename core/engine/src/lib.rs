@@ -7,8 +7,9 @@
 //! From the bottom up:
 //! - [`wire`] is the format of frames, and [`ring`] carries them through shared memory;
 //! - `matching` holds posted receives and unmatched messages, in MPI's order;
-//! - `credit` shares out the room for unmatched messages;
-//! - [`Engine`] runs the eager, rendezvous and replay protocols on top.
+//! - `request`, `peer` and `tables` hold the state of operations and peers;
+//! - `send` and `recv` are the two ends of the eager, rendezvous and replay protocols;
+//! - [`Engine`] joins these parts, and hands each frame and call to the one that it concerns.
 #![no_std]
 #![deny(unsafe_code)]
 
@@ -16,6 +17,7 @@
 extern crate std;
 
 mod arena;
+mod barrier;
 mod config;
 mod counters;
 mod credit;
@@ -27,21 +29,28 @@ mod list;
 mod matching;
 mod memory;
 mod peer;
+mod ping;
+mod recv;
 mod request;
 #[cfg(target_has_atomic = "64")]
 pub mod ring;
+mod send;
+mod tables;
 mod transport;
 pub mod wire;
 
 pub use config::{Config, ConfigError};
 pub use counters::Counters;
 #[doc(hidden)]
-pub use engine::Overtime;
-pub use engine::{Backlog, Engine, Outgoing, Refusal};
+pub use engine::Posting;
+pub use engine::{Backlog, Engine};
 pub use envelope::{ANY_SOURCE, ANY_TAG, Envelope, Pattern, Rank};
 pub use lease::Lease;
 pub use matching::SHORT_PAYLOAD;
 pub use memory::{Destination, Source};
 pub use peer::{Departure, PeerId, PeerState};
-pub use request::{Completion, Outcome, RequestId};
+#[doc(hidden)]
+pub use recv::Overtime;
+pub use request::{Completion, Outcome, Refusal, RequestId};
+pub use send::Outgoing;
 pub use transport::{Data, Frames, Lent, Pull, Released, Sent, Sink, Transport, Urgency};

@@ -88,6 +88,21 @@ impl<L: Lane> List<L> {
         core::iter::successors(self.first(), |&index| Self::next(table, index))
     }
 
+    pub fn iter_back<'t>(&self, table: &'t [L::Entry]) -> impl Iterator<Item = u32> + use<'t, L> {
+        core::iter::successors(self.last(), |&index| some(L::links(&table[index as usize]).prev))
+    }
+
+    /// Gives `new` the place of `old`.
+    pub fn replace(&mut self, table: &mut [L::Entry], old: u32, new: u32) {
+        let links = *L::links(&table[old as usize]);
+        *L::links_mut(&mut table[new as usize]) = links;
+        self.set_next(table, links.prev, new);
+        match table.get_mut(links.next as usize) {
+            Some(entry) => L::links_mut(entry).prev = new,
+            None => self.tail = new,
+        }
+    }
+
     #[inline(always)]
     pub fn push(&mut self, table: &mut [L::Entry], index: u32) {
         *L::links_mut(&mut table[index as usize]) = Links { prev: self.tail, next: NIL };

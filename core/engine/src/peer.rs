@@ -3,11 +3,17 @@
 use core::ops::{Index, IndexMut};
 
 use crate::arena::Arena;
+use crate::barrier::Signals;
 use crate::counters::Counters;
 use crate::credit::{Account, Credit};
 use crate::envelope::{ANY_SOURCE, Rank};
-use crate::list::{Links, List, lane};
+use crate::list::{Lane, Links, List, lane};
+use crate::ping::Pings;
+use crate::recv::{Granting, Replay};
+use crate::request::Refusal;
 use crate::request::{Queue, Side};
+use crate::send::{Announced, ReplayCursor, Spending};
+use crate::transport::Transport;
 
 /// A peer's place in the tables, by which transports know it. For a rank of the job it equals the
 /// rank. A guest's place is used again after it has gone, under a new rank.
@@ -49,85 +55,6 @@ pub enum PeerState {
     Gone,
 }
 
-/// The sender's side of a replay.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Listing {
-    #[default]
-    Off,
-    /// This waiting send is the next to announce.
-    At(u32),
-    /// Only `REPLAYED` remains to be sent.
-    AtEnd,
-}
-
-/// The receiver's side of a replay.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Replay {
-    #[default]
-    Off,
-    /// `REPLAY` is to be sent.
-    Due,
-    /// Receives posted before `horizon` may match.
-    Running { horizon: u64 },
-    /// It is running, but nothing more may match. The sender is `told` so with `ENOUGH`.
-    Spent { told: bool },
-}
-
-/// Whether the first waiting send, which is small and lacks cells, has asked for them.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Asking {
-    #[default]
-    No,
-    Asked,
-    /// The peer has no room, so the sends that wait now are announced.
-    Denied,
-}
-
-/// The receiver's record of a peer's credit, beyond its account.
-#[derive(Default)]
-pub(crate) struct Granting {
-    /// It is in the list of peers that hold a surplus.
-    pub is_holder: bool,
-    /// What it had been granted when the search for idle credit last passed it.
-    pub last_seen: Option<Credit>,
-    /// The first `CREDIT` has been sent. That goes even if it grants nothing.
-    pub has_opened: bool,
-    /// A grant that is in the deposit, and that the peer has not been told of.
-    pub deposited: Credit,
-    /// The answer that a waiting send is owed: whether it has the credit that it asked for.
-    pub answer: Option<bool>,
-    /// The peer is to be asked to keep only this much.
-    pub recall: Option<Credit>,
-}
-
-/// The sender's record of its credit with a peer, beyond what it may spend.
-#[derive(Default)]
-pub(crate) struct Spending {
-    /// The first `CREDIT` has come.
-    pub has_opened: bool,
-    pub asking: Asking,
-    /// Tries to send that have lacked credit, since the peer last granted some.
-    pub refused_tries: u8,
-    /// How much to hold after drawing on the deposit, unless that is out of bounds at present.
-    pub draws: Option<Credit>,
-    /// The peer has asked for all but this much.
-    pub recalled: Option<Credit>,
-    /// Stands in for `credit` while a withdrawal awaits the link, so that no message passes that.
-    pub withheld: Option<Credit>,
-}
-
-/// The open sends that a peer has been shown, in the order of their names.
-#[derive(Default)]
-pub(crate) struct Shown {
-    pub sends: List<Side>,
-    /// The serial number of the latest name.
-    pub serial: u64,
-    /// A send after the last of the list was withdrawn, and the peer has yet to be told.
-    pub ends_in_gap: bool,
-    /// That is so here, or before some send in the list.
-    pub has_gaps: bool,
-}
-
 /// Ordered so that an eager message touches only the start.
 #[derive(Default)]
 #[repr(C, align(64))]
@@ -135,8 +62,6 @@ pub(crate) struct Peer {
     pub rank: Rank,
     pub state: PeerState,
     pub is_busy: bool,
-    /// We have told it that sends are waiting, and none was added since.
-    pub told_starved: bool,
     /// It has told us that sends are waiting.
     pub is_starved: bool,
     /// The longest payload of a frame.
@@ -151,23 +76,27 @@ pub(crate) struct Peer {
     pub account: Account,
     pub counters: Counters,
 
+    // With `waiting`, these hold its requests by stage; see `request::state`.
     pub unflushed: List<Queue>,
     pub streaming: List<Queue>,
-    pub owing: List<Queue>,
+    pub releasing: List<Queue>,
+    pub replies: List<Queue>,
     pub pulls: List<Queue>,
-    pub busy_links: Links,
+
+    busy_links: Links,
+    active_links: Links,
     /// In the starved peers while connected; in the vacant places or none after that.
-    pub spare_links: Links,
-    pub listing: Listing,
+    spare_links: Links,
+    holder_links: Links,
+
     pub replay: Replay,
-    /// A receive or probe could match a waiting send that no replay has shown to it.
-    pub wants_replay: bool,
-    /// Receives posted before this have seen every waiting send that a replay has shown.
-    pub seen_by: u64,
-    pub holder_links: Links,
+    pub replay_cursor: ReplayCursor,
     pub granting: Granting,
     pub spending: Spending,
-    pub shown: Shown,
+    pub announced: Announced,
+    /// Looks for stalls since it last sent part of a payload that it was asked for.
+    pub quiet_looks: u8,
+    is_holder: bool,
     /// Its loss has been, or will be, reported to a receive from any source.
     pub loss_noted: bool,
     /// Its `rank` was never told to anybody, so the next guest in this place gets it.
@@ -177,36 +106,29 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
+    /// Whether frames flow both ways.
+    #[inline(always)]
+    pub fn is_linked(&self) -> bool {
+        self.state == PeerState::Connected && self.ending.is_none()
+    }
+
     /// Whether it has credit for a message, which only a connected peer has, and no match of one
     /// would have to be recorded for the sake of a transfer.
     #[inline(always)]
-    pub fn takes_shortcuts(&self) -> bool {
+    pub fn allows_fast_path(&self) -> bool {
         self.account.granted.messages > 0 && self.transfers.is_empty() && self.ending.is_none()
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Pings {
-    pub to_ask: bool,
-    pub to_answer: bool,
-    pub is_unanswered: bool,
-}
-
-/// The barrier's traffic with one peer.
-#[derive(Default)]
-pub(crate) struct Signals {
-    pub arrived: u32,
-    pub to_send: u32,
-    /// The rank that the peer says is gone. It counts once the signals before it are used.
-    pub broken_by: Option<Rank>,
-    pub to_tell_broken_by: Option<Rank>,
-    /// The ticket of a signal that the transport has queued.
-    pub unflushed: Option<u64>,
-}
+static_assertions::const_assert!(size_of::<Peer>() <= 512);
 
 lane!(
     /// Peers that have something to be sent or done.
     Busy: Peer.busy_links
+);
+lane!(
+    /// Peers that are connecting or connected.
+    Active: Peer.active_links
 );
 lane!(
     /// Starved peers, or vacant places.
@@ -222,7 +144,14 @@ pub(crate) struct Peers<'a> {
     pub table: &'a mut [Peer],
     job_size: u32,
     pub busy: List<Busy>,
+    pub active: List<Active>,
     pub starved: List<Spare>,
+    /// Something has changed that may let a starved peer go on.
+    pub starved_are_due: bool,
+    /// Counts links that open or end, and steps of the barrier.
+    pub changes: u64,
+    /// The counters of guests whose places have been reused.
+    pub retired: Counters,
     pub holders: List<Holders>,
     /// Guests' places, longest vacant first, so that a departed guest is remembered for long.
     vacant: List<Spare>,
@@ -245,8 +174,97 @@ impl<'a> Peers<'a> {
         let mut vacant = List::default();
         (job_size..slots).for_each(|place| vacant.push(table, place));
         let losses = arena.table(slots, |_| 0);
-        let (busy, starved, holders, first_loss, loss_count) = Default::default();
-        Self { table, job_size, busy, starved, holders, vacant, losses, first_loss, loss_count }
+        let (busy, active, starved, holders, retired) = Default::default();
+        let (starved_are_due, changes, first_loss, loss_count) = Default::default();
+        Self {
+            table,
+            job_size,
+            busy,
+            active,
+            starved,
+            starved_are_due,
+            changes,
+            retired,
+            holders,
+            vacant,
+            losses,
+            first_loss,
+            loss_count,
+        }
+    }
+
+    pub fn is_rank(&self, id: PeerId) -> bool {
+        id.0 < self.job_size
+    }
+
+    /// The place of the peer with this rank; `None` for a guest whose place has gone to another.
+    #[inline(always)]
+    pub fn addressee(&self, rank: Rank) -> Result<Option<PeerId>, Refusal> {
+        match self.find(rank) {
+            None if !self.was_replaced(rank) => Err(Refusal::UnknownRank),
+            peer => Ok(peer),
+        }
+    }
+
+    /// The place of a peer that is wanted now; `None` if it is gone.
+    #[inline(never)]
+    pub fn reach(
+        &mut self,
+        transport: &mut impl Transport,
+        rank: Rank,
+    ) -> Result<Option<PeerId>, Refusal> {
+        let Some(id) = self.addressee(rank)? else { return Ok(None) };
+        self.need(transport, id);
+        Ok((self[id].state != PeerState::Gone).then_some(id))
+    }
+
+    /// Asks for a link, unless that has been done.
+    pub fn need(&mut self, transport: &mut impl Transport, id: PeerId) {
+        if self[id].state == PeerState::Idle {
+            self.set_state(id, PeerState::Connecting);
+            transport.connect(id);
+        }
+    }
+
+    pub fn set_state(&mut self, id: PeerId, state: PeerState) {
+        let is_active = |state| matches!(state, PeerState::Connecting | PeerState::Connected);
+        match (is_active(core::mem::replace(&mut self[id].state, state)), is_active(state)) {
+            (false, true) => self.active.push(self.table, id.0),
+            (true, false) => self.active.remove(self.table, id.0),
+            _ => {}
+        }
+        self.changes += 1;
+    }
+
+    /// Calls `visit` for each peer of a list. It may take that peer out of the list.
+    #[inline(always)]
+    pub fn for_each<L: Lane<Entry = Peer>>(
+        &mut self,
+        list: impl FnOnce(&Self) -> &List<L>,
+        mut visit: impl FnMut(&mut Self, PeerId),
+    ) {
+        let mut next = list(self).first();
+        while let Some(id) = next {
+            next = List::<L>::next(self.table, id);
+            visit(self, PeerId(id));
+        }
+    }
+
+    pub fn next_active(&self, id: PeerId) -> Option<u32> {
+        List::<Active>::next(self.table, id.0)
+    }
+
+    pub fn next_busy(&self, id: PeerId) -> Option<u32> {
+        List::<Busy>::next(self.table, id.0)
+    }
+
+    /// Where a message from this peer is counted.
+    #[inline(always)]
+    pub fn counters(&mut self, peer: Option<PeerId>) -> &mut Counters {
+        match peer {
+            Some(id) => &mut self.table[id.index()].counters,
+            None => &mut self.retired,
+        }
     }
 
     #[inline(always)]
@@ -263,7 +281,7 @@ impl<'a> Peers<'a> {
     }
 
     /// Whether `rank` was a guest whose place has gone to another.
-    pub fn was_replaced(&self, rank: Rank) -> bool {
+    fn was_replaced(&self, rank: Rank) -> bool {
         let current = self.guest_place(rank).map(|place| self[place].rank);
         current.is_some_and(|current| current != ANY_SOURCE && rank < current)
     }
@@ -275,9 +293,8 @@ impl<'a> Peers<'a> {
         Some(PeerId(self.job_size + offset.checked_rem(guests)?))
     }
 
-    /// Gives a vacant place to a new guest, under a rank that no earlier guest had. Also gives
-    /// the counters of the last guest in that place.
-    pub fn admit(&mut self) -> Option<(PeerId, Counters)> {
+    /// Gives a vacant place to a new guest, under a rank that no earlier guest had.
+    pub fn admit(&mut self) -> Option<PeerId> {
         let guests = self.table.len() as u32 - self.job_size;
         loop {
             let place = self.vacant.pop(self.table)?;
@@ -290,7 +307,8 @@ impl<'a> Peers<'a> {
             if rank != ANY_SOURCE {
                 let guest = Peer { rank, ..Peer::default() };
                 let previous = core::mem::replace(&mut self.table[place as usize], guest);
-                return Some((PeerId(place), previous.counters));
+                self.retired = self.retired.plus(&previous.counters);
+                return Some(PeerId(place));
             }
         }
     }
@@ -309,7 +327,7 @@ impl<'a> Peers<'a> {
     }
 
     pub fn set_holder(&mut self, id: PeerId, holds: bool) {
-        match (core::mem::replace(&mut self[id].granting.is_holder, holds), holds) {
+        match (core::mem::replace(&mut self[id].is_holder, holds), holds) {
             (false, true) => self.holders.push(self.table, id.0),
             (true, false) => self.holders.remove(self.table, id.0),
             _ => {}
@@ -352,8 +370,14 @@ impl<'a> Peers<'a> {
         self.loss_count > 0
     }
 
+    /// The loss that a receive or probe with no message is to report.
     #[inline(always)]
-    pub fn pop_loss(&mut self) -> Option<Rank> {
+    pub fn loss_for(&mut self, source: Rank, source_is_gone: bool) -> Option<Rank> {
+        if source == ANY_SOURCE { self.pop_loss() } else { source_is_gone.then_some(source) }
+    }
+
+    #[inline(always)]
+    fn pop_loss(&mut self) -> Option<Rank> {
         self.loss_count = self.loss_count.checked_sub(1)?;
         let rank = self.losses[self.first_loss];
         self.first_loss = (self.first_loss + 1) % self.losses.len();

@@ -112,6 +112,12 @@ pub trait Transport {
         [0; 2]
     }
 
+    /// Starts no further use of a send's buffer, and says whether [`release`](Self::release) would
+    /// return without waiting. If not, the engine asks again in later rounds of progress.
+    fn may_release(&mut self, peer: PeerId, slot: u32) -> bool {
+        true
+    }
+
     /// Ends all use of an operation's buffer, without the peer's help. The engine releases an
     /// exposed or half-pulled buffer only once the peer has stopped writing to it.
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {

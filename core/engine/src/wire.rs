@@ -94,6 +94,8 @@ pub(crate) mod flag {
     pub const AWAITED: u16 = 32;
     /// The answer is that there is no room.
     pub const DENIED: u16 = 64;
+    /// This `REPLAY` asks only for the first waiting send with its channel, and its word as the tag.
+    pub const ONE_TAG: u16 = 128;
 }
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]

@@ -1,70 +1,72 @@
-//! Peers coming and going.
+//! Peers coming and going, and the barrier among them.
 
-use super::{Engine, Refusal};
+use super::Engine;
 use crate::counters::Counters;
 use crate::credit::Credit;
-use crate::envelope::{ANY_SOURCE, Rank};
-use crate::list::some;
-use crate::matching::Body;
-use crate::memory::Destination;
-use crate::peer::{Departure, Listing, PeerId, PeerState, Replay};
-use crate::request::{Outcome, Stage};
-use crate::transport::{Released, Transport};
+use crate::envelope::Rank;
+use crate::peer::{Departure, PeerId, PeerState};
+use crate::recv::{fetch, replay};
+use crate::request::Refusal;
+use crate::transport::Transport;
 use crate::wire::{MIN_PAYLOAD_LIMIT, name};
+use crate::{barrier, send};
 
 impl Engine<'_> {
     /// The place of the peer that has this rank.
     pub fn peer_id(&self, rank: Rank) -> Option<PeerId> {
-        self.peers.find(rank)
+        self.tables.peers.find(rank)
     }
 
     /// The rank of the peer that has, or last had, this place.
     pub fn rank_of(&self, peer: PeerId) -> Rank {
-        self.peers[peer].rank
+        self.tables.peers[peer].rank
     }
 
     /// How things stand with a peer.
     pub fn state_of(&self, peer: PeerId) -> PeerState {
-        self.peers[peer].state
+        self.tables.peers[peer].state
     }
 
     /// One peer's counters.
     pub fn counters_of(&self, peer: PeerId) -> Counters {
-        self.peers[peer].counters
+        self.tables.peers[peer].counters
     }
 
     /// The counters of all peers, past and present.
     pub fn counters(&self) -> Counters {
-        self.peers.table.iter().fold(self.retired, |total, peer| total.plus(&peer.counters))
+        self.tables
+            .peers
+            .table
+            .iter()
+            .fold(self.tables.peers.retired, |total, peer| total.plus(&peer.counters))
     }
 
     /// Makes a place and a new rank for a peer from outside the job, unless all places are taken.
     pub fn admit_guest(&mut self) -> Option<PeerId> {
-        let (id, previous) = self.peers.admit()?;
-        self.retired = self.retired.plus(&previous);
-        Some(id)
+        self.tables.peers.admit()
     }
 
     /// Undoes [`admit_guest`](Self::admit_guest) for a guest that was never connected, and whose
     /// rank nobody has been told. No receive reports it, and the next guest gets that rank.
     #[doc(hidden)]
     pub fn forget_guest(&mut self, transport: &mut impl Transport, id: PeerId) {
-        let is_unlinked = matches!(self.peers[id].state, PeerState::Idle | PeerState::Connecting);
+        let is_unlinked =
+            matches!(self.tables.peers[id].state, PeerState::Idle | PeerState::Connecting);
         assert!(is_unlinked && id.0 >= self.config.size);
         self.end_peer(transport, id, Departure::Closed);
-        self.peers.forget(id);
+        self.tables.peers.forget(id);
     }
 
     /// Whether both ends of a link have granted their first credit, so that neither end's first
     /// small send waits for the other.
     #[doc(hidden)]
     pub fn is_ready(&self, id: PeerId) -> bool {
-        self.peers[id].granting.has_opened && self.peers[id].spending.has_opened
+        self.tables.peers[id].granting.has_opened() && self.tables.peers[id].spending.has_opened()
     }
 
     /// Has the transport connect to a peer now, instead of on first use.
     pub fn connect(&mut self, transport: &mut impl Transport, rank: Rank) -> Result<(), Refusal> {
-        self.reach(transport, rank)?.map(drop).ok_or(Refusal::PeerGone)
+        self.tables.peers.reach(transport, rank)?.map(drop).ok_or(Refusal::PeerGone)
     }
 
     /// The transport has a link to `peer` that carries payloads of up to `payload_limit` bytes.
@@ -73,150 +75,92 @@ impl Engine<'_> {
     /// # Panics
     /// If the peer is connected or gone, or the limit is below [`MIN_PAYLOAD_LIMIT`].
     pub fn connected(&mut self, id: PeerId, payload_limit: usize) {
-        let peer = &mut self.peers[id];
+        let peer = &mut self.tables.peers[id];
         assert!(matches!(peer.state, PeerState::Idle | PeerState::Connecting));
         assert!((MIN_PAYLOAD_LIMIT..=1 << 30).contains(&payload_limit));
-        (peer.state, peer.payload_limit) = (PeerState::Connected, payload_limit);
-        self.open_account(id);
-        self.peers.mark_busy(id);
+        peer.payload_limit = payload_limit;
+        self.tables.peers.set_state(id, PeerState::Connected);
+        self.matcher.store.grants.open(&mut self.tables.peers, id);
+        self.tables.peers.mark_busy(id);
     }
 
     /// Ends all dealings with a peer, connected or not. Its eager messages that have arrived can
-    /// still be received; everything else that needs it ends as [`Outcome::PeerLost`].
+    /// still be received; everything else that needs it ends as [`Outcome::PeerLost`](crate::Outcome).
     ///
     /// For a peer that is already gone, this only adds the news that it did not leave on purpose.
     pub fn disconnect(&mut self, transport: &mut impl Transport, id: PeerId, how: Departure) {
-        match self.peers[id].state {
+        match self.tables.peers[id].state {
             PeerState::Gone => self.note_loss(id, how),
-            _ => self.end_peer(transport, id, self.peers[id].ending.unwrap_or(how)),
+            _ => self.end_peer(transport, id, self.tables.peers[id].ending.unwrap_or(how)),
         }
     }
 
-    /// The place of a peer that is wanted now; `None` if it is gone.
-    #[inline(never)]
-    pub(super) fn reach(
-        &mut self,
-        transport: &mut impl Transport,
-        rank: Rank,
-    ) -> Result<Option<PeerId>, Refusal> {
-        let Some(id) = self.peers.find(rank) else {
-            return if self.peers.was_replaced(rank) {
-                Ok(None)
-            } else {
-                Err(Refusal::UnknownRank)
-            };
-        };
-        self.need(transport, id);
-        Ok((self.peers[id].state != PeerState::Gone).then_some(id))
+    /// While it stands still, no link opens or ends, and the barrier comes no further.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn peer_changes(&self) -> u64 {
+        self.tables.peers.changes
     }
 
-    pub(super) fn need(&mut self, transport: &mut impl Transport, id: PeerId) {
-        if self.peers[id].state == PeerState::Idle {
-            self.peers[id].state = PeerState::Connecting;
-            transport.connect(id);
+    /// Has a peer answer in its next call, unless it has been asked already.
+    #[doc(hidden)]
+    pub fn ping(&mut self, id: PeerId) {
+        if self.tables.peers[id].state != PeerState::Gone && self.tables.peers[id].pings.ask() {
+            self.tables.peers.mark_busy(id);
         }
+    }
+
+    /// Whether a peer has made no call since the last [`ping`](Self::ping), as far as we know.
+    #[doc(hidden)]
+    pub fn awaits_answer(&self, id: PeerId) -> bool {
+        self.tables.peers[id].pings.is_unanswered()
+            && self.tables.peers[id].state != PeerState::Gone
+    }
+
+    /// Enters the barrier, or goes on with the one that was entered. Gives `Ok` once every rank
+    /// has entered it, or the rank whose departure means that they never will.
+    pub fn poll_barrier(&mut self, transport: &mut impl Transport) -> Option<Result<(), Rank>> {
+        self.barrier.poll(&mut self.tables, transport)
+    }
+
+    /// The rank that an unfinished barrier is waiting to hear from.
+    pub fn barrier_awaits(&self) -> Option<Rank> {
+        self.barrier.awaits(&self.tables.peers)
     }
 
     #[cold]
     pub(super) fn end_peer(&mut self, transport: &mut impl Transport, id: PeerId, how: Departure) {
-        let peer = &mut self.peers[id];
-        if peer.state == PeerState::Connected {
-            self.pool.close(&mut peer.account);
+        let Self { tables, matcher, fetcher, .. } = self;
+        if tables.peers[id].state == PeerState::Connected {
+            matcher.store.grants.close(&mut tables.peers, id);
         }
-        (peer.state, peer.ending, peer.credit) = (PeerState::Gone, None, Credit::NONE);
-        (peer.listing, peer.replay, peer.barrier.unflushed) = (Listing::Off, Replay::Off, None);
+        tables.peers.set_state(id, PeerState::Gone);
+        let peer = &mut tables.peers[id];
+        (peer.ending, peer.credit, peer.quiet_looks) = (None, Credit::NONE, 0);
         let rank = peer.rank;
-        self.peers.set_holder(id, false);
-        self.paused.forget(id, name::Range { first: 0, last: u64::MAX });
-        self.end_starvation(id);
-        self.starved_peers_due = true;
-        for slot in 0..self.config.requests {
-            self.fail_if_dependent(transport, slot, id, rank);
-        }
+        replay::close(&mut tables.peers, id);
+        barrier::on_flushed(&mut tables.peers, id, u64::MAX);
+        fetcher.forget(id, name::Range { first: 0, last: u64::MAX });
+        matcher.fail_waiting_for(&mut tables.requests, rank);
+        send::fail_all(tables, transport, id);
+        fetch::drop_receipts(tables, id);
         transport.close(id, how);
 
-        let mut next = self.unexpected.first();
-        while let Some(at) = next.filter(|_| self.peers[id].account.stored.messages > 0) {
-            next = self.unexpected.next(at);
-            let message = &self.unexpected[at];
-            if message.envelope.source == rank && matches!(message.body, Body::Announced(_)) {
-                self.unexpected.dequeue(at);
-                self.free_stored(at, Destination::EMPTY);
-            }
-        }
-        while let Some(slot) = self.peers[id].transfers.first() {
-            self.end_transfer(id, slot, how);
-        }
-        self.peers.mark_quiet(id);
-        self.peers.vacate(id);
+        let stored = tables.peers[id].account.stored.messages;
+        matcher.store.drop_announcements(&mut tables.peers, rank, stored, |_| true);
+        self.tables.peers[id].loss_noted |= self.receiver().fail_transfers(id, how);
+        self.matcher.settle_returned(&mut self.tables);
+        self.tables.peers.mark_quiet(id);
+        self.tables.peers.vacate(id);
         self.note_loss(id, how);
     }
 
-    fn fail_if_dependent(
-        &mut self,
-        transport: &mut impl Transport,
-        slot: u32,
-        id: PeerId,
-        rank: Rank,
-    ) {
-        use Stage::*;
-        let request = &self.requests[slot];
-        match request.stage {
-            Free | Ended | ClaimedStored => {}
-            Posted if request.pattern.source() == rank => {
-                self.posted.remove(self.requests.table, slot);
-                self.fail_receive(slot, rank);
-            }
-            Posted => {}
-            _ if request.peer != id => {}
-            Waiting | Unflushed | Announced | Streaming | Streamed => {
-                if self.reclaim_send_buffer(transport, slot) == Released::Taken {
-                    return self.end_delivered(slot);
-                }
-                self.end_send(slot, Outcome::PeerLost);
-            }
-            // These are in the peer's transfers, which end once the link has let go of them.
-            Holding | Held | Matched | Accepted | Pulling => {}
-            Acknowledging => {
-                self.peers[id].owing.remove(self.requests.table, slot);
-                self.end_fetched(slot, Ended);
-            }
-            OwesReceipt => {
-                self.peers[id].owing.remove(self.requests.table, slot);
-                self.requests.settle(slot);
-            }
-        }
-    }
-
-    /// The payload that a receive has matched will never come.
-    fn end_transfer(&mut self, id: PeerId, slot: u32, how: Departure) {
-        let request = &mut self.requests[slot];
-        request.transfer.lent = false;
-        let hears_losses = request.pattern.source() == ANY_SOURCE && !request.is_claim;
-        if hears_losses && how == Departure::Closed {
-            // A peer that leaves on purpose has only withdrawn its open sends.
-            return self.unmatch(slot);
-        }
-        self.peers[id].loss_noted |= hears_losses;
-        self.unlist_receive(slot);
-        self.requests.end(slot, Outcome::PeerLost);
-    }
-
-    /// Has one receive from any source, now or later, report that a peer was lost.
     fn note_loss(&mut self, id: PeerId, how: Departure) {
-        let peer = &mut self.peers[id];
-        if how == Departure::Closed || core::mem::replace(&mut peer.loss_noted, true) {
-            return;
+        self.tables.peers.changes += 1;
+        let (rank, loss_noted) =
+            (self.tables.peers[id].rank, &mut self.tables.peers[id].loss_noted);
+        if how != Departure::Closed && !core::mem::replace(loss_noted, true) {
+            self.matcher.report_loss(&mut self.tables, rank);
         }
-        let rank = peer.rank;
-        let mut next = self.posted.iter(self.requests.table).next();
-        while let Some(slot) = next {
-            if self.requests[slot].pattern.source() == ANY_SOURCE {
-                self.posted.remove(self.requests.table, slot);
-                return self.fail_receive(slot, rank);
-            }
-            next = some(self.requests[slot].queue.next);
-        }
-        self.peers.push_loss(rank);
     }
 }

@@ -1,57 +1,29 @@
-//! The protocols. Each file adds one part of [`Engine`].
+//! [`Engine`], which joins the parts. Its methods only hand each call to the part that it concerns:
+//! here for progress and results, and in `operations`, `membership` and `fast_path`. Frames come in
+//! through `inbound`, and go out through `outbound`.
 
 mod backlog;
-mod barrier;
-mod cancel;
-mod flow;
-mod granting;
+mod fast_path;
 mod inbound;
-mod loans;
 mod membership;
+mod operations;
 mod outbound;
-mod ping;
-mod probe;
-mod receive;
-mod rendezvous;
-mod resume;
-mod send;
-mod shortcut;
-mod spending;
-mod withdrawal;
 
 use core::mem::MaybeUninit;
 
 pub use backlog::Backlog;
-pub use resume::Overtime;
-pub use send::Outgoing;
+pub use operations::Posting;
 
 use crate::arena::Arena;
+use crate::barrier::Barrier;
 use crate::config::{Config, ConfigError};
-use crate::counters::Counters;
-use crate::credit::Pool;
-use crate::matching::{Posted, Unexpected};
-use crate::peer::Peers;
-use crate::request::{Completion, RequestId, Requests};
+use crate::matching::Buckets;
+use crate::peer::{PeerId, Peers};
+use crate::recv::back_out::Receiver;
+use crate::recv::{Fetcher, Matcher};
+use crate::request::{Completion, Refusal, RequestId, Requests};
+use crate::tables::Tables;
 use crate::transport::Transport;
-
-/// Why an operation was not started, or a request not accepted. Nothing has changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Refusal {
-    /// No peer has ever had this rank.
-    UnknownRank,
-    /// Every request is in use.
-    NoFreeRequest,
-    /// The request was never made, is of the wrong kind, or its result has been taken.
-    StaleRequest,
-    /// The peer is gone. Only [`Engine::try_send`] says so; a request ends with the news.
-    PeerGone,
-    /// [`Engine::try_send`] takes only what fits one frame.
-    TooLong {
-        /// The longest payload of a frame to this peer.
-        limit: usize,
-    },
-}
 
 /// One rank's matching, flow control and protocols.
 ///
@@ -60,30 +32,10 @@ pub enum Refusal {
 /// report links with [`connected`](Self::connected). No call blocks. Pass the same transport to
 /// every call.
 pub struct Engine<'a> {
-    requests: Requests<'a>,
-    peers: Peers<'a>,
-    posted: Posted<'a>,
-    pool: Pool,
-    /// Numbers postings and arrivals.
-    clock: u64,
-    /// Matches so far, which tells a receive from any source whether it has been overtaken.
-    matches: u64,
-    /// When an old receive was last posted again.
-    reposted_at: u64,
-    /// Something has changed that may let a starved peer go on.
-    starved_peers_due: bool,
-    /// Some peer has less credit than it could use, so idle peers are to give theirs up.
-    reclaim_due: bool,
-    /// Some receive waits for a payload that it could also pull.
-    may_hurry: bool,
-    /// The transport may hold queued frames.
-    flush_due: bool,
-    unexpected: Unexpected<'a>,
-    scouts: probe::Scouts,
-    paused: resume::PausedTransfers,
-    barrier: barrier::Barrier,
-    /// The counters of guests whose places have been reused.
-    retired: Counters,
+    tables: Tables<'a>,
+    matcher: Matcher<'a>,
+    fetcher: Fetcher,
+    barrier: Barrier,
     config: Config,
 }
 
@@ -96,30 +48,44 @@ impl<'a> Engine<'a> {
             return Err(ConfigError::ArenaTooSmall { needed, given });
         }
         let arena = &mut Arena::new(arena);
-        Ok(Self {
-            requests: Requests::new(arena, config.requests),
+        let tables = Tables {
+            requests: Requests::new(arena, &config),
             peers: Peers::new(arena, config.size, config.peer_slots()),
-            posted: Posted::new(arena, config.requests),
-            pool: Pool::new(&config),
-            clock: 1,
-            matches: 0,
-            reposted_at: 0,
-            starved_peers_due: false,
-            reclaim_due: false,
-            may_hurry: false,
-            flush_due: false,
-            unexpected: Unexpected::new(arena, config.unmatched_messages, config.cells()),
-            scouts: probe::Scouts::new(),
-            paused: resume::PausedTransfers::new(),
-            barrier: barrier::Barrier::default(),
-            retired: Counters::default(),
-            config,
-        })
+            needs_flush: false,
+            payload_steps: 0,
+            waiting_sends: Buckets::new(arena, config.requests),
+        };
+        let (matcher, barrier) = (Matcher::new(arena, &config), Barrier::new(&config));
+        Ok(Self { tables, matcher, fetcher: Fetcher::default(), barrier, config })
     }
 
     /// The sizes that it was made with.
     pub fn config(&self) -> &Config {
         &self.config
+    }
+
+    /// Whether [`post`](Self::post) has a spare request to take.
+    #[doc(hidden)]
+    pub fn has_spare_request(&self) -> bool {
+        self.tables.requests.has_spare()
+    }
+
+    /// Whether other calls have a request to take.
+    #[doc(hidden)]
+    pub fn has_free_request(&self) -> bool {
+        !self.tables.requests.is_full()
+    }
+
+    /// Raises the number of spare requests, when none is free. The requests move to `arena`, which
+    /// needs [`Config::growth_bytes`] bytes, and leave the arena of any earlier call.
+    #[doc(hidden)]
+    pub fn grow(&mut self, spare_requests: u32, arena: &'a mut [MaybeUninit<u8>]) {
+        assert!(spare_requests > self.config.spare_requests && !self.has_spare_request());
+        self.config.spare_requests = spare_requests;
+        let (arena, slots) = (&mut Arena::new(arena), self.config.request_slots());
+        self.tables.requests.relocate(arena, slots);
+        self.matcher.posted.relocate(arena, slots);
+        self.matcher.probes.waiting.relocate(arena, slots);
     }
 
     /// Does a bounded amount of work, and says whether there was any. After `false`, nothing
@@ -130,28 +96,50 @@ impl<'a> Engine<'a> {
         if arrived {
             self.release_buffers(transport);
         }
-        if self.peers.busy.is_empty() && !self.starved_peers_due && !self.flush_due {
+        if !self.has_work() {
             return arrived;
         }
-        self.serve_peers(transport) | arrived
+        outbound::serve_all(self, transport) | arrived
     }
 
     /// Whether the engine has something to do that needs no news from the transport, or that the
     /// transport has so far had no room for.
     #[inline(always)]
     pub fn has_work(&self) -> bool {
-        !self.peers.busy.is_empty() || self.starved_peers_due || self.flush_due
+        let Tables { peers, needs_flush, .. } = &self.tables;
+        !peers.busy.is_empty() || peers.starved_are_due || *needs_flush
+    }
+
+    /// Stops waiting for senders to stream payloads that could be pulled instead. Call it when
+    /// progress has stood still for a while: the senders may be computing.
+    pub fn hurry(&mut self) -> bool {
+        self.fetcher.hurry(&mut self.tables)
+    }
+
+    /// Whether it is worth calling [`pass_stalled`](Self::pass_stalled).
+    #[doc(hidden)]
+    pub fn may_stall(&self) -> bool {
+        self.fetcher.may_stall()
+    }
+
+    /// Call it at intervals. A sender that has sent none of a payload for two of them is stalled,
+    /// and receives from any source then prefer other senders.
+    #[doc(hidden)]
+    pub fn pass_stalled(&mut self, transport: &mut impl Transport) {
+        self.matcher.has_stalls = self.fetcher.look_for_stalls(&mut self.tables);
+        let mut next = self.tables.peers.active.first().filter(|_| self.matcher.has_stalls);
+        while let Some(id) = next.map(PeerId) {
+            next = self.tables.peers.next_active(id);
+            self.receiver().pass_stalled(transport, id);
+        }
     }
 
     /// The operation's result if it has ended, which leaves the request open.
     #[inline(always)]
     pub fn result(&self, id: RequestId) -> Result<Option<Completion>, Refusal> {
-        let request = self.requests.held(id).ok_or(Refusal::StaleRequest)?;
-        if request.awaits_buffer {
-            return Err(Refusal::StaleRequest);
-        }
-        let completion = || Completion { outcome: request.outcome, envelope: request.envelope };
-        Ok(request.has_ended().then(completion))
+        let request = self.tables.requests.held(id).filter(|request| request.role.has_result());
+        let request = request.ok_or(Refusal::StaleRequest)?;
+        Ok(request.has_ended().then(|| request.completion()))
     }
 
     /// The operation's result if it has ended, after which the request is stale.
@@ -159,7 +147,7 @@ impl<'a> Engine<'a> {
     pub fn take_result(&mut self, id: RequestId) -> Result<Option<Completion>, Refusal> {
         let result = self.result(id)?;
         if result.is_some() {
-            self.requests.let_go(id.slot());
+            self.tables.requests.let_go(id.slot());
         }
         Ok(result)
     }
@@ -167,34 +155,91 @@ impl<'a> Engine<'a> {
     /// The next reported operation that has ended, oldest first. Each is named once, and stays
     /// open until its result is taken.
     pub fn next_completion(&mut self) -> Option<RequestId> {
-        self.requests.next_completion()
+        self.tables.requests.next_completion()
     }
 
     /// [`next_completion`](Self::next_completion) and its result, after which the request is stale.
     #[inline(always)]
     pub fn take_next(&mut self) -> Option<(RequestId, Completion)> {
-        let id = self.requests.next_completion()?;
-        let request = &self.requests[id.slot()];
-        let completion = Completion { outcome: request.outcome, envelope: request.envelope };
-        self.requests.let_go(id.slot());
+        let requests = &mut self.tables.requests;
+        let id = requests.next_completion()?;
+        let completion = requests[id.slot()].completion();
+        requests.let_go(id.slot());
         Some((id, completion))
+    }
+
+    /// Keeps an operation out of the completions from now on.
+    #[doc(hidden)]
+    pub fn stop_reporting(&mut self, id: RequestId) {
+        if self.tables.requests.held(id).is_some() {
+            self.tables.requests.set_reported(id.slot(), false);
+        }
+    }
+
+    /// Has [`next_event`](Self::next_event) give the request's slot, once, when it ends, when a
+    /// claim gets a message, or when a message that it has put back is passed on. Take all events
+    /// before calling this.
+    #[doc(hidden)]
+    pub fn watch(&mut self, id: RequestId) {
+        if self.tables.requests.held(id).is_some() {
+            self.tables.requests.watch(id.slot());
+        }
+    }
+
+    /// Whether [`next_event`](Self::next_event) has one.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn has_events(&self) -> bool {
+        self.tables.requests.has_events()
+    }
+
+    /// The slot of a [watched](Self::watch) request that has had news, oldest first.
+    #[doc(hidden)]
+    pub fn next_event(&mut self) -> Option<u32> {
+        self.tables.requests.next_event()
     }
 
     /// How many operations have ended so far. While it stands still, no result is new.
     #[inline(always)]
     pub fn operations_ended(&self) -> u64 {
-        self.requests.ended
+        self.tables.requests.ended
+    }
+
+    /// While it stands still, no large payload is moving.
+    #[doc(hidden)]
+    pub fn payload_steps(&self) -> u64 {
+        self.tables.payload_steps
     }
 
     /// The request that the caller holds in `slot`, if any.
     pub fn request_in(&self, slot: u32) -> Option<RequestId> {
-        let id = (slot < self.config.requests).then(|| self.requests.id(slot))?;
-        self.requests.held(id).map(|_| id)
+        let requests = &self.tables.requests;
+        let id = (slot < self.config.request_slots()).then(|| requests.id(slot))?;
+        requests.held(id).map(|_| id)
     }
 
+    /// What it is holding. Looking takes time in proportion to that, and to the number of links.
+    pub fn backlog(&self) -> Backlog<'_, 'a> {
+        Backlog(self)
+    }
+
+    fn receiver(&mut self) -> Receiver<'_, 'a> {
+        Receiver {
+            tables: &mut self.tables,
+            matcher: &mut self.matcher,
+            fetcher: &mut self.fetcher,
+        }
+    }
+
+    /// Does the releases that arriving frames have called for.
     #[inline(always)]
-    fn tick(&mut self) -> u64 {
-        self.clock += 1;
-        self.clock - 1
+    fn release_buffers(&mut self, transport: &mut impl Transport) {
+        #[inline(never)]
+        fn release(transport: &mut impl Transport, peer: PeerId, slot: u32) {
+            transport.release(peer, slot);
+        }
+        while let Some((peer, slot)) = self.tables.requests.next_release() {
+            release(transport, peer, slot);
+        }
     }
 }

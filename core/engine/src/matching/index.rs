@@ -1,4 +1,4 @@
-//! A hash index over the oldest part of a list: for each pattern, its entries, oldest first.
+//! Hash indexes over lists: for each pattern, its entries, oldest first.
 //!
 //! A bucket chains only the oldest entry of each pattern, so ten thousand entries with one tag do
 //! not slow the search for another.
@@ -20,21 +20,22 @@ struct Node {
 
 const UNFILED: Node = Node { hash: 0, chain: NIL, older: NIL, newer: NIL };
 
-pub(super) struct HashIndex<'a> {
+/// The entries must be filed in the order of their list.
+pub(crate) struct Buckets<'a> {
     nodes: &'a mut [Node],
     buckets: &'a mut [u32],
+}
+
+/// Buckets for the oldest part of one list.
+pub(super) struct HashIndex<'a> {
+    pub buckets: Buckets<'a>,
     /// The list is filed up to and including this entry.
     newest: u32,
 }
 
 impl<'a> HashIndex<'a> {
-    pub const fn arena_bytes(entries: u32) -> u64 {
-        Arena::bytes::<Node>(entries) + Arena::bytes::<u32>(entries)
-    }
-
     pub fn new(arena: &mut Arena<'a>, entries: u32) -> Self {
-        let nodes = arena.table(entries, |_| UNFILED);
-        Self { nodes, buckets: arena.table(entries, |_| NIL), newest: NIL }
+        Self { buckets: Buckets::new(arena, entries), newest: NIL }
     }
 
     #[inline(always)]
@@ -59,6 +60,43 @@ impl<'a> HashIndex<'a> {
     /// Files the entry that [`next_unfiled`](Self::next_unfiled) gave.
     #[inline(always)]
     pub fn file(&mut self, entry: u32, pattern_of: impl Fn(u32) -> Pattern) {
+        self.buckets.file(entry, pattern_of);
+        self.newest = entry;
+    }
+
+    /// Forgets an entry that is about to leave the list, and says whether it was filed.
+    #[inline(always)]
+    pub fn forget<L: Lane>(&mut self, table: &[L::Entry], entry: u32) -> bool {
+        if self.newest == entry {
+            self.newest = L::links(&table[entry as usize]).prev;
+        }
+        self.buckets.forget(entry)
+    }
+
+    pub fn clear<L: Lane>(&mut self, table: &[L::Entry]) {
+        while let Some(entry) = some(self.newest) {
+            let node = core::mem::replace(&mut self.buckets.nodes[entry as usize], UNFILED);
+            self.buckets.buckets[self.buckets.bucket(node.hash)] = NIL;
+            self.newest = L::links(&table[entry as usize]).prev;
+        }
+    }
+}
+
+impl<'a> Buckets<'a> {
+    pub const fn arena_bytes(entries: u32) -> u64 {
+        Arena::bytes::<Node>(entries) + Arena::bytes::<u32>(entries)
+    }
+
+    pub fn new(arena: &mut Arena<'a>, entries: u32) -> Self {
+        Self { nodes: arena.table(entries, |_| UNFILED), buckets: arena.table(entries, |_| NIL) }
+    }
+
+    pub fn is_filed(&self, entry: u32) -> bool {
+        self.nodes[entry as usize].older != NIL
+    }
+
+    #[inline(always)]
+    pub fn file(&mut self, entry: u32, pattern_of: impl Fn(u32) -> Pattern) {
         let pattern = pattern_of(entry);
         let (hash, bucket) = (pattern.hash(), self.bucket(pattern.hash()));
         self.nodes[entry as usize] = match self.find(&pattern, pattern_of) {
@@ -72,7 +110,6 @@ impl<'a> HashIndex<'a> {
                 Node { hash, chain, older: entry, newer: entry }
             }
         };
-        self.newest = entry;
     }
 
     /// The oldest filed entry with this pattern.
@@ -90,15 +127,12 @@ impl<'a> HashIndex<'a> {
         }
     }
 
-    /// Forgets an entry that is about to leave the list, and says whether it was filed.
+    /// Says whether the entry was filed.
     #[inline(always)]
-    pub fn forget<L: Lane>(&mut self, table: &[L::Entry], entry: u32) -> bool {
+    pub fn forget(&mut self, entry: u32) -> bool {
         let Node { hash, chain, older, newer } = self.nodes[entry as usize];
         if older == NIL {
             return false;
-        }
-        if self.newest == entry {
-            self.newest = L::links(&table[entry as usize]).prev;
         }
         if newer != entry {
             self.nodes[older as usize].newer = newer;
@@ -122,14 +156,6 @@ impl<'a> HashIndex<'a> {
             None => self.buckets[bucket] = successor,
         }
         true
-    }
-
-    pub fn clear<L: Lane>(&mut self, table: &[L::Entry]) {
-        while let Some(entry) = some(self.newest) {
-            let node = core::mem::replace(&mut self.nodes[entry as usize], UNFILED);
-            self.buckets[self.bucket(node.hash)] = NIL;
-            self.newest = L::links(&table[entry as usize]).prev;
-        }
     }
 
     #[inline(always)]

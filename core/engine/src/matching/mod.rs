@@ -12,5 +12,6 @@ mod unexpected;
 
 pub use cells::SHORT_PAYLOAD;
 pub(crate) use cells::{CELL_BYTES, cells_for};
+pub(crate) use index::Buckets;
 pub(crate) use posted::Posted;
 pub(crate) use unexpected::{Announced, Body, Unexpected};

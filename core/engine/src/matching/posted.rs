@@ -1,10 +1,10 @@
 //! Receives that wait for a message. A search costs one hash look-up per shape in use.
 
-use super::index::HashIndex;
+use super::index::{Buckets, HashIndex};
 use crate::arena::Arena;
 use crate::envelope::{Envelope, Pattern, Shape};
 use crate::list::List;
-use crate::request::{Queue, Request};
+use crate::request::{Queue, Request, Requests};
 
 #[derive(Clone, Copy, Default)]
 struct ShapeInUse {
@@ -22,7 +22,7 @@ pub(crate) struct Posted<'a> {
 
 impl<'a> Posted<'a> {
     pub const fn arena_bytes(requests: u32) -> u64 {
-        HashIndex::arena_bytes(requests) + Arena::bytes::<ShapeInUse>(requests)
+        Buckets::arena_bytes(requests) + Arena::bytes::<ShapeInUse>(requests)
     }
 
     pub fn new(arena: &mut Arena<'a>, requests: u32) -> Self {
@@ -31,6 +31,12 @@ impl<'a> Posted<'a> {
         Self { list: List::default(), index, shapes, shape_count: 0 }
     }
 
+    /// Moves to larger tables. The index is built again when it is next needed.
+    pub fn relocate(&mut self, arena: &mut Arena<'a>, requests: u32) {
+        *self = Self { list: core::mem::take(&mut self.list), ..Self::new(arena, requests) };
+    }
+
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.list.is_empty()
     }
@@ -52,8 +58,8 @@ impl<'a> Posted<'a> {
         self.list.first()
     }
 
-    pub fn newest(&self) -> Option<u32> {
-        self.list.last()
+    pub fn newest_first<'t>(&self, requests: &'t [Request]) -> impl Iterator<Item = u32> + use<'t> {
+        self.list.iter_back(requests)
     }
 
     pub fn iter<'t>(&self, requests: &'t [Request]) -> impl Iterator<Item = u32> + use<'t> {
@@ -94,6 +100,23 @@ impl<'a> Posted<'a> {
         self.list.remove(requests, slot);
     }
 
+    /// Removes each receive that `is_chosen`, and passes it to `then`.
+    pub fn extract(
+        &mut self,
+        requests: &mut Requests<'_>,
+        is_chosen: impl Fn(&Request) -> bool,
+        then: impl Fn(&mut Requests<'_>, u32),
+    ) {
+        let mut next = self.oldest();
+        while let Some(slot) = next {
+            next = List::<Queue>::next(requests.table, slot);
+            if is_chosen(&requests[slot]) {
+                self.remove(requests.table, slot);
+                then(requests, slot);
+            }
+        }
+    }
+
     #[inline(never)]
     fn file_newcomers(&mut self, requests: &[Request]) {
         let pattern_of = |slot: u32| requests[slot as usize].pattern;
@@ -115,7 +138,7 @@ impl<'a> Posted<'a> {
         let order = |slot: u32| requests[slot as usize].order;
         let mut oldest = None;
         for used in &self.shapes[..self.shape_count] {
-            if let Some(slot) = self.index.find(&used.shape.widen(exact), pattern_of)
+            if let Some(slot) = self.index.buckets.find(&used.shape.widen(exact), pattern_of)
                 && oldest.is_none_or(|other| order(slot) < order(other))
             {
                 oldest = Some(slot);

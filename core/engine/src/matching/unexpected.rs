@@ -4,7 +4,7 @@ use core::mem::ManuallyDrop;
 use core::ops::Index;
 
 use super::cells::{Cells, SHORT_PAYLOAD};
-use super::index::HashIndex;
+use super::index::{Buckets, HashIndex};
 use crate::arena::Arena;
 use crate::credit::Credit;
 use crate::envelope::{Envelope, Pattern, Shape};
@@ -78,7 +78,7 @@ impl<'a> Unexpected<'a> {
     pub const fn arena_bytes(messages: u32, cells: u32) -> u64 {
         Arena::bytes::<Message>(messages)
             + Cells::arena_bytes(cells)
-            + INDEXES as u64 * HashIndex::arena_bytes(messages)
+            + INDEXES as u64 * Buckets::arena_bytes(messages)
     }
 
     pub fn new(arena: &mut Arena<'a>, messages: u32, cells: u32) -> Self {
@@ -214,7 +214,7 @@ impl<'a> Unexpected<'a> {
         while let Some(at) = index.next_unfiled(&self.list, table) {
             index.file(at, pattern_of);
         }
-        index.find(&pattern, pattern_of)
+        index.buckets.find(&pattern, pattern_of)
     }
 
     fn index_for(&mut self, shape: Shape) -> usize {

@@ -113,7 +113,7 @@ fn draining_takes_linear_work_with_no_room() {
 /// The figures in docs/performance.md. Three ranks stand for the job, whose others stay silent.
 #[test]
 fn a_rank_of_a_huge_job_works_in_its_arena() {
-    for (size, tenths_of_mib) in [(2, 88), (1000, 93), (100_000, 580)] {
+    for (size, tenths_of_mib) in [(2, 91), (1000, 96), (100_000, 583)] {
         let configs = Vec::from_iter((0..size.min(3)).map(|rank| Config::new(rank, size)));
         assert_eq!((configs[0].arena_bytes() * 10).div_ceil(1 << 20), tenths_of_mib, "{size}");
         let features = Features { payload_limit: 1024, capacity: 16, ..Features::default() };
