@@ -22,20 +22,17 @@ mod connect;
 pub mod diagnosis;
 mod driver;
 mod endpoint;
-mod error;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
 mod hardware;
-mod job;
-mod key;
 mod loans;
-mod message;
-mod settings;
-mod sys;
+mod peers;
 mod transport;
 
-pub use connect::{Address, PeerEvent, PeerEventKind};
+use spinwire_base::{error, key, message, settings};
+use {spinwire_launch as launch, spinwire_sys as sys};
+
 pub use driver::Explanation;
 #[doc(hidden)]
 pub use endpoint::raw;
@@ -43,11 +40,10 @@ pub use endpoint::{
     Claim, Endpoint, RecvBuffer, Refused, Registered, Request, Scope, SendBuffer, SharedEndpoint,
 };
 pub use error::{Error, ErrorKind, Result};
-pub use job::Launch;
-#[doc(hidden)]
-pub use job::run::server as launcher;
+pub use launch::Launch;
 pub use loans::{Loan, LoanedMessage};
 pub use message::{ANY_SOURCE, ANY_TAG, FOREVER, Rank, Status, Tag};
+pub use peers::{Address, PeerEvent, PeerEventKind};
 pub use settings::{Config, Origin, Setting};
 pub use spinwire_engine::{Counters, RequestId};
 pub use transport::TransportKind;

@@ -27,7 +27,7 @@ use spinwire::Endpoint;
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// How long to wait for one rank or one path
-    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = spinwire::launcher::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = spinwire_launch::server::parse_duration)]
     timeout: Duration,
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use spinwire::ErrorKind;
-use spinwire::launcher::{Nodes, Plan};
+use spinwire_launch::server::{Nodes, Plan};
 
 use super::outcome::{Ending, signal_name};
 use super::signals::Received;

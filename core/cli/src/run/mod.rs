@@ -53,7 +53,7 @@ pub(crate) struct Options {
     keep_going: bool,
 
     /// How long ranks have to exit, once told to, before they are killed
-    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = spinwire::launcher::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = spinwire_launch::server::parse_duration)]
     grace: Duration,
 
     /// The program that each rank runs, and its arguments

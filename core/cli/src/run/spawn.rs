@@ -14,7 +14,7 @@ use rustix::process::{
 };
 use rustix::thread::{CpuSet, sched_setaffinity};
 use spinwire::Rank;
-use spinwire::launcher::Server;
+use spinwire_launch::server::Server;
 
 use super::signals::Mask;
 use super::tagging::Tagger;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use spinwire::Rank;
-use spinwire::launcher::{Report, Server};
+use spinwire_launch::server::{Report, Server};
 
 use super::outcome::{Ending, Failure, Failures, signal_name};
 use super::signals::{self, Received, Signals};

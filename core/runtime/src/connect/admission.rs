@@ -15,16 +15,19 @@ use std::time::{Duration, Instant};
 
 use spinwire_engine::{PeerId, PeerState};
 
-use super::address::ANYONE;
 use super::conversation::{Conversation, Failure, Message, Refusal};
 use super::handshake::{Handshake, Stage};
 use super::negotiation::Negotiation;
 use super::seal::{Greeting, Nonce, Seal};
 use super::watch::Note;
-use super::{Address, Connector, Facts, Parts};
+use super::{Connector, Parts};
+use crate::key::random;
 use crate::key::{Key, Proof};
-use crate::sys::{Socket, describe_failure, random, stream};
+use crate::peers::Address;
+use crate::peers::address::ANYONE;
+use crate::sys::{Socket, describe_failure, stream};
 use crate::transport::TransportKind;
+use crate::transport::selection::Facts;
 
 /// What is awaited.
 pub(super) enum Admission {
@@ -128,7 +131,7 @@ impl Connector {
                 (Welcome(greeting, ours), Message::Welcome { id, facts: theirs }) => {
                     let peer = handshake.peer.ok_or_else(Failure::junk)?;
                     if greeting.to == ANYONE {
-                        parts.router.roster.add_alias(peer, id);
+                        parts.router.peers.add_alias(peer, id);
                     }
                     negotiate(peer, true, ours.clone(), theirs, conversation)?
                 }
@@ -171,7 +174,7 @@ impl Connector {
     /// the lower id stands.
     fn is_crossed(&self, parts: &Parts<'_>, peer: PeerId, greeting: &Greeting) -> bool {
         parts.engine.state_of(peer) == PeerState::Connected
-            || self.meeting(peer).is_some_and(|rival| {
+            || self.handshake_with(peer).is_some_and(|rival| {
                 rival.is_dialer
                     && !rival.is_connecting()
                     && (self.address.id < greeting.from
@@ -183,9 +186,11 @@ impl Connector {
     /// the greeting was a replay, this costs only that delay.
     fn give_way(&mut self, parts: &mut Parts<'_>, greeting: &Greeting) {
         let Some(peer) = known_caller(parts, greeting) else { return };
-        if self.meeting(peer).is_some_and(|ours| ours.is_dialer && ours.conversation.seal.is_none())
+        if self
+            .handshake_with(peer)
+            .is_some_and(|ours| ours.is_dialer && ours.conversation.seal.is_none())
         {
-            self.drop_meeting(parts, peer);
+            self.drop_handshake_with(parts, peer);
         }
         self.put_off_dial(peer, self.settings.connect_timeout);
     }
@@ -218,7 +223,7 @@ impl Connector {
         if self.is_crossed(parts, peer, greeting) {
             return Err(Failure::Refusing(Refusal::Crossed));
         }
-        self.drop_meeting(parts, peer);
+        self.drop_handshake_with(parts, peer);
         self.put_off_dial(peer, Duration::ZERO);
         Ok(peer)
     }
@@ -229,7 +234,7 @@ fn known_caller(parts: &Parts<'_>, greeting: &Greeting) -> Option<PeerId> {
     let config = parts.engine.config();
     match greeting.rank {
         Some(rank) => (rank < config.size && rank != config.rank).then_some(PeerId(rank)),
-        None => parts.router.roster.guest(greeting.from),
+        None => parts.router.peers.guest(greeting.from),
     }
 }
 

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use rustix::net::{AddressFamily, SocketAddrAny, SocketAddrUnix};
 
-use super::Address;
-use super::hosts::{self, Host};
+use crate::peers::Address;
 use crate::settings::Settings;
 use crate::sys::{Poller, Socket, stream};
+use spinwire_base::hosts::{self, Host};
 
 /// A local socket's name is this, and its endpoint's id.
 pub(super) const NAME_PREFIX: &str = "spinwire-";

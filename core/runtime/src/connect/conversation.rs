@@ -10,11 +10,11 @@ use spinwire_engine::wire::VERSION;
 use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::Facts;
 use super::seal::{Greeting, Nonce, Seal};
 use super::watch::Note;
 use crate::key::Proof;
 use crate::sys::Socket;
+use crate::transport::selection::Facts;
 
 const MAGIC: [u8; 8] = *b"spinwire";
 const MAX_BODY: usize = 8192;

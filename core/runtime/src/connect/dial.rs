@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 use spinwire_engine::wire::VERSION;
 use spinwire_engine::{Departure, PeerId, PeerState};
 
-use super::address::ANYONE;
 use super::contact::Contact;
 use super::conversation::{Failure, Refusal};
 use super::handshake::{Handshake, Stage};
-use super::roster::Unreached;
-use super::{Address, Connector, Parts, shortage};
+use super::{Connector, Parts, shortage};
 use crate::error::Result;
-use crate::sys::{random, stream};
+use crate::key::random;
+use crate::peers::Address;
+use crate::peers::Unreached;
+use crate::peers::address::ANYONE;
+use crate::sys::stream;
 use crate::transport::TransportKind;
 
 const PAUSE: Duration = Duration::from_millis(10);
@@ -75,7 +77,7 @@ impl Connector {
             }
         }
         let is_due = |(peer, dial): (&PeerId, &Dial)| {
-            (dial.due <= now && !self.meetings.contains_key(peer)).then_some(*peer)
+            (dial.due <= now && !self.handshake_of.contains_key(peer)).then_some(*peer)
         };
         let due: Vec<_> = self.dials.iter().filter_map(is_due).collect();
         due.iter().for_each(|&peer| self.dial(parts, peer));
@@ -113,7 +115,7 @@ impl Connector {
             let contacts = Contact::local(&address, &self.settings);
             self.start_dial(peer, address, contacts, now);
             self.dials.entry(peer).and_modify(|dial| dial.is_early = true);
-            parts.router.minded_at = 0;
+            parts.router.sockets_polled_at = 0;
         }
     }
 
@@ -156,7 +158,7 @@ impl Connector {
             contacts.extend(Contact::remote(address, &self.settings));
         } else if contacts.is_empty() {
             let exclusion = self.settings.exclusion(TransportKind::Tcp).unwrap_or_default();
-            parts.router.roster.note(peer, format!("tcp: {exclusion}"));
+            parts.router.peers.note(peer, format!("tcp: {exclusion}"));
         }
         contacts
     }
@@ -172,7 +174,8 @@ impl Connector {
 
     /// What the call that is under way to this peer is waiting for.
     pub fn describe_call(&self, peer: PeerId) -> Option<String> {
-        let (contact, handshake) = (self.dials.get(&peer)?.contacts.last()?, self.meeting(peer)?);
+        let (contact, handshake) =
+            (self.dials.get(&peer)?.contacts.last()?, self.handshake_with(peer)?);
         Some(match handshake.is_connecting() {
             true => {
                 format!("{contact}: no answer yet: the host is down, or a firewall drops the call")
@@ -198,7 +201,7 @@ impl Connector {
                 address.key = self.job_key;
                 Ok(Some(address))
             }
-            _ => Ok(parts.router.roster.story(peer).address.clone()),
+            _ => Ok(parts.router.peers.record(peer).address.clone()),
         }
     }
 
@@ -257,11 +260,11 @@ impl Connector {
         serial: u32,
         handshake: Handshake,
     ) {
-        self.meetings.remove(&peer);
+        self.handshake_of.remove(&peer);
         let Some(dial) = self.dials.get_mut(&peer) else { return };
         let Some(contact) = dial.contacts.pop() else { return };
         let words = "it took the call but has not answered; the peer may be computing";
-        parts.router.roster.note(peer, format!("{contact}: {words}"));
+        parts.router.peers.note(peer, format!("{contact}: {words}"));
         dial.silences += 1;
         dial.contacts.insert(0, contact.clone());
         dial.put_off.get_or_insert(PutOff { contact, serial, handshake });
@@ -275,10 +278,13 @@ impl Connector {
             .iter_mut()
             .find_map(|(&peer, dial)| Some((peer, dial.put_off.take_if(is_it)?)));
         let Some((peer, PutOff { contact, mut handshake, .. })) = found else { return };
-        if self.meeting(peer).is_some_and(|other| matches!(other.stage, Stage::Negotiation(_))) {
+        if self
+            .handshake_with(peer)
+            .is_some_and(|other| matches!(other.stage, Stage::Negotiation(_)))
+        {
             return;
         }
-        self.drop_meeting(parts, peer);
+        self.drop_handshake_with(parts, peer);
         if let Some(dial) = self.dials.get_mut(&peer) {
             dial.contacts.retain(|other| *other != contact);
             dial.contacts.push(contact);
@@ -312,7 +318,7 @@ impl Connector {
                 }
                 let address = dial.address.clone();
                 let words = self.explain_unreachable(peer, &address, &contact, is_absent, &cause);
-                return parts.router.roster.note(peer, format!("{contact}: {words}"));
+                return parts.router.peers.note(peer, format!("{contact}: {words}"));
             }
             Failure::Congested(_) | Failure::Refused(Refusal::Busy) => {
                 // Callers that came back together would fill the way again.
@@ -352,7 +358,7 @@ impl Connector {
         };
         (dial.hang_ups, dial.seems_gone) = (0, dial.seems_gone && is_absent);
         if let Some(contact) = dial.contacts.pop() {
-            parts.router.roster.note(peer, format!("{contact}: {words}"));
+            parts.router.peers.note(peer, format!("{contact}: {words}"));
         }
     }
 
@@ -364,15 +370,15 @@ impl Connector {
         verdict: Verdict,
     ) {
         self.dials.remove(&peer);
-        let roster = &mut parts.router.roster;
-        why.into_iter().for_each(|words| roster.note(peer, words));
+        let peers = &mut parts.router.peers;
+        why.into_iter().for_each(|words| peers.note(peer, words));
         let is_rank = peer.0 < parts.engine.config().size;
-        let story = roster.story(peer);
-        if !is_rank && !story.is_named {
-            let notes = std::mem::take(&mut story.notes);
-            _ = story.attempt.set(Unreached { notes, is_absent: verdict == Verdict::Absent });
+        let record = peers.record(peer);
+        if !is_rank && !record.is_named {
+            let notes = std::mem::take(&mut record.notes);
+            _ = record.attempt.set(Unreached { notes, is_absent: verdict == Verdict::Absent });
             parts.engine.forget_guest(parts.router, peer);
-            parts.router.roster.forget(peer);
+            parts.router.peers.forget(peer);
         } else if !is_rank || parts.engine.state_of(peer) != PeerState::Idle {
             let how = if verdict == Verdict::Closed { Departure::Closed } else { Departure::Lost };
             parts.engine.disconnect(parts.router, peer, how);

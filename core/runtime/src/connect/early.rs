@@ -75,15 +75,19 @@ impl Connector {
     /// Starts the calls that are due, and says whether there is nothing more to wait for.
     pub fn link_early(&mut self, parts: &mut Parts<'_>, links: &mut EarlyLinks) -> bool {
         let (now, before) = (Instant::now(), links.pending.len());
-        let is_under_way =
-            |this: &Self, peer| this.dials.contains_key(&peer) || this.meetings.contains_key(&peer);
+        let is_under_way = |this: &Self, peer| {
+            this.dials.contains_key(&peer) || this.handshake_of.contains_key(&peer)
+        };
         links.pending.retain(|&Pending { peer, was_dialled, .. }| {
             match parts.engine.state_of(peer) {
                 PeerState::Connected => !parts.engine.is_ready(peer),
                 PeerState::Gone => false,
                 _ => {
-                    let has_failed =
-                        parts.router.roster.find(peer).is_some_and(|story| !story.notes.is_empty());
+                    let has_failed = parts
+                        .router
+                        .peers
+                        .find(peer)
+                        .is_some_and(|record| !record.notes.is_empty());
                     is_under_way(self, peer) || !(was_dialled || has_failed)
                 }
             }

@@ -8,13 +8,15 @@ use spinwire_engine::{PeerId, PeerState};
 use super::contact::Contact;
 use super::conversation::{Conversation, Failure, Message};
 use super::seal::{Greeting, Seal};
-use super::selection::Course;
-use super::{Address, Facts, HostFacts};
 use crate::driver::Driver;
 use crate::fuzz::Target;
 use crate::key::Key;
+use crate::peers::Address;
 use crate::settings::Settings;
 use crate::sys::{Mapping, Poller};
+use crate::transport::selection::Candidates;
+use crate::transport::selection::Facts;
+use crate::transport::selection::HostFacts;
 
 pub(crate) const ADDRESS: Target = Target { name: "address", samples: addresses, run: address };
 pub(crate) const HANDSHAKE: Target = Target { name: "handshake", samples: calls, run: handshake };
@@ -61,7 +63,7 @@ fn handshake(input: &[u8]) -> bool {
     let poller = Arc::new(Poller::new().unwrap());
     let socket = Contact::local(&to, settings)[0].dial(&poller, settings).unwrap();
     let mut caller = Conversation::new(socket);
-    let mut serve = || (0..3).for_each(|_| _ = driver.serve_sockets());
+    let mut serve = || (0..3).for_each(|_| _ = driver.poll_sockets());
 
     let mut lines = input.split(|&byte| byte == b'\n');
     let facts = lines.next().and_then(|line| serde_json::from_slice::<Facts>(line).ok());
@@ -92,7 +94,7 @@ fn handshake(input: &[u8]) -> bool {
     let was_answered = matches!(caller.receive(), Err(Failure::Refused(_)));
 
     drop(caller);
-    (0..3).for_each(|_| _ = driver.serve_sockets());
+    (0..3).for_each(|_| _ = driver.poll_sockets());
     assert!(driver.connector.handshakes.is_empty(), "a handshake outlived its socket");
     assert!(driver.engine.admit_guest().is_some(), "the caller kept its place");
     if holds_key { is_linked } else { was_answered }
@@ -117,8 +119,8 @@ fn facts(host: &str) -> String {
 fn choose(input: &[u8]) -> bool {
     let mut lines = input.split(|&byte| byte == b'\n').map(serde_json::from_slice::<Facts>);
     let (Some(Ok(one)), Some(Ok(other))) = (lines.next(), lines.next()) else { return false };
-    let mut dialer = Course::new(true, one.clone(), other.clone(), false);
-    let mut listener = Course::new(false, other, one, false);
+    let mut dialer = Candidates::new(true, one.clone(), other.clone(), false);
+    let mut listener = Candidates::new(false, other, one, false);
     while dialer.current().or(listener.current()).is_some() {
         assert_eq!(dialer.current(), listener.current());
         assert_eq!(dialer.downgrade().is_some(), listener.downgrade().is_some());

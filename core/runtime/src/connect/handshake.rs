@@ -46,8 +46,8 @@ impl Handshake {
 
 impl Connector {
     /// The one handshake that stands for a peer.
-    pub(super) fn meeting(&self, peer: PeerId) -> Option<&Handshake> {
-        self.handshakes.get(self.meetings.get(&peer)?)
+    pub(super) fn handshake_with(&self, peer: PeerId) -> Option<&Handshake> {
+        self.handshakes.get(self.handshake_of.get(&peer)?)
     }
 
     /// Takes charge of a new handshake.
@@ -60,7 +60,7 @@ impl Connector {
         if let Err(failure) = handshake.watch(serial) {
             return self.fail(parts, handshake, failure);
         }
-        self.meetings.extend(handshake.peer.map(|peer| (peer, serial)));
+        self.handshake_of.extend(handshake.peer.map(|peer| (peer, serial)));
         self.handshakes.insert(serial, handshake);
         self.advance(parts, serial);
     }
@@ -95,7 +95,7 @@ impl Connector {
         match (outcome, handshake.peer) {
             (Err(failure), _) => self.fail(parts, handshake, failure),
             (Ok(Some(transport)), Some(peer)) => {
-                self.meetings.remove(&peer);
+                self.handshake_of.remove(&peer);
                 let socket = handshake.conversation.socket;
                 socket.unwatch();
                 let rank = parts.engine.rank_of(peer);
@@ -115,7 +115,7 @@ impl Connector {
                 }
             }
             (Ok(_), peer) => {
-                self.meetings.extend(peer.map(|peer| (peer, serial)));
+                self.handshake_of.extend(peer.map(|peer| (peer, serial)));
                 self.handshakes.insert(serial, handshake);
             }
         }
@@ -147,9 +147,9 @@ impl Connector {
     }
 
     /// Hangs up on the handshake that stands for `peer`.
-    pub(super) fn drop_meeting(&mut self, parts: &mut Parts<'_>, peer: PeerId) {
+    pub(super) fn drop_handshake_with(&mut self, parts: &mut Parts<'_>, peer: PeerId) {
         let handshake =
-            self.meetings.remove(&peer).and_then(|serial| self.handshakes.remove(&serial));
+            self.handshake_of.remove(&peer).and_then(|serial| self.handshakes.remove(&serial));
         if let Some(Handshake { stage: Stage::Negotiation(negotiation), .. }) = handshake {
             negotiation.abandon(parts.router);
         }
@@ -176,11 +176,11 @@ impl Connector {
             Stage::Admission(_) => {}
         }
         let Some(peer) = handshake.peer else { return };
-        self.meetings.remove(&peer);
-        let story = parts.router.roster.story(peer);
+        self.handshake_of.remove(&peer);
+        let record = parts.router.peers.record(peer);
         if handshake.is_dialer {
             self.on_dial_failure(parts, peer, failure);
-        } else if story.id.is_some() && story.address.is_none() {
+        } else if record.id.is_some() && record.address.is_none() {
             // A guest that only called us has nowhere to be called back.
             self.give_up(parts, peer, None, Verdict::Refused);
         }

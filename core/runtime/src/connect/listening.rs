@@ -5,11 +5,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::Connector;
 use super::contact::{Contact, Listener};
-use super::hosts::{self, Host};
 use crate::error::{Error, ErrorKind, Result};
-use crate::settings::Settings;
 use crate::sys::{Token, describe_failure, stream};
 use crate::transport::TransportKind;
+use spinwire_base::hosts::offered_hosts;
 
 /// A port that the kernel chose for one address may be taken at another.
 const TRIES_FOR_ANY_PORT: usize = 16;
@@ -128,33 +127,4 @@ impl Connector {
         }
         Error::new(ErrorKind::System, words)
     }
-}
-
-/// The addresses that other hosts would be given. It is an error if none matches a pin.
-pub(crate) fn offered_hosts(settings: &Settings) -> Result<Vec<IpAddr>> {
-    let all = Host::all().map_err(|cause| Error::system("list network interfaces", cause))?;
-    let (usable, unusable): (Vec<_>, Vec<_>) =
-        all.iter().cloned().partition(|host| host.fault().is_none());
-    let hosts = hosts::to_offer(&usable, &settings.interface);
-    if !hosts.is_empty() || !settings.interface.is_pinned() {
-        return Ok(hosts);
-    }
-    let known =
-        Vec::from_iter(usable.iter().map(|host| format!("{} ({})", host.interface, host.subnet)));
-    let left_out = unusable.iter().filter_map(|host| {
-        settings.interface.position(&host.interface, host.subnet.addr())?;
-        Some(format!(
-            "; {} of {} is left out, since {}",
-            host.subnet.addr(),
-            host.interface,
-            host.fault()?
-        ))
-    });
-    let words = format!(
-        "{}, which matches no address of this host that can be used{}; choose from: {}",
-        settings.cite("interface"),
-        left_out.collect::<String>(),
-        known.join(", ")
-    );
-    Err(Error::new(ErrorKind::Settings, words))
 }

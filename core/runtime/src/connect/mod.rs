@@ -4,7 +4,6 @@
 //! listener's key (`admission`), compute the transports to try (`selection`), and try them in turn
 //! (`negotiation`). The socket then belongs to the transport that worked.
 
-mod address;
 mod admission;
 mod callers;
 mod contact;
@@ -14,14 +13,11 @@ mod early;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod handshake;
-mod hosts;
 mod listening;
 mod negotiation;
 mod notice;
 mod ranks;
-mod roster;
 mod seal;
-mod selection;
 mod shortage;
 mod sweeping;
 mod unreached;
@@ -31,24 +27,22 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use address::Address;
 use contact::{Contact, Listener};
 use dial::Dial;
 use handshake::Handshake;
-pub(crate) use listening::offered_hosts;
 pub use notice::silence_notices;
-pub(crate) use roster::{Attempt, Roster};
-pub use roster::{PeerEvent, PeerEventKind};
-pub(crate) use selection::{Facts, HostFacts, Path, VerbsEnd};
 use shortage::Shortage;
 use spinwire_engine::{Departure, Engine, PeerId, PeerState};
 use watch::Watch;
 
 use crate::error::Result;
-use crate::job::Launcher;
 use crate::key::Key;
+use crate::key::random;
+use crate::launch::Launcher;
+use crate::peers::{Address, address};
 use crate::settings::Settings;
-use crate::sys::{Alarm, Poller, Token, random};
+use crate::sys::{Alarm, Poller, Token};
+use crate::transport::selection::HostFacts;
 use crate::transport::{Router, TransportKind};
 
 /// The parts of an endpoint that links are made for.
@@ -81,7 +75,7 @@ pub(crate) struct Connector {
     handshakes: BTreeMap<u32, Handshake>,
     last_serial: u32,
     /// The one handshake that stands for each peer.
-    meetings: HashMap<PeerId, u32>,
+    handshake_of: HashMap<PeerId, u32>,
     /// Peers that the engine is waiting for.
     dials: HashMap<PeerId, Dial>,
     /// The last survey of this host's hardware, and when it was made.
@@ -114,7 +108,7 @@ impl Connector {
             handshakes: BTreeMap::new(),
             // Close to wrapping, so that tests cross the wrap.
             last_serial: u32::MAX - 8,
-            meetings: HashMap::new(),
+            handshake_of: HashMap::new(),
             dials: HashMap::new(),
             survey: None,
         };
@@ -147,7 +141,7 @@ impl Connector {
 
     /// The place of the guest that is this endpoint, made if need be; or why there is none.
     pub fn place_for_guest(&self, parts: &mut Parts<'_>, id: u64) -> Result<PeerId, String> {
-        if let Some(peer) = parts.router.roster.guest(id) {
+        if let Some(peer) = parts.router.peers.guest(id) {
             return Ok(peer);
         }
         let peer = parts.engine.admit_guest().ok_or_else(|| {
@@ -157,7 +151,7 @@ impl Connector {
                 self.settings.guests
             )
         })?;
-        parts.router.roster.add_guest(peer, parts.engine.rank_of(peer), id);
+        parts.router.peers.add_guest(peer, parts.engine.rank_of(peer), id);
         Ok(peer)
     }
 
@@ -167,7 +161,7 @@ impl Connector {
 
     /// Whether a handshake with a known peer is under way.
     pub fn is_busy(&self) -> bool {
-        !self.meetings.is_empty()
+        !self.handshake_of.is_empty()
     }
 
     pub fn on_ready(&mut self, parts: &mut Parts<'_>, token: Token) {
@@ -197,7 +191,7 @@ impl Connector {
 
     /// When [`attend`](Self::attend) next has something to do.
     pub fn deadline(&self) -> Option<Instant> {
-        let unmet = self.dials.iter().filter(|(peer, _)| !self.meetings.contains_key(peer));
+        let unmet = self.dials.iter().filter(|(peer, _)| !self.handshake_of.contains_key(peer));
         let dials = unmet.map(|(_, dial)| dial.due);
         self.handshakes
             .values()
@@ -213,9 +207,9 @@ impl Connector {
         let is_gone = |peer: &PeerId| parts.engine.state_of(*peer) == PeerState::Gone;
         self.dials.retain(|peer, _| !is_gone(peer));
         parts.router.wanted.retain(|peer| !is_gone(peer));
-        let departed: Vec<_> = self.meetings.keys().copied().filter(is_gone).collect();
+        let departed: Vec<_> = self.handshake_of.keys().copied().filter(is_gone).collect();
         for peer in departed {
-            self.drop_meeting(parts, peer);
+            self.drop_handshake_with(parts, peer);
         }
         self.report_failed_ranks(parts);
     }
@@ -224,8 +218,8 @@ impl Connector {
     pub fn close(&mut self, parts: &mut Parts<'_>, how: Departure) {
         self.leave_watch(parts, how);
         self.dials.clear();
-        for peer in Vec::from_iter(self.meetings.keys().copied()) {
-            self.drop_meeting(parts, peer);
+        for peer in Vec::from_iter(self.handshake_of.keys().copied()) {
+            self.drop_handshake_with(parts, peer);
         }
         self.handshakes.clear();
         if let Some(mut launcher) = self.launcher.take() {
@@ -239,7 +233,7 @@ impl Connector {
     fn link(&mut self, parts: &mut Parts<'_>, peer: PeerId, kind: TransportKind, limit: usize) {
         self.dials.remove(&peer);
         parts.router.assign(peer, kind);
-        parts.router.roster.note_link(peer, kind);
+        parts.router.peers.note_link(peer, kind);
         parts.engine.connected(peer, limit);
     }
 }

@@ -10,11 +10,13 @@ use rustix::net::RecvFlags;
 use spinwire_engine::PeerId;
 
 use super::conversation::{Conversation, Failure, Message};
-use super::selection::Course;
 use super::shortage::Shortage;
-use super::{Connector, Facts, HostFacts, Parts, notice};
+use super::{Connector, Parts, notice};
 use crate::sys::describe_failure;
-use crate::transport::{Meeting, Offer, Router, TransportKind};
+use crate::transport::selection::Candidates;
+use crate::transport::selection::Facts;
+use crate::transport::selection::HostFacts;
+use crate::transport::{LinkContext, Offer, Router, TransportKind};
 
 /// How long a survey of the hardware serves, so that a server sees ports come and go.
 const SURVEY_LIFE: Duration = Duration::from_secs(5);
@@ -51,7 +53,7 @@ enum Step {
 
 pub(super) struct Negotiation {
     peer: PeerId,
-    course: Course,
+    candidates: Candidates,
     step: Step,
     /// How this step went, at our end and at theirs.
     our_result: Option<Result<(), String>>,
@@ -89,7 +91,7 @@ impl Negotiation {
     ) -> Box<Self> {
         Box::new(Self {
             peer,
-            course: Course::new(is_dialer, ours, theirs, conversation.is_local),
+            candidates: Candidates::new(is_dialer, ours, theirs, conversation.is_local),
             step: Step::Offer,
             our_result: None,
             their_result: None,
@@ -108,14 +110,15 @@ impl Negotiation {
     ) -> Result<Option<TransportKind>, Failure> {
         let outcome = self.try_candidates(router, conversation, due, transit);
         if !matches!(outcome, Ok(None)) {
-            self.course.recall(&router.roster.story(self.peer).notes);
-            self.course.notes().for_each(|note| router.roster.note(self.peer, note));
+            self.candidates.recall(&router.peers.record(self.peer).notes);
+            self.candidates.notes().for_each(|note| router.peers.note(self.peer, note));
         }
-        if let (Ok(Some(_)), Some(downgrade)) = (&outcome, self.course.downgrade()) {
-            let (here, there) = (&self.course.ours.host.name, &self.course.theirs.host.name);
-            let story = router.roster.story(self.peer);
-            notice::give(&format!("{here} reaches rank {} on {there} {downgrade}", story.rank));
-            story.downgrade = Some(downgrade);
+        if let (Ok(Some(_)), Some(downgrade)) = (&outcome, self.candidates.downgrade()) {
+            let (here, there) =
+                (&self.candidates.ours.host.name, &self.candidates.theirs.host.name);
+            let record = router.peers.record(self.peer);
+            notice::give(&format!("{here} reaches rank {} on {there} {downgrade}", record.rank));
+            record.downgrade = Some(downgrade);
         }
         outcome
     }
@@ -128,7 +131,7 @@ impl Negotiation {
         transit: &mut Shortage,
     ) -> Result<Option<TransportKind>, Failure> {
         loop {
-            let (transport, _) = self.course.current().ok_or_else(none_left)?;
+            let (transport, _) = self.candidates.current().ok_or_else(none_left)?;
             // Our result must not pass an answer, which would then be taken for a frame.
             if self.our_result.is_none() && !self.presence.is_asked {
                 self.our_result = self.take_step(router, conversation, transit)?;
@@ -163,15 +166,15 @@ impl Negotiation {
         transit: &mut Shortage,
     ) -> Result<Option<Result<(), String>>, Failure> {
         let (peer, socket) = (self.peer, &conversation.socket);
-        let Course { is_dialer, ref ours, ref theirs, .. } = self.course;
-        let (transport, path) = self.course.current().ok_or_else(none_left)?;
-        let meeting = Meeting { peer, is_dialer, ours, theirs, socket, path };
+        let Candidates { is_dialer, ref ours, ref theirs, .. } = self.candidates;
+        let (transport, path) = self.candidates.current().ok_or_else(none_left)?;
+        let link = LinkContext { peer, is_dialer, ours, theirs, socket, path };
         let nothing = |()| Offer::default();
         let result = match (router.setup(transport), self.step) {
             (None, _) => Err("this endpoint does not have it".into()),
-            (Some(setup), Step::Offer) => setup.offer(&meeting),
+            (Some(setup), Step::Offer) => setup.offer(&link),
             (Some(setup), Step::Join) => {
-                setup.join(&meeting, std::mem::take(&mut self.their_offer)).map(nothing)
+                setup.join(&link, std::mem::take(&mut self.their_offer)).map(nothing)
             }
             (Some(setup), Step::Trial) => match setup.trial(peer, self.presence.together) {
                 Poll::Ready(result) => result.map(nothing),
@@ -239,12 +242,12 @@ impl Negotiation {
 
     fn pass_over(&mut self, router: &mut Router, at_our_end: bool, cause: &str) {
         self.abandon(router);
-        self.course.fail(at_our_end, cause);
+        self.candidates.fail(at_our_end, cause);
         self.step = Step::Offer;
     }
 
     pub fn abandon(&self, router: &mut Router) {
-        if let Some(setup) = self.course.current().and_then(|(kind, _)| router.setup(kind)) {
+        if let Some(setup) = self.candidates.current().and_then(|(kind, _)| router.setup(kind)) {
             setup.abandon(self.peer);
         }
     }

@@ -6,9 +6,10 @@ use rustix::net::Shutdown;
 use spinwire_engine::{Departure, PeerId};
 
 use super::watch::{Caller, Watch};
-use super::{Address, Connector, Parts};
+use super::{Connector, Parts};
 use crate::error::{Error, Result};
-use crate::job::Notice;
+use crate::launch::Notice;
+use crate::peers::Address;
 use crate::sys::Token;
 
 impl Connector {
@@ -62,9 +63,9 @@ impl Connector {
         self.watch = Some(watch);
         for (rank, sign) in losses {
             // A link knows better, and ends only after the messages that it holds.
-            let story = parts.router.roster.story(PeerId(rank));
-            if story.transport.is_none() && story.departure.is_none() {
-                parts.router.roster.note(PeerId(rank), sign.into());
+            let record = parts.router.peers.record(PeerId(rank));
+            if record.transport.is_none() && record.departure.is_none() {
+                parts.router.peers.note(PeerId(rank), sign.into());
                 parts.engine.disconnect(parts.router, PeerId(rank), Departure::Lost);
                 self.forget_departed(parts);
             }
@@ -120,14 +121,14 @@ impl Connector {
         if peer.0 >= config.size || peer.0 == config.rank {
             return;
         }
-        let roster = &mut parts.router.roster;
-        if roster.story(peer).transport.is_some() {
+        let peers = &mut parts.router.peers;
+        if peers.record(peer).transport.is_some() {
             // Its link ends first, after the messages that it still holds.
             self.failed_ranks.push(peer);
         } else {
-            roster.note(peer, "the launcher saw it fail, or end without closing".into());
-            if roster.story(peer).departure == Some(Departure::Closed) {
-                roster.note_departure(peer, Departure::Lost);
+            peers.note(peer, "the launcher saw it fail, or end without closing".into());
+            if peers.record(peer).departure == Some(Departure::Closed) {
+                peers.note_departure(peer, Departure::Lost);
             }
             parts.engine.disconnect(parts.router, peer, Departure::Lost);
         }
@@ -137,11 +138,11 @@ impl Connector {
     /// Turns the close of a rank that has failed since into a loss.
     pub(super) fn report_failed_ranks(&mut self, parts: &mut Parts<'_>) {
         self.failed_ranks.retain(|&peer| {
-            let story = parts.router.roster.story(peer);
-            let departure = story.departure;
-            if departure == Some(Departure::Closed) && !story.is_dismissed {
-                story.has_failed_since = true;
-                parts.router.roster.note_departure(peer, Departure::Lost);
+            let record = parts.router.peers.record(peer);
+            let departure = record.departure;
+            if departure == Some(Departure::Closed) && !record.is_dismissed {
+                record.has_failed_since = true;
+                parts.router.peers.note_departure(peer, Departure::Lost);
                 parts.engine.disconnect(parts.router, peer, Departure::Lost);
             }
             departure.is_none()

@@ -5,12 +5,13 @@ use std::net::IpAddr;
 
 use spinwire_engine::PeerId;
 
-use super::address::ANYONE;
+use super::Connector;
 use super::contact::Contact;
-use super::hosts::Host;
-use super::{Address, Connector};
+use crate::peers::Address;
+use crate::peers::address::ANYONE;
 use crate::sys::{describe_failure, stream};
 use crate::transport::TransportKind;
+use spinwire_base::hosts::Host;
 
 const ELSEWHERE: &str = "on another host or in another network namespace (to share memory across \
                          namespaces, set shm_dir to a directory that both see)";

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use transports::{State, TransportReport};
 
 pub use crate::connect::silence_notices;
-pub use crate::hardware::place;
+pub use crate::sys::host::place;
 use crate::{Config, Explanation, Result, hardware};
 
 /// What this process could use. It does not vary from one run to the next.
@@ -29,7 +29,7 @@ impl Report {
         let (settings, devices) = (config.resolve()?, hardware::survey());
         let mut reports: Vec<_> = devices.iter().map(DeviceReport::new).collect();
         Ok(Self {
-            host: hardware::host_name(),
+            host: crate::sys::host::host_name(),
             transports: transports::report(&settings, &devices, &mut reports),
             devices: reports,
             limits: Limits::gather(),

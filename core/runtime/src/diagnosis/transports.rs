@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::DeviceReport;
-use crate::connect::{HostFacts, offered_hosts};
 use crate::hardware::Device;
 use crate::settings::Settings;
 use crate::sys::{Mapping, describe_failure};
+use crate::transport::selection::HostFacts;
 use crate::transport::{TransportKind, ofi, verbs};
+use spinwire_base::hosts::offered_hosts;
 
 /// About what one link maps.
 const TRIAL_BYTES: usize = 1 << 20;
@@ -62,6 +63,7 @@ pub(super) fn report(
             (_, TransportKind::Verbs) => verbs(&facts, reports),
             (_, TransportKind::Ofi) => ofi(&facts),
             (_, TransportKind::Tcp) => judge(tcp(settings)),
+            (_, other) => unreachable!("{other} has no probe"),
         };
         TransportReport { name: transport.name().into(), state, detail }
     };

@@ -89,7 +89,7 @@ impl Closing {
         let (rank, list) = (self.driver.engine.config().rank, list.join(", "));
         let words =
             format!("rank {rank} closed, and completed sends may be lost: {list}; {remedy}");
-        let status = Status { source: left[0].rank, ..Status::default() };
+        let status = Status::about(left[0].rank);
         Err(Error::new(kind, words).with_status(status))
     }
 }

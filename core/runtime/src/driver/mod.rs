@@ -2,8 +2,8 @@
 
 mod closing;
 mod crowding;
-mod shortcut;
-mod words;
+mod errors;
+mod fast_path;
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
@@ -11,15 +11,18 @@ use std::time::Instant;
 
 pub use closing::Closing;
 use crowding::Crowding;
+pub use errors::Explanation;
 use spinwire_engine::{Departure, Engine, PeerId, PeerState, RequestId};
-pub use words::Explanation;
 
-use crate::connect::{Address, Attempt, Connector, Parts};
-use crate::error::{Error, ErrorKind, Result, Wording};
-use crate::job::{self, Interrupt, Launcher};
+use crate::connect::{Connector, Parts};
+use crate::error::{Error, ErrorKind, ErrorTexts, Result};
+use crate::key::random;
+use crate::launch::{self, Interrupt, Launcher};
 use crate::message::Rank;
+use crate::peers::Address;
+use crate::peers::Attempt;
 use crate::settings::Settings;
-use crate::sys::{Mapping, Poller, Timer, Token, check_headroom, random, scheduler, table};
+use crate::sys::{Mapping, Poller, Timer, Token, check_headroom, scheduler, table};
 use crate::transport::shm::Shm;
 use crate::transport::{self, Router};
 
@@ -28,7 +31,7 @@ pub(crate) struct Driver {
     pub router: Router,
     pub crowding: Crowding,
     /// When the last wait timed out: since when it had been idle, and the operations ended by then.
-    pub lull: Option<(Instant, u64)>,
+    pub last_idle: Option<(Instant, u64)>,
     /// By slot, the scope that last started a request there.
     pub scoped: Vec<(u64, u64)>,
     pub scopes_made: u64,
@@ -38,7 +41,7 @@ pub(crate) struct Driver {
     /// The tick in which idle links were last parked.
     swept_at: u64,
     has_spared_clock: bool,
-    wording: Wording,
+    error_texts: ErrorTexts,
     _arena: Mapping,
 }
 
@@ -47,7 +50,7 @@ impl Driver {
     pub fn join(settings: Settings, interrupt: Option<Interrupt>) -> Result<Self> {
         // This is quick only before a launcher's library has started a thread.
         scheduler::accept_remote_fences();
-        job::join(settings, Self::start_with, interrupt)
+        launch::join(settings, Self::start_with, interrupt)
     }
 
     pub fn standalone(settings: Settings) -> Result<Self> {
@@ -79,7 +82,7 @@ impl Driver {
             router: Router::new(&config, shm, transport::networks(&config, &settings, &poller))
                 .map_err(failed)?,
             crowding: Crowding::new(),
-            lull: None,
+            last_idle: None,
             scoped: table(config.requests as usize, || (0, 0)).map_err(failed)?,
             scopes_made: 0,
             timer: Timer::new(&poller).map_err(failed)?,
@@ -87,7 +90,7 @@ impl Driver {
             poller,
             swept_at: 0,
             has_spared_clock: false,
-            wording: Wording::new(),
+            error_texts: ErrorTexts::new(),
             _arena: arena,
         })
     }
@@ -95,7 +98,7 @@ impl Driver {
     /// One round of polling, which makes no system call unless a peer has asked for one.
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
-        self.poll_engine() | (self.router.shm.bell_has_rung() && self.serve_sockets())
+        self.poll_engine() | (self.router.shm.doorbell_has_rung() && self.poll_sockets())
     }
 
     /// The one copy of the engine's progress, which is long.
@@ -107,23 +110,23 @@ impl Driver {
     /// One round of progress, for calls that do not wait.
     #[inline(never)]
     pub fn progress(&mut self) -> bool {
-        self.poll() | self.mind_sockets()
+        self.poll() | self.poll_sockets_if_due()
     }
 
     /// Looks at the sockets if that has not been done in this tick.
     #[inline(always)]
-    pub fn mind_sockets(&mut self) -> bool {
-        scheduler::tick() != self.router.minded_at && self.serve_sockets()
+    pub fn poll_sockets_if_due(&mut self) -> bool {
+        scheduler::tick() != self.router.sockets_polled_at && self.poll_sockets()
     }
 
     /// Handles every descriptor that is ready and every deadline that has passed.
     #[inline(never)]
-    pub fn serve_sockets(&mut self) -> bool {
+    pub fn poll_sockets(&mut self) -> bool {
         let Self { engine, router, connector, poller, timer, .. } = self;
         let parts = &mut Parts { engine, router };
         let tick = scheduler::tick();
-        parts.router.minded_at = tick;
-        parts.router.shm.hush_bell();
+        parts.router.sockets_polled_at = tick;
+        parts.router.shm.clear_doorbell();
         connector.forget_departed(parts);
         let (mut moved, mut is_due) = (false, false);
         poller.for_each_ready(|token| {
@@ -149,7 +152,7 @@ impl Driver {
             moved |= !parts.router.shm.is_streaming() && parts.engine.hurry();
         }
         if connector.is_busy() {
-            parts.router.minded_at = 0;
+            parts.router.sockets_polled_at = 0;
         }
         // A new link's first credit must not wait for the caller's next call.
         self.poll_engine() | moved
@@ -157,7 +160,7 @@ impl Driver {
 
     /// Says whether it is now safe to sleep until the poller is readable. If not, there is work.
     pub fn prepare_to_sleep(&mut self) -> bool {
-        if self.engine.hurry() || self.serve_sockets() {
+        if self.engine.hurry() || self.poll_sockets() {
             return false;
         }
         self.router.shm.park_all();
@@ -184,11 +187,11 @@ impl Driver {
         let (connector, mut parts) = self.connector();
         connector.forget_departed(&mut parts);
         let peer = connector.place_for_guest(&mut parts, address.identity());
-        let story =
-            self.router.roster.story(peer.map_err(|why| Error::new(ErrorKind::Limit, why))?);
-        story.address = Some(address.clone());
-        story.is_named |= names_it;
-        Ok((story.rank, story.attempt.clone()))
+        let record =
+            self.router.peers.record(peer.map_err(|why| Error::new(ErrorKind::Limit, why))?);
+        record.address = Some(address.clone());
+        record.is_named |= names_it;
+        Ok((record.rank, record.attempt.clone()))
     }
 
     /// Ends an operation as soon as that is safe, and says whether it has ended.
@@ -202,7 +205,7 @@ impl Driver {
             self.poll_engine();
             self.engine.disconnect(&mut self.router, peer, Departure::Closed);
         }
-        self.router.roster.story(peer).is_dismissed = true;
+        self.router.peers.record(peer).is_dismissed = true;
     }
 
     /// Afterwards no peer or device touches any buffer.

@@ -284,7 +284,7 @@ impl Access<'_> {
             }
             gate.leader_woke.notify_all();
         }
-        self.check_open().map(|()| self.serve_sockets())
+        self.check_open().map(|()| self.poll_sockets())
     }
 
     /// Prepares for the user to sleep on the outer descriptor, and says whether they may.
@@ -344,7 +344,7 @@ mod tests {
         let ep = Endpoint::standalone(&Config::new()).unwrap().into_shared();
         let mut driver = ep.gate.enter().unwrap();
         driver.router.wanted.push(PeerId(u32::MAX));
-        driver.router.minded_at = 0;
+        driver.router.sockets_polled_at = 0;
         drop(driver);
 
         let mut buffer = [0u8];

@@ -100,7 +100,7 @@ impl Raw<'_> {
             return Err(loan);
         }
         // A program that only sends must still let peers connect.
-        access.mind_sockets();
+        access.poll_sockets_if_due();
         Ok(())
     }
 

@@ -13,6 +13,8 @@ mod registered;
 mod request;
 mod scope;
 mod stepwise;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 use std::fmt;
@@ -30,7 +32,7 @@ use spinwire_engine::Departure;
 
 use crate::driver::Driver;
 use crate::error::Result;
-use crate::job::Interrupt;
+use crate::launch::Interrupt;
 use crate::message::Rank;
 use crate::settings::Config;
 
@@ -99,7 +101,7 @@ impl Endpoint {
         all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
     ) -> Result<Self> {
         crate::sys::scheduler::accept_remote_fences();
-        crate::job::join_by(config, rank, size, all_gather, |settings, launcher| {
+        crate::launch::join_by(config, rank, size, all_gather, |settings, launcher| {
             Self::around(Driver::start_with(settings, launcher)?)
         })?
         .linked_early()

@@ -6,10 +6,11 @@ use spinwire_engine::{Counters, PeerState};
 
 use super::Endpoint;
 use super::wait::Deadline;
-use crate::connect::{Address, PeerEvent};
 use crate::driver::{Driver, Explanation};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Rank;
+use crate::peers::Address;
+use crate::peers::PeerEvent;
 
 /// Between calls to a server that is not up, at first and at most.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(200));
@@ -60,7 +61,7 @@ impl Endpoint {
                 let Some(peer) = driver.engine.peer_id(rank) else { return Some(false) };
                 // It may have connected, sent and closed, all within one round.
                 let was_linked =
-                    driver.router.roster.find(peer).is_some_and(|story| story.transport.is_some());
+                    driver.router.peers.find(peer).is_some_and(|record| record.transport.is_some());
                 (was_linked || wanted.is_err() || driver.engine.state_of(peer) == PeerState::Gone)
                     .then_some(was_linked)
             })?;
@@ -80,8 +81,8 @@ impl Endpoint {
                 (None, None) if last_reasons.is_some() => break,
                 (None, None) => {
                     let peer = access.engine.peer_id(rank);
-                    let story = peer.and_then(|peer| access.router.roster.find(peer));
-                    let mut notes = story.map(|story| story.notes.clone()).unwrap_or_default();
+                    let record = peer.and_then(|peer| access.router.peers.find(peer));
+                    let mut notes = record.map(|record| record.notes.clone()).unwrap_or_default();
                     notes.extend(peer.and_then(|peer| access.connector.describe_call(peer)));
                     let words = format!(
                         "timed out waiting for the peer at this address to answer{}",
@@ -120,7 +121,7 @@ impl Endpoint {
                 // One that was linked and has closed since may have had nothing more to wait for.
                 match driver.engine.peer_id(*rank) {
                     Some(peer)
-                        if driver.engine.is_ready(peer) && !driver.router.roster.is_lost(peer) =>
+                        if driver.engine.is_ready(peer) && !driver.router.peers.is_lost(peer) =>
                     {
                         rest = later
                     }
@@ -178,7 +179,7 @@ impl Endpoint {
     /// two for each possible peer, or 1,024 if that is more, the oldest are dropped.
     pub fn peer_event(&self, timeout: Option<Duration>) -> Result<PeerEvent> {
         let mut access = self.gate.enter()?;
-        let event = access.wait(timeout, |driver| driver.router.roster.next_event())?;
+        let event = access.wait(timeout, |driver| driver.router.peers.next_event())?;
         event.ok_or_else(|| access.timeout(format_args!("a peer to connect or go")))
     }
 
@@ -186,7 +187,7 @@ impl Endpoint {
     pub fn try_peer_event(&self) -> Result<Option<PeerEvent>> {
         let driver = &mut *self.gate.enter()?;
         driver.progress();
-        Ok(driver.router.roster.next_event())
+        Ok(driver.router.peers.next_event())
     }
 
     /// Which transport carries a peer's messages, and why no other does.

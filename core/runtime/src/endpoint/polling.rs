@@ -23,7 +23,7 @@ impl Raw<'_> {
     #[inline(always)]
     pub fn poll(self) {
         if let Ok(mut driver) = self.0.enter() {
-            driver.progress_shortly();
+            driver.progress_fast();
         }
     }
 

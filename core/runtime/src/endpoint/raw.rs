@@ -16,12 +16,12 @@ pub use super::grace::Grace;
 pub use super::loans::Arriving;
 pub use super::registered::Registration;
 pub use super::stepwise::Awaited;
-use crate::connect::Address;
 pub use crate::driver::Closing;
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 pub use crate::loans::Loaned;
 use crate::message::{FOREVER, Rank, Status};
+use crate::peers::Address;
 pub use crate::sys::{at_exit, warn};
 
 /// How long overtime waits for further bytes. It doubles whenever that was too little.
@@ -47,7 +47,7 @@ impl Raw<'_> {
     pub fn send(self, message: Outgoing<'_>, timeout: Option<Duration>) -> Result<()> {
         match self.0.if_open(
             #[inline(always)]
-            |driver| driver.send_shortly(if_short(&message)?),
+            |driver| driver.send_fast(if_short(&message)?),
         ) {
             Some(()) => Ok(()),
             None => self.send_in_general(message, timeout),
@@ -56,7 +56,7 @@ impl Raw<'_> {
 
     #[inline(never)]
     fn send_in_general(self, message: Outgoing<'_>, timeout: Option<Duration>) -> Result<()> {
-        if self.0.if_open(|driver| driver.send_shortly(&message)).is_some() {
+        if self.0.if_open(|driver| driver.send_fast(&message)).is_some() {
             return Ok(());
         }
         self.send_by_any_means(message, timeout)
@@ -70,7 +70,7 @@ impl Raw<'_> {
                 engine.peer_id(message.dest).is_some_and(|peer| router.prefers_queueing(peer));
             if !queues && engine.try_send(router, message) == Ok(true) {
                 // A program that only sends must still let peers connect.
-                access.mind_sockets();
+                access.poll_sockets_if_due();
                 return Ok(());
             }
             access.send_slowly(message, timeout)
@@ -100,7 +100,7 @@ impl Raw<'_> {
         let may_spin = timeout != Some(Duration::ZERO);
         match self.0.if_open(
             #[inline(always)]
-            |driver| driver.receive_shortly(&pattern, &mut buffer, may_spin),
+            |driver| driver.receive_fast(&pattern, &mut buffer, may_spin),
         ) {
             Some(envelope) => Ok(Status::of(envelope)),
             None => self.recv_in_general(pattern, buffer, timeout),
@@ -127,7 +127,7 @@ impl Raw<'_> {
     pub fn isend(self, message: Outgoing<'static>) -> Result<RequestId> {
         match self.0.if_open(
             #[inline(always)]
-            |driver| driver.start_send_shortly(if_short(&message)?),
+            |driver| driver.start_send_fast(if_short(&message)?),
         ) {
             Some(id) => Ok(id),
             None => self.isend_in_general(message),
@@ -136,7 +136,7 @@ impl Raw<'_> {
 
     #[inline(never)]
     fn isend_in_general(self, message: Outgoing<'static>) -> Result<RequestId> {
-        match self.0.if_open(|driver| driver.start_send_shortly(&message)) {
+        match self.0.if_open(|driver| driver.start_send_fast(&message)) {
             Some(id) => Ok(id),
             None => self.0.with_buffer(|access| access.start_send(message, true)),
         }

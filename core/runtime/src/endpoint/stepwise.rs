@@ -33,9 +33,9 @@ impl Raw<'_> {
     pub fn send_promptly(self, message: Outgoing<'_>) -> bool {
         let Ok(mut access) = self.0.enter() else { return false };
         let driver = &mut *access;
-        driver.send_shortly(&message).is_some() || {
+        driver.send_fast(&message).is_some() || {
             let is_sent = driver.engine.try_send(&mut driver.router, message) == Ok(true);
-            driver.mind_sockets();
+            driver.poll_sockets_if_due();
             is_sent
         }
     }
@@ -44,7 +44,7 @@ impl Raw<'_> {
     /// changes nothing.
     #[inline]
     pub fn recv_promptly(self, pattern: Pattern, mut buffer: Destination<'_>) -> Option<Status> {
-        self.0.enter().ok()?.receive_shortly(&pattern, &mut buffer, true).map(Status::of)
+        self.0.enter().ok()?.receive_fast(&pattern, &mut buffer, true).map(Status::of)
     }
 
     /// [`isend`](Self::isend) for a request that `drain` is not to name.
@@ -122,7 +122,7 @@ impl Driver {
                 Err(loss) if pattern.source() == ANY_SOURCE => Some(Err(loss)),
                 _ => Some(Ok(())),
             },
-            Awaited::PeerEvent => self.router.roster.has_event().then_some(Ok(())),
+            Awaited::PeerEvent => self.router.peers.has_event().then_some(Ok(())),
         }
     }
 }

@@ -60,7 +60,7 @@ impl Access<'_> {
         if let Some(found) = check(self) {
             return Ok(Some(found));
         }
-        let mut moved = self.mind_sockets();
+        let mut moved = self.poll_sockets_if_due();
         let mut polls =
             if self.crowding.is_crowded() || timeout == Some(Duration::ZERO) { 1 } else { POLLS };
         let mut pace = None;
@@ -96,7 +96,11 @@ impl Access<'_> {
         let pace = pace.get_or_insert_with(|| Pace {
             deadline: timeout.and_then(|timeout| now.checked_add(timeout)),
             // A caller that waits in slices is not to spin anew in each.
-            idle_since: self.lull.take().filter(|lull| lull.1 == ended).map_or(now, |lull| lull.0),
+            idle_since: self
+                .last_idle
+                .take()
+                .filter(|last_idle| last_idle.1 == ended)
+                .map_or(now, |last_idle| last_idle.0),
             yields: 0,
         });
         if moved {
@@ -104,12 +108,12 @@ impl Access<'_> {
             self.note_news();
         }
         if pace.deadline.is_some_and(|deadline| deadline <= now) {
-            self.lull = Some((pace.idle_since, ended));
+            self.last_idle = Some((pace.idle_since, ended));
             return Ok(0);
         }
         let idle = now - pace.idle_since;
         let only_spins = self.connector.settings.wait == Wait::Spin;
-        let (has_work, polls) = if self.mind_sockets()
+        let (has_work, polls) = if self.poll_sockets_if_due()
             || (idle >= HURRY_AFTER && self.engine.hurry())
         {
             (true, 1)
@@ -123,7 +127,7 @@ impl Access<'_> {
             self.step_aside(std::thread::yield_now)?;
             self.crowding.note_yield(now);
             let is_due = pace.yields.is_multiple_of(YIELDS_PER_SOCKET_CHECK);
-            (is_due && self.serve_sockets(), if self.crowding.is_crowded() { 1 } else { POLLS / 4 })
+            (is_due && self.poll_sockets(), if self.crowding.is_crowded() { 1 } else { POLLS / 4 })
         } else {
             (self.sleep(pace.deadline.map(|deadline| deadline - now))?, 1)
         };

@@ -7,17 +7,9 @@ mod frames;
 #[cfg(test)]
 mod tests;
 
-use crate::{connect, job, settings, transport};
+pub use spinwire_base::fuzz::Target;
 
-/// One parser, and what must hold of it for any input.
-pub struct Target {
-    /// Its name for `tests/long/fuzz`.
-    pub name: &'static str,
-    /// Valid inputs.
-    pub samples: fn() -> Vec<Vec<u8>>,
-    /// Panics at a fault, and otherwise says whether the input was taken as valid.
-    pub run: fn(&[u8]) -> bool,
-}
+use crate::{connect, launch, settings, transport};
 
 /// Every target.
 pub const TARGETS: [Target; 10] = [
@@ -26,9 +18,9 @@ pub const TARGETS: [Target; 10] = [
     connect::fuzz::ADDRESS,
     connect::fuzz::HANDSHAKE,
     connect::fuzz::FACTS,
-    job::PMI,
-    job::run::fuzz::FROM_RANKS,
-    job::run::fuzz::FROM_LAUNCHER,
-    job::RENDEZVOUS,
+    launch::FUZZ_TARGETS[0],
+    launch::FUZZ_TARGETS[1],
+    launch::FUZZ_TARGETS[2],
+    launch::FUZZ_TARGETS[3],
     settings::fuzz::SETTINGS,
 ];

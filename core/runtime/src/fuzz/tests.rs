@@ -60,7 +60,7 @@ fn fuzz(name: &str, rounds: usize) {
 #[test]
 fn numbers_that_once_overflowed_are_refused() {
     let welcome = [3, i32::MAX as u32, 16, 7, 7, 7, 7].map(u32::to_ne_bytes).concat();
-    assert!(!(crate::job::run::fuzz::FROM_LAUNCHER.run)(&welcome));
+    assert!(!(crate::launch::FUZZ_TARGETS[2].run)(&welcome));
     assert!(crate::Config::new().set("unmatched_bytes", "18446744073709551615.5e3K").is_err());
 }
 

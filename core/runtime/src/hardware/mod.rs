@@ -13,8 +13,7 @@ use std::net::Ipv6Addr;
 
 pub(crate) use fabric::Fabric;
 use serde::{Deserialize, Serialize};
-pub use survey::place;
-pub(crate) use survey::{host_name, kernel_id, survey};
+pub(crate) use survey::survey;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Device {

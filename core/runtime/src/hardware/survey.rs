@@ -7,26 +7,11 @@ use std::path::{Path, PathBuf};
 
 use super::interfaces::{self, Interface};
 use super::{Device, Gid, GidKind, Netdev, Port};
+use crate::sys::host::read;
 
 /// Every RDMA and Slingshot device, in the order of their names.
 pub(crate) fn survey() -> Vec<Device> {
     survey_tree(Path::new("/sys"), interfaces::list, rustix::thread::sched_getcpu())
-}
-
-pub(crate) fn host_name() -> String {
-    read("/proc/sys/kernel/hostname").unwrap_or_else(|| "an unnamed host".into())
-}
-
-/// The same for all processes on one running kernel, whatever their namespaces.
-pub(crate) fn kernel_id() -> Option<String> {
-    read("/proc/sys/kernel/random/boot_id")
-}
-
-/// The same for two threads only if they share a kernel and a network namespace. Host names prove
-/// neither. It takes `/proc` to tell.
-pub fn place() -> Option<String> {
-    let network = fs::read_link("/proc/thread-self/ns/net").ok()?;
-    Some(format!("{} {}", kernel_id()?, network.display()))
 }
 
 pub(super) fn survey_tree(
@@ -138,10 +123,6 @@ fn driver(device: &Path) -> String {
 
 fn is_iwarp(device: &Path) -> bool {
     labelled(device.join("node_type")).is_some_and(|kind| kind == "rnic")
-}
-
-fn read(path: impl AsRef<Path>) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 /// The word of a file such as "4: ACTIVE", in small letters.

@@ -1,12 +1,12 @@
 //! The ways that frames travel, and the router that picks one per peer.
 
+mod carrier;
 mod delivery;
-mod kind;
 mod loopback;
-mod network;
 pub(crate) mod ofi;
 mod parting;
 mod router;
+pub(crate) mod selection;
 mod setup;
 pub(crate) mod shm;
 mod tcp;
@@ -14,11 +14,11 @@ pub(crate) mod verbs;
 
 use std::sync::Arc;
 
-pub use kind::TransportKind;
-pub(crate) use network::Network;
+pub(crate) use carrier::Network;
 pub(crate) use parting::{Parting, Undelivered};
 pub(crate) use router::Router;
-pub(crate) use setup::{Meeting, Offer, Setup};
+pub(crate) use setup::{LinkContext, Offer, Setup};
+pub use spinwire_base::kind::TransportKind;
 #[cfg(any(test, fuzzing))]
 pub(crate) use tcp::fuzz::STREAM;
 pub(crate) use verbs::Pinned;

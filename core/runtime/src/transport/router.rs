@@ -12,8 +12,8 @@ use spinwire_engine::{
 use super::loopback::Loopback;
 use super::shm::Shm;
 use super::{Network, Parting, Setup, TransportKind};
-use crate::connect::Roster;
 use crate::loans::Pool;
+use crate::peers::PeerTable;
 use crate::sys::table;
 
 /// A large payload goes through a ring in pieces, so that both ends copy at once.
@@ -32,13 +32,13 @@ pub(crate) struct Router {
     /// Whether anything but shared memory needs polling.
     polls_others: bool,
     /// The tick in which the sockets were last looked at; 0 asks for another look at once.
-    pub minded_at: u64,
+    pub sockets_polled_at: u64,
     routes: Vec<Route>,
     loopback: Loopback,
     networks: Vec<Box<dyn Network>>,
     /// Peers that the engine has asked for, and that have yet to be dialled.
     pub wanted: Vec<PeerId>,
-    pub roster: Roster,
+    pub peers: PeerTable,
     /// Made for the first loan.
     pub loans: Option<Pool>,
     /// Links that are ended as lost are still to deliver what was sent.
@@ -55,12 +55,12 @@ impl Router {
         Ok(Self {
             shm,
             polls_others: false,
-            minded_at: 0,
+            sockets_polled_at: 0,
             routes: table(config.peer_slots() as usize, || Route::None)?,
             loopback: Loopback::new(config.requests),
             networks,
             wanted: Vec::new(),
-            roster: Roster::new(config)?,
+            peers: PeerTable::new(config)?,
             loans: None,
             is_aborting: false,
         })
@@ -171,15 +171,15 @@ impl Transport for Router {
 
     fn connect(&mut self, peer: PeerId) {
         self.wanted.push(peer);
-        self.minded_at = 0;
+        self.sockets_polled_at = 0;
     }
 
     fn close(&mut self, peer: PeerId, departure: Departure) {
         match std::mem::replace(&mut self.routes[peer.index()], Route::None) {
             Route::Shm => self.shm.close(peer, departure),
             Route::Network(index) => {
-                self.roster.story(peer).failure = self.network(index).failure(peer);
-                let rank = self.roster.story(peer).rank;
+                self.peers.record(peer).failure = self.network(index).failure(peer);
+                let rank = self.peers.record(peer).rank;
                 let parting = match departure {
                     Departure::Closed => Parting::Close(rank),
                     Departure::Lost if self.is_aborting => Parting::Abort(rank),
@@ -189,8 +189,8 @@ impl Transport for Router {
             }
             Route::Loopback | Route::None => {}
         }
-        self.roster.note_departure(peer, departure);
-        self.minded_at = 0;
+        self.peers.note_departure(peer, departure);
+        self.sockets_polled_at = 0;
     }
 
     fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {

@@ -9,9 +9,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spinwire_engine::PeerId;
 
-use crate::connect::{Facts, Path, VerbsEnd};
 use crate::message::Rank;
 use crate::sys::Socket;
+use crate::transport::selection::Facts;
+use crate::transport::selection::Path;
+use crate::transport::selection::VerbsEnd;
 
 /// Both ends take these steps together, and neither starts one before both have passed the one
 /// before. After a failure at either end both call [`abandon`](Self::abandon), and go on to the
@@ -19,10 +21,10 @@ use crate::sys::Socket;
 /// An `Err` gives the cause and the remedy, and is shown at both ends.
 pub(crate) trait Setup {
     /// Makes our half of the link.
-    fn offer(&mut self, meeting: &Meeting<'_>) -> Result<Offer, String>;
+    fn offer(&mut self, shared: &LinkContext<'_>) -> Result<Offer, String>;
 
     /// Joins our half to the peer's, which is untrusted.
-    fn join(&mut self, meeting: &Meeting<'_>, theirs: Offer) -> Result<(), String>;
+    fn join(&mut self, shared: &LinkContext<'_>, theirs: Offer) -> Result<(), String>;
 
     /// Tests the path. It is called until it is ready, and keeps its own deadline. `together` is
     /// how much of its time so far the peer is known to have spent making calls too.
@@ -42,7 +44,7 @@ pub(crate) trait Setup {
 }
 
 /// What both ends know when they make a link.
-pub(crate) struct Meeting<'a> {
+pub(crate) struct LinkContext<'a> {
     pub peer: PeerId,
     /// True at exactly one end.
     pub is_dialer: bool,
@@ -52,7 +54,7 @@ pub(crate) struct Meeting<'a> {
     pub path: &'a Path,
 }
 
-impl Meeting<'_> {
+impl LinkContext<'_> {
     /// For verbs, our end of the path and then the peer's, which is untrusted.
     pub fn verbs_ends(&self) -> Option<(&VerbsEnd, &VerbsEnd)> {
         let Path::Verbs { dialer, listener } = self.path else { return None };

@@ -10,10 +10,11 @@ use super::note::{Note, Purpose};
 use crate::connect::admission::is_connected;
 use crate::connect::contact::Contact;
 use crate::connect::conversation::{Conversation, Failure, Message};
-use crate::connect::{Address, shortage};
-use crate::job::Launcher;
+use crate::connect::shortage;
 use crate::key::Key;
+use crate::launch::Launcher;
 use crate::message::Rank;
+use crate::peers::Address;
 use crate::settings::Settings;
 use crate::sys::{Poller, Token, stream};
 

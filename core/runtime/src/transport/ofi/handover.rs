@@ -5,7 +5,7 @@
 //! a caller's buffer only while both ends are inside `poll`, and both stay until it is done.
 //!
 //! ```text
-//! giver                            taker
+//! sender                            receiver
 //!   PROPOSE                 ->
 //!                           <-     AGREE, or a VERDICT of 0
 //!   COMING, and the piece   ->     (or RETRACT, if no answer came in time)
@@ -49,7 +49,7 @@ struct Posting {
 }
 
 #[derive(Clone, Copy, Default)]
-enum Giving {
+enum Sending {
     #[default]
     Idle,
     Wanted,
@@ -65,8 +65,8 @@ struct Piece {
 }
 
 #[derive(Default)]
-pub(super) struct Giver {
-    step: Giving,
+pub(super) struct PieceSender {
+    step: Sending,
     since: Option<Instant>,
     serial: u32,
     piece: Option<Piece>,
@@ -77,15 +77,15 @@ pub(super) struct Giver {
     stalls: u32,
 }
 
-impl Giver {
+impl PieceSender {
     pub fn has_work(&self) -> bool {
-        !matches!(self.step, Giving::Idle)
+        !matches!(self.step, Sending::Idle)
     }
 
     pub fn release(&mut self, slot: u32) {
         if self.piece.take_if(|piece| piece.identity.0 == slot).is_some() {
             // Outside `poll`, it was at most wanted.
-            self.step = Giving::Idle;
+            self.step = Sending::Idle;
         }
     }
 
@@ -95,7 +95,7 @@ impl Giver {
 }
 
 #[derive(Clone, Copy)]
-struct Taking {
+struct Receiving {
     header: Header,
     serial: u32,
     posting: Posting,
@@ -104,9 +104,9 @@ struct Taking {
 }
 
 #[derive(Default)]
-pub(super) struct Taker(Option<Taking>);
+pub(super) struct PieceReceiver(Option<Receiving>);
 
-impl Taker {
+impl PieceReceiver {
     /// Whether a frame must wait, since it could end the receive whose buffer is being written.
     pub fn holds_back(&self, frame: u8) -> bool {
         self.0.is_some() && matches!(frame, kind::ENGINE | kind::PROPOSE)
@@ -116,39 +116,40 @@ impl Taker {
 impl Link {
     /// Whether `poll` must not return yet.
     pub fn is_engaged(&self) -> bool {
-        self.taker.0.is_some() || matches!(self.giver.step, Giving::Proposed | Giving::Lent(_))
+        self.receiver.0.is_some()
+            || matches!(self.sender.step, Sending::Proposed | Sending::Lent(_))
     }
 
     pub fn send_data(&mut self, port: &mut Port, data: Data<'_>) -> usize {
-        let (giver, identity) = (&mut self.giver, (data.slot, data.header, data.offset));
-        match giver.piece.as_ref().filter(|piece| piece.identity == identity) {
+        let (sender, identity) = (&mut self.sender, (data.slot, data.header, data.offset));
+        match sender.piece.as_ref().filter(|piece| piece.identity == identity) {
             Some(Piece { verdict: None, .. }) => return 0,
             Some(Piece { verdict: Some(0), .. }) => {
-                giver.failures = (giver.failures + 1).min(6);
-                giver.to_copy = SMALLEST_PIECE << giver.failures;
+                sender.failures = (sender.failures + 1).min(6);
+                sender.to_copy = SMALLEST_PIECE << sender.failures;
             }
             Some(&Piece { verdict: Some(landed), .. }) => {
-                (giver.piece, giver.failures) = (None, 0);
+                (sender.piece, sender.failures) = (None, 0);
                 self.tally.bytes_given += landed as u64;
                 return landed;
             }
             None => {}
         }
-        (giver.piece, giver.step) = (None, Giving::Idle);
-        let most = (LARGEST_PIECE >> giver.stalls).min(port.context.info.longest_message());
+        (sender.piece, sender.step) = (None, Sending::Idle);
+        let most = (LARGEST_PIECE >> sender.stalls).min(port.context.info.longest_message());
         let bytes = data.bytes.take(most);
-        if bytes.len() >= SMALLEST_PIECE && giver.to_copy == 0 && !self.is_away {
+        if bytes.len() >= SMALLEST_PIECE && sender.to_copy == 0 && !self.is_away {
             // SAFETY: the engine keeps the buffer readable until `release`, which forgets it.
             let bytes = unsafe { Source::from_raw(bytes.as_ptr(), bytes.len()) };
-            (giver.piece, giver.step) =
-                (Some(Piece { identity, bytes, verdict: None }), Giving::Wanted);
+            (sender.piece, sender.step) =
+                (Some(Piece { identity, bytes, verdict: None }), Sending::Wanted);
             return 0;
         }
         let bytes = data.bytes.take(data.payload_limit);
         if self.send(port, data.header, bytes, Urgency::MayQueue) == Sent::Full {
             return 0;
         }
-        self.giver.to_copy = self.giver.to_copy.saturating_sub(bytes.len());
+        self.sender.to_copy = self.sender.to_copy.saturating_sub(bytes.len());
         bytes.len()
     }
 
@@ -166,37 +167,38 @@ impl Link {
         may_agree: bool,
     ) -> Result<(), &'static str> {
         let terms: Terms = payload.read().ok_or("it sent a frame of an unknown form")?;
-        let is_ours = terms.serial == self.giver.serial;
-        let awaited = self.taker.0.filter(|it| it.serial == terms.serial && !it.is_coming);
-        match (kind, self.giver.step, awaited) {
+        let is_ours = terms.serial == self.sender.serial;
+        let awaited = self.receiver.0.filter(|it| it.serial == terms.serial && !it.is_coming);
+        match (kind, self.sender.step, awaited) {
             (kind::PROPOSE, ..) => {
                 if !may_agree || self.agree(port, sink, header, terms).is_none() {
                     self.say(kind::VERDICT, header, Terms { len: 0, ..terms }, Room::Ordinary);
                 }
             }
-            (kind::AGREE, Giving::Proposed, _) if is_ours => self.lend(port, terms.tag),
-            (kind::COMING, _, Some(taking)) => {
-                self.taker.0 = Some(Taking { is_coming: true, since: Instant::now(), ..taking });
+            (kind::AGREE, Sending::Proposed, _) if is_ours => self.lend(port, terms.tag),
+            (kind::COMING, _, Some(receiving)) => {
+                self.receiver.0 =
+                    Some(Receiving { is_coming: true, since: Instant::now(), ..receiving });
             }
             // We had stopped waiting.
             (kind::COMING, ..) => {
                 self.say(kind::VERDICT, header, Terms { len: 0, ..terms }, Room::Reserved);
             }
-            (kind::RETRACT, _, Some(taking)) => {
-                port.context.deregister(taking.posting.span.region);
-                self.taker.0 = None;
+            (kind::RETRACT, _, Some(receiving)) => {
+                port.context.deregister(receiving.posting.span.region);
+                self.receiver.0 = None;
             }
             (kind::VERDICT, step, _) if is_ours => {
                 let landed = terms.len as usize;
-                if self.giver.piece.as_ref().is_some_and(|piece| landed > piece.bytes.len()) {
+                if self.sender.piece.as_ref().is_some_and(|piece| landed > piece.bytes.len()) {
                     return Err("it claimed more of a payload than was sent");
                 }
                 match step {
-                    Giving::Wanted => return Ok(()),
-                    Giving::Proposed => self.giver.step = Giving::Idle,
-                    Giving::Idle | Giving::Lent(_) => {}
+                    Sending::Wanted => return Ok(()),
+                    Sending::Proposed => self.sender.step = Sending::Idle,
+                    Sending::Idle | Sending::Lent(_) => {}
                 }
-                self.giver.conclude(landed);
+                self.sender.conclude(landed);
             }
             (kind::AGREE | kind::RETRACT | kind::VERDICT, ..) => {}
             _ => return Err("it sent a frame of an unknown kind"),
@@ -221,43 +223,43 @@ impl Link {
         self.say(kind::AGREE, header, Terms { tag, ..terms }, Room::Reserved);
         let posting = Posting { span, tag, is_posted: false, moved: None };
         let (serial, since) = (terms.serial, Instant::now());
-        self.taker.0 = Some(Taking { header, serial, posting, is_coming: false, since });
+        self.receiver.0 = Some(Receiving { header, serial, posting, is_coming: false, since });
         Some(())
     }
 
     fn lend(&mut self, port: &mut Port, tag: u32) {
-        let bytes = self.giver.piece.as_ref().map_or(Source::EMPTY, |piece| piece.bytes);
+        let bytes = self.sender.piece.as_ref().map_or(Source::EMPTY, |piece| piece.bytes);
         let Ok(span) = port.context.register(bytes.as_ptr().cast_mut(), bytes.len(), FI_SEND)
         else {
             return self.retract();
         };
-        self.tell_taker(kind::COMING, Room::Reserved);
+        self.tell_receiver(kind::COMING, Room::Reserved);
         self.post(port);
-        self.giver.step = Giving::Lent(Posting { span, tag, is_posted: false, moved: None });
-        self.giver.since = Some(Instant::now());
+        self.sender.step = Sending::Lent(Posting { span, tag, is_posted: false, moved: None });
+        self.sender.since = Some(Instant::now());
     }
 
-    fn tell_taker(&mut self, kind: u8, room: Room) -> bool {
-        let Some(Piece { identity: (_, header, _), bytes, .. }) = self.giver.piece else {
+    fn tell_receiver(&mut self, kind: u8, room: Room) -> bool {
+        let Some(Piece { identity: (_, header, _), bytes, .. }) = self.sender.piece else {
             return false;
         };
-        let terms = Terms { serial: self.giver.serial, len: bytes.len() as u32, tag: 0 };
+        let terms = Terms { serial: self.sender.serial, len: bytes.len() as u32, tag: 0 };
         self.say(kind, header, terms, room)
     }
 
     fn retract(&mut self) {
-        self.tell_taker(kind::RETRACT, Room::Reserved);
+        self.tell_receiver(kind::RETRACT, Room::Reserved);
         // A peer that agrees later waits for this, and we may be gone by then.
         self.copy_to_socket();
-        self.giver.step = Giving::Idle;
-        self.giver.conclude(0);
+        self.sender.step = Sending::Idle;
+        self.sender.conclude(0);
     }
 
     /// The provider has given a buffer back.
     pub fn on_returned(&mut self, purpose: Purpose, moved: usize) {
-        match (purpose, &mut self.giver.step, &mut self.taker.0) {
-            (Purpose::Giving { .. }, Giving::Lent(posting), _)
-            | (Purpose::Taking { .. }, _, Some(Taking { posting, .. })) => {
+        match (purpose, &mut self.sender.step, &mut self.receiver.0) {
+            (Purpose::Sending { .. }, Sending::Lent(posting), _)
+            | (Purpose::Receiving { .. }, _, Some(Receiving { posting, .. })) => {
                 posting.moved = Some(moved)
             }
             _ => {}
@@ -272,24 +274,26 @@ impl Link {
     fn give(&mut self, port: &mut Port, may_begin: bool) -> bool {
         let (is_open, link) = (self.stage == Stage::Open, self.ours.link);
         let is_backlogged = self.is_backlogged();
-        match &mut self.giver.step {
-            Giving::Wanted if may_begin && is_open && !is_backlogged => {
-                self.giver.serial = self.giver.serial.wrapping_add(1);
-                if self.tell_taker(kind::PROPOSE, Room::Ordinary) {
-                    (self.giver.step, self.giver.since) = (Giving::Proposed, Some(Instant::now()));
+        match &mut self.sender.step {
+            Sending::Wanted if may_begin && is_open && !is_backlogged => {
+                self.sender.serial = self.sender.serial.wrapping_add(1);
+                if self.tell_receiver(kind::PROPOSE, Room::Ordinary) {
+                    (self.sender.step, self.sender.since) =
+                        (Sending::Proposed, Some(Instant::now()));
                 }
             }
-            Giving::Proposed if self.giver.since.is_some_and(|at| at.elapsed() > ANSWER_TIME) => {
+            Sending::Proposed if self.sender.since.is_some_and(|at| at.elapsed() > ANSWER_TIME) => {
                 self.retract();
                 return true;
             }
-            Giving::Lent(Posting { span, moved: Some(_), .. }) => {
+            Sending::Lent(Posting { span, moved: Some(_), .. }) => {
                 port.context.deregister(span.region);
-                self.giver.step = Giving::Idle;
+                self.sender.step = Sending::Idle;
                 return true;
             }
-            Giving::Lent(posting @ Posting { is_posted: false, .. }) => {
-                let (tag, purpose) = (PIECE_TAG | u64::from(posting.tag), Purpose::Giving { link });
+            Sending::Lent(posting @ Posting { is_posted: false, .. }) => {
+                let (tag, purpose) =
+                    (PIECE_TAG | u64::from(posting.tag), Purpose::Sending { link });
                 // SAFETY: the buffer is the engine's at least until `poll` returns, which it does
                 // only after the completion or the context's end.
                 posting
@@ -301,7 +305,7 @@ impl Link {
     }
 
     fn take(&mut self, port: &mut Port, sink: &mut dyn Sink) -> bool {
-        let Some(Taking { header, posting, is_coming, since, .. }) = &mut self.taker.0 else {
+        let Some(Receiving { header, posting, is_coming, since, .. }) = &mut self.receiver.0 else {
             return false;
         };
         if !*is_coming && (self.stage != Stage::Open || since.elapsed() > STALL_TIME) {
@@ -311,7 +315,7 @@ impl Link {
             // SAFETY: only the frames that are held back could end the receive before `poll`
             // returns, which it does only after the completion or the context's end.
             posting.note(unsafe {
-                port.context.receive(tag, 0, posting.span, Purpose::Taking { link })
+                port.context.receive(tag, 0, posting.span, Purpose::Receiving { link })
             });
         }
         let Some(moved) = posting.moved else { return false };
@@ -323,37 +327,41 @@ impl Link {
     }
 
     fn give_verdict(&mut self, landed: usize) {
-        if let Some(Taking { header, serial, .. }) = self.taker.0.take() {
+        if let Some(Receiving { header, serial, .. }) = self.receiver.0.take() {
             let terms = Terms { serial, len: landed as u32, tag: 0 };
             self.say(kind::VERDICT, header, terms, Room::Reserved);
             self.tally.bytes_taken += landed as u64;
             // Frames may have been held back in the socket's buffer.
-            self.lifeline.iter_mut().for_each(|lifeline| lifeline.may_be_readable = true);
+            self.side_socket.iter_mut().for_each(|side_socket| side_socket.may_be_readable = true);
         }
     }
 
     /// Looks after a piece that is slow, and says whether only the context's end can free it.
     pub fn is_stalled(&mut self) -> bool {
-        let giving = self.giver.since.filter(|_| matches!(self.giver.step, Giving::Lent(_)));
-        let taking = self.taker.0.filter(|taking| taking.is_coming).map(|taking| taking.since);
-        let Some(lifeline) = &mut self.lifeline else { return false };
-        lifeline.may_be_readable = true;
-        let waited = giving.into_iter().chain(taking).min().map(|since| since.elapsed());
+        let sending = self.sender.since.filter(|_| matches!(self.sender.step, Sending::Lent(_)));
+        let receiving = self
+            .receiver
+            .0
+            .filter(|receiving| receiving.is_coming)
+            .map(|receiving| receiving.since);
+        let Some(side_socket) = &mut self.side_socket else { return false };
+        side_socket.may_be_readable = true;
+        let waited = sending.into_iter().chain(receiving).min().map(|since| since.elapsed());
         let waited = waited.unwrap_or_default();
-        let is_dead = || self.stage != Stage::Open || lifeline.has_hung_up();
+        let is_dead = || self.stage != Stage::Open || side_socket.has_hung_up();
         let is_stalled = waited > STALL_TIME || (waited > DEAD_STALL_TIME && is_dead());
-        self.giver.stalls = (self.giver.stalls + u32::from(is_stalled)).min(5);
+        self.sender.stalls = (self.sender.stalls + u32::from(is_stalled)).min(5);
         is_stalled
     }
 
     /// The context has gone, and every buffer is back.
     pub fn give_up_pieces(&mut self) {
         self.give_verdict(0);
-        match self.giver.step {
-            Giving::Proposed => self.retract(),
+        match self.sender.step {
+            Sending::Proposed => self.retract(),
             // Only the peer knows whether it landed.
-            Giving::Lent(_) => self.giver.step = Giving::Idle,
-            Giving::Idle | Giving::Wanted => {}
+            Sending::Lent(_) => self.sender.step = Sending::Idle,
+            Sending::Idle | Sending::Wanted => {}
         }
     }
 }

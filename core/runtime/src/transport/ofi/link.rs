@@ -9,10 +9,10 @@ use spinwire_fabric_abi::{FI_ADDR_NOTAVAIL, FI_SEND, fi_addr_t};
 
 use super::context::{LONGEST_NAME, Posted, Region, Span};
 use super::frame::{PAYLOAD_LIMIT, Pass, Prefix, WINDOW, kind, parse};
-use super::handover::{Giver, Taker};
-use super::lifeline::Lifeline;
+use super::handover::{PieceReceiver, PieceSender};
 use super::outbox::{Outbox, Room};
 use super::port::{Arrival, Inbox, Port, Purpose, register};
+use super::side_socket::SideSocket;
 use crate::message::Rank;
 use crate::transport::Undelivered;
 
@@ -68,7 +68,7 @@ pub(super) struct Link {
     pub theirs: Pass,
     pub name: heapless::Vec<u8, LONGEST_NAME>,
     pub address: fi_addr_t,
-    pub lifeline: Option<Lifeline>,
+    pub side_socket: Option<SideSocket>,
 
     pub outbox: Outbox,
     pub region: Region,
@@ -97,8 +97,8 @@ pub(super) struct Link {
     /// The frames and bytes that the peer does not know we have.
     unacknowledged: (usize, usize),
 
-    pub giver: Giver,
-    pub taker: Taker,
+    pub sender: PieceSender,
+    pub receiver: PieceReceiver,
     pub tally: Tally,
 }
 
@@ -113,7 +113,7 @@ impl Link {
             theirs: Pass::default(),
             name: heapless::Vec::new(),
             address: FI_ADDR_NOTAVAIL,
-            lifeline: None,
+            side_socket: None,
             region: register(&mut port.context, &outbox.memory, FI_SEND)?.region,
             outbox,
             posted: 0,
@@ -130,8 +130,8 @@ impl Link {
             drained: 0,
             arrivals: [None; WINDOW],
             unacknowledged: (0, 0),
-            giver: Giver::default(),
-            taker: Taker::default(),
+            sender: PieceSender::default(),
+            receiver: PieceReceiver::default(),
             tally: Tally::default(),
         }))
     }
@@ -150,8 +150,11 @@ impl Link {
                 self.reported < self.outbox.made
                     || self.is_backlogged()
                     || self.has_next_arrival()
-                    || self.lifeline.as_ref().is_some_and(|it| it.may_be_readable || it.has_ended)
-                    || self.giver.has_work()
+                    || self
+                        .side_socket
+                        .as_ref()
+                        .is_some_and(|it| it.may_be_readable || it.has_ended)
+                    || self.sender.has_work()
                     || self.is_engaged()
             }
             Stage::Ended => self.is_engaged(),
@@ -203,7 +206,8 @@ impl Link {
         // No provider can promise delivery here and now, so the socket must take a copy.
         if urgency == Urgency::Now {
             self.copy_to_socket();
-            if self.is_backlogged() || !self.lifeline.as_ref().is_some_and(Lifeline::has_room) {
+            if self.is_backlogged() || !self.side_socket.as_ref().is_some_and(SideSocket::has_room)
+            {
                 return Sent::Full;
             }
         }
@@ -255,7 +259,7 @@ impl Link {
     pub fn undelivered(&self, is_cut_off: bool) -> Option<Undelivered> {
         let Stage::Lingering { rank, .. } = self.stage else { return None };
         let bytes =
-            self.outbox.undelivered(self.messages_end, self.lifeline.as_ref()?.unacknowledged());
+            self.outbox.undelivered(self.messages_end, self.side_socket.as_ref()?.unacknowledged());
         Undelivered::bytes(rank, bytes, is_cut_off)
     }
 
@@ -270,8 +274,8 @@ impl Link {
     }
 
     pub fn write_backlog(&mut self) {
-        while let Some(lifeline) = self.lifeline.as_ref().filter(|_| self.is_backlogged()) {
-            if !self.outbox.copy_out(|slices| lifeline.write(slices)) {
+        while let Some(side_socket) = self.side_socket.as_ref().filter(|_| self.is_backlogged()) {
+            if !self.outbox.copy_out(|slices| side_socket.write(slices)) {
                 break;
             }
         }
@@ -347,21 +351,21 @@ impl Link {
             }
         }
         // The socket's buffer may hold more, which no descriptor would announce.
-        self.lifeline.iter_mut().for_each(|lifeline| lifeline.may_be_readable = true);
+        self.side_socket.iter_mut().for_each(|side_socket| side_socket.may_be_readable = true);
         true
     }
 
     fn receive_next(&mut self, port: &mut Port, sink: &mut dyn Sink, may_agree: bool) -> bool {
         let place = self.expected as usize % WINDOW;
-        let Some(lifeline) = &mut self.lifeline else { return false };
+        let Some(side_socket) = &mut self.side_socket else { return false };
         let arrival = self.arrivals[place];
         let frame = match arrival {
             Some(arrival) => parse(port.inbox.bytes(arrival)),
-            None => lifeline.peek(),
+            None => side_socket.peek(),
         };
         let Some((prefix, payload)) = frame else {
             let weight = if port.was_idle { IDLE_ROUND } else { 1 };
-            self.drained += if lifeline.has_ended { weight } else { 0 };
+            self.drained += if side_socket.has_ended { weight } else { 0 };
             let is_drained = self.drained >= DRAINING_ROUNDS;
             if is_drained {
                 self.end(sink, Departure::Lost);
@@ -370,13 +374,13 @@ impl Link {
         };
         self.drained = 0;
         let lead = prefix.number.wrapping_sub(self.expected) as i32;
-        if lead == 0 && self.taker.holds_back(prefix.kind) {
+        if lead == 0 && self.receiver.holds_back(prefix.kind) {
             return false;
         }
         match self.arrivals[place].take() {
             // It is not posted again before the frame has been handled.
             Some(arrival) => port.inbox.recycle(arrival.buffer),
-            None => lifeline.consume(&prefix),
+            None => side_socket.consume(&prefix),
         }
         let handled = match lead {
             ..0 => return true,

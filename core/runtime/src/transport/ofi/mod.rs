@@ -2,7 +2,7 @@
 //!
 //! All links share one `FI_EP_RDM` endpoint (`port`). Each numbers its frames and keeps them until
 //! they are acknowledged (`outbox`). Most providers work only inside calls, so a frame that is not
-//! confirmed soon is also written to the link's socket (`lifeline`), and the receiver takes
+//! confirmed soon is also written to the link's socket (`side_socket`), and the receiver takes
 //! whichever copy comes first (`link`). Large payloads are not copied (`handover`).
 
 mod context;
@@ -10,13 +10,13 @@ mod frame;
 mod guard;
 mod handover;
 mod library;
-mod lifeline;
 mod link;
 mod links;
 mod outbox;
 mod port;
 mod provider;
 mod setup;
+mod side_socket;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -217,13 +217,13 @@ impl Ofi {
 fn linger(link: &mut Link) {
     link.write_backlog();
     let is_written = !link.is_backlogged();
-    let is_done = link.lifeline.as_mut().is_none_or(|lifeline| {
-        lifeline.discard();
-        lifeline.has_ended || (is_written && lifeline.unacknowledged() == 0)
+    let is_done = link.side_socket.as_mut().is_none_or(|side_socket| {
+        side_socket.discard();
+        side_socket.has_ended || (is_written && side_socket.unacknowledged() == 0)
     });
     let is_abort = matches!(link.stage, Stage::Lingering { says_goodbye: false, .. });
     if is_done || is_abort && link.undelivered(false).is_none() {
-        (link.stage, link.lifeline) = (Stage::Over, None);
+        (link.stage, link.side_socket) = (Stage::Over, None);
     }
 }
 
@@ -277,7 +277,7 @@ impl Network for Ofi {
             link.stage = Stage::Lingering { says_goodbye, rank, since: Instant::now() };
             linger(link);
         } else {
-            (link.stage, link.lifeline) = (Stage::Over, None);
+            (link.stage, link.side_socket) = (Stage::Over, None);
         }
         let number = link.ours.link;
         self.retire(number);
@@ -285,7 +285,7 @@ impl Network for Ofi {
 
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {
         if let Some(link) = self.links.rouse_peer(peer) {
-            link.giver.release(slot);
+            link.sender.release(slot);
         }
         Released::Untaken
     }
@@ -295,8 +295,10 @@ impl Network for Ofi {
     }
 
     fn on_ready(&mut self, detail: u32) {
-        if let Some(lifeline) = self.links.rouse(detail).and_then(|link| link.lifeline.as_mut()) {
-            lifeline.may_be_readable = true;
+        if let Some(side_socket) =
+            self.links.rouse(detail).and_then(|link| link.side_socket.as_mut())
+        {
+            side_socket.may_be_readable = true;
         }
     }
 
@@ -305,8 +307,8 @@ impl Network for Ofi {
             return;
         }
         for number in self.links.numbers() {
-            let lifeline = self.links.get(number).and_then(|link| link.lifeline.as_mut());
-            if lifeline.is_some_and(|lifeline| lifeline.check_host(&self.limits, now)) {
+            let side_socket = self.links.get(number).and_then(|link| link.side_socket.as_mut());
+            if side_socket.is_some_and(|side_socket| side_socket.check_host(&self.limits, now)) {
                 self.cut_off
                     .extend(self.links.rouse(number).and_then(|link| link.undelivered(true)));
             }

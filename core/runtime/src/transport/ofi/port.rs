@@ -20,8 +20,8 @@ const BLIND_DOZE: Duration = Duration::from_micros(1);
 pub(super) enum Purpose {
     Arrival { buffer: u16 },
     Frame { link: u32, number: u64, era: u32 },
-    Giving { link: u32 },
-    Taking { link: u32 },
+    Sending { link: u32 },
+    Receiving { link: u32 },
 }
 
 /// A filled buffer. It is the holder's until it is recycled.

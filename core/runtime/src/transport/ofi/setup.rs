@@ -10,14 +10,15 @@ use spinwire_engine::{PeerId, Source};
 
 use super::Ofi;
 use super::frame::{PAYLOAD_LIMIT, Pass, kind};
-use super::lifeline::Lifeline;
 use super::link::{Link, Stage, Tally};
 use super::outbox::Room;
 use super::port::Port;
 use super::provider::{Wish, job_variable};
+use super::side_socket::SideSocket;
+use crate::key::random;
 use crate::message::Rank;
-use crate::sys::{Socket, describe_failure, random};
-use crate::transport::{Meeting, Network, Offer, Parting, Setup};
+use crate::sys::{Socket, describe_failure};
+use crate::transport::{LinkContext, Network, Offer, Parting, Setup};
 
 #[derive(Serialize, Deserialize)]
 struct Terms {
@@ -30,13 +31,13 @@ struct Terms {
 const SKIPPED: &str = "the peer skipped a step of connecting";
 
 impl Ofi {
-    fn open_port(&mut self, meeting: &Meeting<'_>) -> Result<(), String> {
+    fn open_port(&mut self, shared: &LinkContext<'_>) -> Result<(), String> {
         // The listener's key is the one that both hold.
-        let listener = if meeting.is_dialer { meeting.theirs } else { meeting.ours };
-        let local = rustix::net::getsockname(meeting.socket).ok();
+        let listener = if shared.is_dialer { shared.theirs } else { shared.ours };
+        let local = rustix::net::getsockname(shared.socket).ok();
         let local = local.and_then(|local| SocketAddr::try_from(local).ok());
         let wish = Wish {
-            provider: meeting.ofi_provider().map(Into::into),
+            provider: shared.ofi_provider().map(Into::into),
             address: local.map(|local| local.ip().to_canonical()),
             job: listener.host.ofi.job,
         };
@@ -71,12 +72,12 @@ impl Ofi {
 }
 
 impl Setup for Ofi {
-    fn offer(&mut self, meeting: &Meeting<'_>) -> Result<Offer, String> {
+    fn offer(&mut self, shared: &LinkContext<'_>) -> Result<Offer, String> {
         let secret = random().map_err(|cause| cause.to_string())?;
-        self.open_port(meeting)?;
+        self.open_port(shared)?;
         let port = self.port.as_mut().ok_or(SKIPPED)?;
         let pass = Pass { link: self.links.free_number(), secret };
-        self.links.insert(Link::new(port, meeting.peer, pass)?);
+        self.links.insert(Link::new(port, shared.peer, pass)?);
         Ok(Offer::new(&Terms {
             provider: port.provider.clone(),
             address_format: port.context.info.address_format(),
@@ -85,9 +86,9 @@ impl Setup for Ofi {
         }))
     }
 
-    fn join(&mut self, meeting: &Meeting<'_>, theirs: Offer) -> Result<(), String> {
+    fn join(&mut self, shared: &LinkContext<'_>, theirs: Offer) -> Result<(), String> {
         let theirs: Terms = theirs.read()?;
-        let (link, port) = self.connecting(meeting.peer)?;
+        let (link, port) = self.connecting(shared.peer)?;
         let provider = &port.provider;
         if theirs.provider != *provider {
             return Err(format!(
@@ -132,9 +133,9 @@ impl Setup for Ofi {
         let number = self.connecting(peer)?.0.ours.link;
         let watched = socket.watch(self.token(number));
         watched.map_err(|cause| describe_failure("watch a socket", &cause))?;
-        let lifeline = Lifeline::new(socket, &self.limits, rank)?;
+        let side_socket = SideSocket::new(socket, &self.limits, rank)?;
         let (link, _) = self.connecting(peer)?;
-        (link.stage, link.lifeline) = (Stage::Open, Some(lifeline));
+        (link.stage, link.side_socket) = (Stage::Open, Some(side_socket));
         Ok(PAYLOAD_LIMIT)
     }
 

@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use spinwire_engine::ring::Side;
 
-use super::contest::{Contest, Way};
+use super::selector::{Selector, Way};
 
 /// Sizes up to 32 KiB, 128 KiB, 512 KiB, 2 MiB, 8 MiB, and beyond.
 const CLASSES: usize = 6;
@@ -30,7 +30,7 @@ const FOLLOWED_CHOICES: u32 = 192;
 
 #[derive(Clone, Copy)]
 struct Class {
-    contest: Contest,
+    selector: Selector,
     /// The leader's choices so far, or those that the follower has left to copy.
     choices: u32,
     /// This class's byte of the shared word: a count of beats, above a bit for `Way::Ring`.
@@ -56,7 +56,7 @@ fn class_of(len: usize) -> usize {
 /// `lead` is a word that both sides share. It is only advice, so its accesses need no order.
 impl Chooser {
     pub fn new(side: Side) -> Self {
-        let classes = [Class { contest: Contest::NEW, choices: 0, lead: 0 }; CLASSES];
+        let classes = [Class { selector: Selector::NEW, choices: 0, lead: 0 }; CLASSES];
         let (is_leader, now) = (side == Side::First, Instant::now());
         Self { classes, is_leader, last_end: now, since: now, awaited: 0, ring_bytes: 0 }
     }
@@ -76,7 +76,7 @@ impl Chooser {
     fn lead(&mut self, index: usize, lead: &AtomicU64) -> Way {
         let class = &mut self.classes[index];
         class.choices = class.choices.wrapping_add(1);
-        let way = class.contest.choose();
+        let way = class.selector.choose();
         self.publish(index, lead);
         way
     }
@@ -84,7 +84,7 @@ impl Chooser {
     fn publish(&mut self, index: usize, lead: &AtomicU64) {
         let class = &mut self.classes[index];
         let beats = class.choices.div_ceil(CHOICES_PER_BEAT) as u8;
-        let byte = beats << 1 | u8::from(class.contest.way() == Way::Ring);
+        let byte = beats << 1 | u8::from(class.selector.way() == Way::Ring);
         if std::mem::replace(&mut class.lead, byte) != byte {
             let bytes = std::array::from_fn(|at| self.classes.get(at).map_or(0, |each| each.lead));
             lead.store(u64::from_le_bytes(bytes), Relaxed);
@@ -96,7 +96,7 @@ impl Chooser {
         let is_news = std::mem::replace(&mut class.lead, byte) != byte;
         class.choices = if is_news { FOLLOWED_CHOICES } else { class.choices.saturating_sub(1) };
         match (class.choices, byte & 1) {
-            (0, _) => class.contest.choose(),
+            (0, _) => class.selector.choose(),
             (_, 0) => Way::Pull,
             _ => Way::Ring,
         }
@@ -122,8 +122,8 @@ impl Chooser {
 
     fn on_end(&mut self, way: Way, len: usize, lead: &AtomicU64) {
         let now = Instant::now();
-        let lap = |start: &mut Instant| (now - std::mem::replace(start, now)).as_secs_f32();
-        let seconds = lap(&mut self.last_end).min(LONGEST_CYCLE * lap(&mut self.since));
+        let sample = |start: &mut Instant| (now - std::mem::replace(start, now)).as_secs_f32();
+        let seconds = sample(&mut self.last_end).min(LONGEST_CYCLE * sample(&mut self.since));
         self.record(way, len, seconds, lead);
     }
 
@@ -131,7 +131,7 @@ impl Chooser {
         let index = class_of(len);
         let class = &mut self.classes[index];
         if self.is_leader || class.choices == 0 {
-            class.contest.record(way, len, seconds);
+            class.selector.record(way, len, seconds);
         }
         if self.is_leader {
             self.publish(index, lead);

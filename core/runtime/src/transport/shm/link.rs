@@ -14,11 +14,11 @@ use spinwire_engine::{
 
 use zerocopy::IntoBytes;
 
-use super::bell::Bell;
 use super::chooser::Chooser;
-use super::contest::Way;
 use super::deposit::Deposit;
+use super::doorbell::Doorbell;
 use super::segment::Segment;
+use super::selector::Way;
 use super::single_copy::Copier;
 use crate::loans::{Borrower, Lender, Pool};
 use crate::settings::SingleCopy;
@@ -48,7 +48,7 @@ pub(in crate::transport) struct Link {
     single_copy: SingleCopy,
     payload_limit: usize,
     socket: Socket,
-    bell: Bell,
+    doorbell: Doorbell,
     segment: Segment,
     chooser: Chooser,
     copier: Copier,
@@ -62,7 +62,7 @@ impl Link {
     pub(super) fn new(
         (segment, channel): (Segment, Channel),
         socket: Socket,
-        bell: Bell,
+        doorbell: Doorbell,
         copier: Copier,
         single_copy: SingleCopy,
         payload_limit: usize,
@@ -78,7 +78,7 @@ impl Link {
             single_copy,
             payload_limit,
             socket,
-            bell,
+            doorbell,
             chooser: Chooser::new(segment.side),
             segment,
             copier,
@@ -108,7 +108,7 @@ impl Link {
     fn wake_peer(&self) {
         // A socket that is full or closed needs no further byte.
         _ = self.socket.send_whole(&[0], &[]);
-        self.bell.ring();
+        self.doorbell.ring();
     }
 
     #[inline(always)]
@@ -190,7 +190,7 @@ impl Link {
     #[cold]
     fn offer_pool(&self, pool: &mut Pool) -> io::Result<Arc<Lender>> {
         let lender = pool.new_lender(|files| self.socket.send_whole(&[0], &files))?;
-        self.bell.ring();
+        self.doorbell.ring();
         Ok(lender)
     }
 

@@ -1,16 +1,16 @@
 //! The `shm` transport: a private segment for each pair of processes on a host.
 //!
 //! Only links that are talking are polled. The others are *parked*: their peer, on its next write,
-//! sends a byte down the socket that stands beside each segment and rings our bell. The socket
+//! sends a byte down the socket that stands beside each segment and rings our doorbell. The socket
 //! also wakes us from sleep, and its end tells us that the peer is gone.
 
-mod bell;
 mod chooser;
-mod contest;
 mod deposit;
+mod doorbell;
 mod hints;
 mod link;
 mod segment;
+mod selector;
 mod setup;
 mod single_copy;
 
@@ -19,7 +19,7 @@ use std::io;
 use std::sync::Weak;
 use std::time::Duration;
 
-use bell::OwnBell;
+use doorbell::OwnDoorbell;
 use link::{Link, Watched};
 use segment::RingSize;
 pub(crate) use setup::ShmFacts;
@@ -40,7 +40,7 @@ pub(crate) struct Shm {
     open_offers: usize,
     /// Links that have ended, and whose ring is still to be emptied.
     hung_up: Vec<PeerId>,
-    bell: OwnBell,
+    doorbell: OwnDoorbell,
     can_fence_peers: bool,
     single_copy: SingleCopy,
     /// Proves our PID to peers. It is boxed so that its address holds.
@@ -64,7 +64,7 @@ impl Shm {
             polled: room_for(config.peer_slots() as usize)?,
             open_offers: 0,
             hung_up: room_for(config.peer_slots() as usize)?,
-            bell: OwnBell::new()?,
+            doorbell: OwnDoorbell::new()?,
             can_fence_peers: scheduler::accept_remote_fences(),
             single_copy,
             cookie: Box::new(cookie),
@@ -82,7 +82,7 @@ impl Shm {
 
     #[inline(always)]
     pub(super) fn polls_only_rings(&self) -> bool {
-        self.open_offers | self.hung_up.len() == 0 && !self.bell.has_rung()
+        self.open_offers | self.hung_up.len() == 0 && !self.doorbell.has_rung()
     }
 
     /// The frames of `wanted`, or else of the first peer to send one, each waited for in up to
@@ -146,15 +146,15 @@ impl Shm {
         true
     }
 
-    /// Whether a parked link has been written to since [`Self::hush_bell`].
+    /// Whether a parked link has been written to since [`Self::clear_doorbell`].
     #[inline(always)]
-    pub fn bell_has_rung(&self) -> bool {
-        self.bell.has_rung()
+    pub fn doorbell_has_rung(&self) -> bool {
+        self.doorbell.has_rung()
     }
 
     /// Call it before looking at the sockets.
-    pub fn hush_bell(&self) {
-        self.bell.hush();
+    pub fn clear_doorbell(&self) {
+        self.doorbell.clear();
     }
 
     /// Whether part of a large payload has come through a ring since the last call.

@@ -16,7 +16,7 @@ const WORDS_PER_SIDE: usize = PAGE / 2 / 8;
 /// How many of one side's buffers can be on offer at once. Further payloads go through the ring.
 pub(super) const OFFERS: usize = 128;
 
-/// The segments of an endpoint in a job of up to 64 ranks. With the bells, they come to 8 MiB.
+/// The segments of an endpoint in a job of up to 64 ranks. With the doorbells, they come to 8 MiB.
 const BUDGET: usize = (8 << 20) - (BUDGETED_LINKS + 1) * PAGE;
 const BUDGETED_LINKS: usize = 63;
 

@@ -9,14 +9,14 @@ use spinwire_engine::PeerId;
 use spinwire_engine::ring::{Channel, Side};
 
 use super::Shm;
-use super::bell::Bell;
+use super::doorbell::Doorbell;
 use super::link::Link;
 use super::segment::{RingSize, Segment};
 use super::single_copy::Copier;
 use crate::message::Rank;
 use crate::settings::SingleCopy;
 use crate::sys::{Cookie, Mapping, RemoteProcess, Socket, Token, describe_failure, socket};
-use crate::transport::{Meeting, Offer, Setup};
+use crate::transport::{LinkContext, Offer, Setup};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ShmFacts {
@@ -32,7 +32,7 @@ pub(crate) struct ShmFacts {
 #[derive(Default)]
 pub(super) struct Unfinished {
     rings: Option<(Segment, Channel)>,
-    joined: Option<(Bell, Copier, usize)>,
+    joined: Option<(Doorbell, Copier, usize)>,
 }
 
 impl Shm {
@@ -54,8 +54,8 @@ impl Shm {
     }
 }
 
-fn agreed_size(meeting: &Meeting<'_>) -> RingSize {
-    meeting.ours.shm.ring_size.min(meeting.theirs.shm.ring_size)
+fn agreed_size(shared: &LinkContext<'_>) -> RingSize {
+    shared.ours.shm.ring_size.min(shared.theirs.shm.ring_size)
 }
 
 fn failed(action: &str) -> impl Fn(io::Error) -> String {
@@ -63,8 +63,8 @@ fn failed(action: &str) -> impl Fn(io::Error) -> String {
 }
 
 impl Setup for Shm {
-    fn offer(&mut self, meeting: &Meeting<'_>) -> Result<Offer, String> {
-        let peer = socket::peer(meeting.socket).map_err(failed("identify the peer"))?;
+    fn offer(&mut self, shared: &LinkContext<'_>) -> Result<Offer, String> {
+        let peer = socket::peer(shared.socket).map_err(failed("identify the peer"))?;
         let user = rustix::process::geteuid().as_raw();
         if peer.user != user {
             return Err(format!(
@@ -74,53 +74,51 @@ impl Setup for Shm {
             ));
         }
         let mut offer = Offer::new(&Cookie::of(&self.cookie));
-        offer.descriptors.push(Ok(self.bell.share().map_err(failed("share memory"))?));
+        offer.descriptors.push(Ok(self.doorbell.share().map_err(failed("share memory"))?));
         let mut unfinished = Unfinished::default();
-        if meeting.is_dialer {
-            let size = agreed_size(meeting);
+        if shared.is_dialer {
+            let size = agreed_size(shared);
             let action = format!("reserve {} bytes of shared memory", size.bytes());
             let file = Mapping::reserve_shared(size.bytes()).map_err(failed(&action))?;
             // SAFETY: the two stay together, here and in the link.
             let rings = unsafe { Segment::attach(&file, size, Side::First) };
             let rings = unfinished.rings.insert(rings.map_err(failed(&action))?);
-            if !(meeting.ours.shm.can_fence_peers && meeting.theirs.shm.can_fence_peers) {
+            if !(shared.ours.shm.can_fence_peers && shared.theirs.shm.can_fence_peers) {
                 rings.1.attention().require_fences();
             }
             offer.descriptors.push(Ok(file));
         }
-        self.unfinished.insert(meeting.peer, unfinished);
+        self.unfinished.insert(shared.peer, unfinished);
         Ok(offer)
     }
 
-    fn join(&mut self, meeting: &Meeting<'_>, theirs: Offer) -> Result<(), String> {
+    fn join(&mut self, shared: &LinkContext<'_>, theirs: Offer) -> Result<(), String> {
         let cookie: Cookie = theirs.read()?;
-        let unfinished = self.unfinished.entry(meeting.peer).or_default();
+        let unfinished = self.unfinished.entry(shared.peer).or_default();
         let mut files = theirs.descriptors.into_iter();
         let mut next_file = || files.next().unwrap_or(Err(io::ErrorKind::NotFound.into()));
         let failed = failed("map the peer's shared memory");
-        let bell = next_file().and_then(Bell::attach).map_err(&failed)?;
-        if !meeting.is_dialer {
+        let doorbell = next_file().and_then(Doorbell::attach).map_err(&failed)?;
+        if !shared.is_dialer {
             let file = next_file().map_err(&failed)?;
             // SAFETY: the two stay together, here and in the link.
-            let rings = unsafe { Segment::attach(file, agreed_size(meeting), Side::Second) };
+            let rings = unsafe { Segment::attach(file, agreed_size(shared), Side::Second) };
             unfinished.rings = Some(rings.map_err(&failed)?);
         }
-        let is_allowed =
-            meeting.ours.shm.allows_single_copy && meeting.theirs.shm.allows_single_copy;
-        let process = match socket::peer(meeting.socket) {
+        let is_allowed = shared.ours.shm.allows_single_copy && shared.theirs.shm.allows_single_copy;
+        let process = match socket::peer(shared.socket) {
             _ if !is_allowed => Err(io::Error::other("single_copy is never there")),
             peer => peer.and_then(|peer| RemoteProcess::open(Pid::as_raw(peer.process), cookie)),
         };
-        let is_long =
-            meeting.ours.shm.favours_long_frames && meeting.theirs.shm.favours_long_frames;
+        let is_long = shared.ours.shm.favours_long_frames && shared.theirs.shm.favours_long_frames;
         let limit =
-            agreed_size(meeting).payload_limit().min(if is_long { 64 << 10 } else { 16 << 10 });
-        unfinished.joined = Some((bell, Copier::new(process, is_allowed), limit));
+            agreed_size(shared).payload_limit().min(if is_long { 64 << 10 } else { 16 << 10 });
+        unfinished.joined = Some((doorbell, Copier::new(process, is_allowed), limit));
         Ok(())
     }
 
     fn adopt(&mut self, peer: PeerId, _: Rank, socket: Socket) -> Result<usize, String> {
-        let Some(Unfinished { rings: Some(rings), joined: Some((bell, copier, limit)) }) =
+        let Some(Unfinished { rings: Some(rings), joined: Some((doorbell, copier, limit)) }) =
             self.unfinished.remove(&peer)
         else {
             return Err("the peer skipped a step of connecting".into());
@@ -130,7 +128,7 @@ impl Setup for Shm {
             rings.1.attention().require_fences();
         }
         let size = rings.0.size;
-        let link = Link::new(rings, socket, bell, copier, self.single_copy, limit);
+        let link = Link::new(rings, socket, doorbell, copier, self.single_copy, limit);
         self.links[peer.index()] = Some(Box::new(link));
         self.mapped_bytes += size.bytes();
         self.links_to_come = self.links_to_come.saturating_sub(1);

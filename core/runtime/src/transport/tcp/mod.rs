@@ -21,7 +21,7 @@ use spinwire_engine::wire::Header;
 use spinwire_engine::{Data, Departure, PeerId, Released, Sent, Sink, Source, Urgency};
 
 use super::delivery::Limits;
-use super::{Meeting, Network, Offer, Parting, Setup, TransportKind, Undelivered};
+use super::{LinkContext, Network, Offer, Parting, Setup, TransportKind, Undelivered};
 use crate::message::Rank;
 use crate::settings::Settings;
 use crate::sys::{Poller, Socket, Token, describe_failure, stream, table};
@@ -156,11 +156,11 @@ impl Tcp {
 }
 
 impl Setup for Tcp {
-    fn offer(&mut self, _: &Meeting<'_>) -> Result<Offer, String> {
+    fn offer(&mut self, _: &LinkContext<'_>) -> Result<Offer, String> {
         Ok(Offer::default())
     }
 
-    fn join(&mut self, _: &Meeting<'_>, _: Offer) -> Result<(), String> {
+    fn join(&mut self, _: &LinkContext<'_>, _: Offer) -> Result<(), String> {
         Ok(())
     }
 

@@ -23,7 +23,7 @@ pub(super) enum Flow {
 }
 
 /// The unsent rest of a data frame's payload, which stays in the user's buffer.
-struct Loan {
+struct HeldPayload {
     slot: u32,
     /// Its place in the stream: before this byte of the buffer.
     at: usize,
@@ -39,7 +39,7 @@ pub(super) struct Outbox {
     start: usize,
     /// All that has ever been written from `buffer`. A ticket is a value of this.
     pub written: u64,
-    loan: Option<Loan>,
+    held: Option<HeldPayload>,
     pub flow: Flow,
     /// All that has ever been written, and the value of that at which the last message has been.
     streamed: u64,
@@ -49,7 +49,7 @@ pub(super) struct Outbox {
 impl Outbox {
     pub fn new() -> io::Result<Self> {
         let (buffer, flow) = (room_for(BUFFER_BYTES)?, Flow::Open);
-        Ok(Self { buffer, start: 0, written: 0, loan: None, flow, streamed: 0, messages_end: 0 })
+        Ok(Self { buffer, start: 0, written: 0, held: None, flow, streamed: 0, messages_end: 0 })
     }
 
     /// The bytes up to the end of the last message, given so many that were written and not
@@ -61,7 +61,7 @@ impl Outbox {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.buffer.is_empty() && self.loan.is_none()
+        self.buffer.is_empty() && self.held.is_none()
     }
 
     /// The value of `written` at which all that is queued has left.
@@ -87,7 +87,7 @@ impl Outbox {
         stream::append(&mut self.buffer, payload);
         self.buffer.push(VALID);
         if header.is_message() {
-            let lent = self.loan.as_ref().map_or(0, |loan| loan.left);
+            let lent = self.held.as_ref().map_or(0, |held| held.left);
             self.messages_end = self.streamed + (self.buffer.len() - self.start + lent) as u64;
         }
         Sent::Queued(self.ticket())
@@ -123,26 +123,26 @@ impl Outbox {
         header: Header,
         bytes: Source<'_>,
     ) -> usize {
-        if self.loan.is_some() {
+        if self.held.is_some() {
             self.write(socket);
         }
-        if self.loan.is_some() || !self.make_room(socket, HEAD) {
+        if self.held.is_some() || !self.make_room(socket, HEAD) {
             return 0;
         }
         let left = bytes.len().min(DATA_LIMIT);
         self.buffer.extend_from_slice(Head { len: left as u32, header }.as_bytes());
         // SAFETY: the caller's promise.
         let bytes = Some(unsafe { Source::from_raw(bytes.as_ptr(), left) });
-        self.loan = Some(Loan { slot, at: self.buffer.len(), left, bytes });
+        self.held = Some(HeldPayload { slot, at: self.buffer.len(), left, bytes });
         left
     }
 
     /// Stops reading the buffer of this send, or of any. The filler that finishes its frame is
     /// never delivered, since a payload's end is sent only after all of the payload.
     pub fn take_back(&mut self, slot: Option<u32>) {
-        if let Some(loan) = self.loan.as_mut().filter(|loan| slot.is_none_or(|at| at == loan.slot))
+        if let Some(held) = self.held.as_mut().filter(|held| slot.is_none_or(|at| at == held.slot))
         {
-            loan.bytes = None;
+            held.bytes = None;
         }
     }
 
@@ -159,12 +159,12 @@ impl Outbox {
         while self.flow == Flow::Open && !self.is_empty() {
             let queued = |range| Source::from(&self.buffer[range]);
             let end = self.buffer.len();
-            let parts = match self.loan {
+            let parts = match self.held {
                 None => [queued(self.start..end), Source::EMPTY, Source::EMPTY],
-                Some(Loan { at, bytes: Some(bytes), .. }) => {
+                Some(HeldPayload { at, bytes: Some(bytes), .. }) => {
                     [queued(self.start..at), bytes, queued(at..end)]
                 }
-                Some(Loan { at, left, .. }) => {
+                Some(HeldPayload { at, left, .. }) => {
                     [queued(self.start..at), Source::from(&FILLER[..]).take(left), Source::EMPTY]
                 }
             };
@@ -178,7 +178,7 @@ impl Outbox {
                 }
                 Moved::Nothing => self.flow = Flow::Blocked,
                 Moved::Ended => {
-                    (self.flow, self.loan, self.start) = (Flow::Broken, None, 0);
+                    (self.flow, self.held, self.start) = (Flow::Broken, None, 0);
                     self.buffer.clear();
                 }
             }
@@ -188,18 +188,18 @@ impl Outbox {
 
     fn advance(&mut self, mut count: usize) {
         self.streamed += count as u64;
-        if let Some(loan) = &mut self.loan {
-            let lent = count.saturating_sub(loan.at - self.start).min(loan.left);
-            (loan.left, loan.bytes) = (loan.left - lent, loan.bytes.map(|bytes| bytes.skip(lent)));
+        if let Some(held) = &mut self.held {
+            let lent = count.saturating_sub(held.at - self.start).min(held.left);
+            (held.left, held.bytes) = (held.left - lent, held.bytes.map(|bytes| bytes.skip(lent)));
             count -= lent;
         }
-        self.loan.take_if(|loan| loan.left == 0);
+        self.held.take_if(|held| held.left == 0);
         self.start += count;
         self.written += count as u64;
         if self.start == self.buffer.len() {
             self.buffer.clear();
             self.start = 0;
-            self.loan.iter_mut().for_each(|loan| loan.at = 0);
+            self.held.iter_mut().for_each(|held| held.at = 0);
         }
     }
 }

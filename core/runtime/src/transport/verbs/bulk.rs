@@ -32,7 +32,7 @@ enum Hold {
 }
 
 /// An operation's buffer, while the device may use it.
-pub(super) struct Lease {
+pub(super) struct HeldBuffer {
     keys: Keys,
     _hold: Hold,
     /// A receive's number among the buffers exposed to its peer; 0 for a send.
@@ -90,8 +90,13 @@ impl Bulk {
 
 impl Link {
     /// # Safety
-    /// The bytes must be an operation's buffer, and the lease must end before the operation does.
-    unsafe fn lease(&mut self, pins: &Pins, bytes: Source<'_>, access: u32) -> Option<Lease> {
+    /// The bytes must be an operation's buffer, and the held buffer must end before the operation does.
+    unsafe fn hold_buffer(
+        &mut self,
+        pins: &Pins,
+        bytes: Source<'_>,
+        access: u32,
+    ) -> Option<HeldBuffer> {
         let device = self.sender.pair.device();
         let (keys, _hold) = match pins.find(device, bytes, access != 0) {
             Some((keys, in_use)) => (keys, Hold::ByUser(in_use)),
@@ -104,40 +109,40 @@ impl Link {
             }
             None => return None,
         };
-        Some(Lease { keys, _hold, window: 0, writes: 0 })
+        Some(HeldBuffer { keys, _hold, window: 0, writes: 0 })
     }
 
-    pub fn expose(&mut self, pins: &Pins, buffer: Destination<'_>) -> Option<(Lease, Key)> {
+    pub fn expose(&mut self, pins: &Pins, buffer: Destination<'_>) -> Option<(HeldBuffer, Key)> {
         if buffer.len() <= self.terms.payload_limit {
             return None;
         }
         // SAFETY: it is a receive's buffer, which the engine releases before the receive ends.
-        let lease = unsafe {
+        let held = unsafe {
             let bytes = Source::from_raw(buffer.as_ptr(), buffer.len());
-            self.lease(pins, bytes, ACCESS_LOCAL_WRITE | ACCESS_REMOTE_WRITE)?
+            self.hold_buffer(pins, bytes, ACCESS_LOCAL_WRITE | ACCESS_REMOTE_WRITE)?
         };
         self.bulk.windows += 1;
         let window = self.bulk.windows;
-        let key = [buffer.as_ptr() as u64, window << 32 | u64::from(lease.keys.remote)];
-        Some((Lease { window, ..lease }, key))
+        let key = [buffer.as_ptr() as u64, window << 32 | u64::from(held.keys.remote)];
+        Some((HeldBuffer { window, ..held }, key))
     }
 
     /// Whether the peer has not begun to write this exposed buffer, and never will. For any other
     /// that it has not begun, it will now send frames.
     pub fn revoke(&mut self, window: u64) -> bool {
-        if self.orders.revoked_below <= window {
-            self.orders.revoked_below = self.bulk.windows + 1;
+        if self.control.revoked_below <= window {
+            self.control.revoked_below = self.bulk.windows + 1;
             let start = Instant::now();
             while self.is_inquiring() && start.elapsed() < REVOCATION_WAIT {
                 self.inquire();
             }
         }
-        let (orders, progress) = self.answer;
-        window < orders.revoked_below && progress.window < window
+        let (control, progress) = self.answer;
+        window < control.revoked_below && progress.window < window
     }
 
     /// Decides, once for each of the peer's buffers, whether to write it or to send frames.
-    fn begin_writing(&mut self, pins: &Pins, data: &Data<'_>) -> Option<Lease> {
+    fn begin_writing(&mut self, pins: &Pins, data: &Data<'_>) -> Option<HeldBuffer> {
         let number = (data.window?[1] >> 32) as u32;
         let ahead = number.wrapping_sub(self.bulk.peers_window as u32);
         if ahead == 0 || data.offset > 0 {
@@ -145,15 +150,20 @@ impl Link {
         }
         self.bulk.peers_window = self.bulk.peers_window.wrapping_add(ahead.into());
         // SAFETY: it is a send's buffer, which the engine releases before the send ends.
-        let lease = unsafe { self.lease(pins, data.bytes, 0) }?;
-        self.mailbox.claim_window(self.bulk.peers_window).then_some(lease)
+        let held = unsafe { self.hold_buffer(pins, data.bytes, 0) }?;
+        self.mailbox.claim_window(self.bulk.peers_window).then_some(held)
     }
 
-    pub fn send_data(&mut self, pins: &Pins, lease: &mut Option<Lease>, data: Data<'_>) -> usize {
-        if lease.is_none() {
-            *lease = self.begin_writing(pins, &data);
+    pub fn send_data(
+        &mut self,
+        pins: &Pins,
+        held: &mut Option<HeldBuffer>,
+        data: Data<'_>,
+    ) -> usize {
+        if held.is_none() {
+            *held = self.begin_writing(pins, &data);
         }
-        let (Some(lease), Some([address, key])) = (lease, data.window) else {
+        let (Some(held), Some([address, key])) = (held, data.window) else {
             let piece = data.bytes.take(data.payload_limit);
             let sent = self.send(data.header, piece, Urgency::Now);
             return if sent == Sent::Full { 0 } else { piece.len() };
@@ -171,12 +181,12 @@ impl Link {
             return 0;
         }
         let span =
-            Sge { addr: data.bytes.as_ptr() as u64, length: len as u32, lkey: lease.keys.local };
+            Sge { addr: data.bytes.as_ptr() as u64, length: len as u32, lkey: held.keys.local };
         let bulk = &mut self.bulk;
         bulk.held_write = Some((span, Remote { address, key: key as u32 }.at(data.offset)));
         (bulk.writes, bulk.under_way, bulk.has_written) =
             (bulk.writes + 1, bulk.under_way + len, true);
-        lease.writes = bulk.writes;
+        held.writes = bulk.writes;
         self.post_held_write();
         len
     }
@@ -189,7 +199,7 @@ impl Link {
                 || self.sender.settle(send.requests, self.terms.mailbox)
         });
         if has_landed && self.sender.has_room(1, 0) {
-            // SAFETY: `release` keeps the lease until this is retired or the link is halted.
+            // SAFETY: `release` keeps the held buffer until this is retired or the link is halted.
             unsafe { self.sender.post_bulk(span, to) };
             (self.bulk.held_write, self.last_send) = (None, None);
         }
@@ -227,8 +237,8 @@ impl Link {
     }
 
     /// On return the device has finished with the buffer.
-    pub fn release(&mut self, lease: Lease) {
-        let mut writes = lease.writes;
+    pub fn release(&mut self, held: HeldBuffer) {
+        let mut writes = held.writes;
         if writes == self.bulk.writes && self.bulk.held_write.take().is_some() {
             writes -= 1;
             self.bulk.writes = writes;

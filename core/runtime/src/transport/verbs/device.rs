@@ -19,7 +19,7 @@ pub(super) struct Device {
     pub limits: DeviceAttr,
     context: NonNull<Context>,
     domain: Opaque,
-    /// A plain flag. Whoever sets it then raises the listeners, which orders it for them.
+    /// A plain flag. Whoever sets it then raises the listeners, which control words it for them.
     is_dead: AtomicBool,
     listeners: Mutex<Vec<Weak<Alarm>>>,
 }

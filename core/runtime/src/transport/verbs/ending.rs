@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use spinwire_engine::Departure;
 
+use super::context::DeviceContext;
 use super::link::Link;
 use super::sender::Fault;
-use super::station::Station;
 use crate::message::Rank;
 use crate::sys::Socket;
 use crate::transport::Undelivered;
@@ -19,16 +19,16 @@ pub(super) const DEVICE_PATIENCE: Duration = Duration::from_secs(30);
 /// A device may acknowledge a frame a moment before it shows it to us.
 const LAST_FRAMES_WAIT: Duration = Duration::from_millis(200);
 
-pub(super) struct Lifeline {
+pub(super) struct SideSocket {
     pub socket: Socket,
     farewell: [u8; 8],
     heard: usize,
     hung_up_at: Option<Instant>,
-    /// Once the link is broken: when the station will have shown all that came before.
+    /// Once the link is broken: when the device context will have shown all that came before.
     horizon: Option<u64>,
 }
 
-impl Lifeline {
+impl SideSocket {
     pub fn new(socket: Socket) -> Self {
         Self { socket, farewell: [0; 8], heard: 0, hung_up_at: None, horizon: None }
     }
@@ -63,29 +63,29 @@ impl Link {
     #[inline(always)]
     pub fn is_ending(&self) -> bool {
         self.sender.fault.is_some()
-            || self.lifeline.as_ref().is_some_and(|lifeline| {
-                lifeline.hung_up_at.is_some()
-                    || lifeline.last_frame().is_some_and(|last| last <= self.read)
+            || self.side_socket.as_ref().is_some_and(|side_socket| {
+                side_socket.hung_up_at.is_some()
+                    || side_socket.last_frame().is_some_and(|last| last <= self.read)
             })
     }
 
     /// How the link has ended, once every frame that will ever come has been read.
     #[cold]
-    pub fn departure(&mut self, station: &Station) -> Option<Departure> {
-        let lifeline = self.lifeline.as_mut()?;
+    pub fn departure(&mut self, context: &DeviceContext) -> Option<Departure> {
+        let side_socket = self.side_socket.as_mut()?;
         if let Some(Fault::Offence(offence)) = self.sender.fault {
             return Some(Departure::Misbehaved(offence));
         }
-        lifeline.listen();
-        if lifeline.last_frame().is_some_and(|last| last <= self.read) {
+        side_socket.listen();
+        if side_socket.last_frame().is_some_and(|last| last <= self.read) {
             return Some(Departure::Closed);
         }
-        let just_hung_up = lifeline.hung_up_at.is_some_and(|at| at.elapsed() < LAST_FRAMES_WAIT);
-        if just_hung_up && lifeline.last_frame().is_some() {
+        let just_hung_up = side_socket.hung_up_at.is_some_and(|at| at.elapsed() < LAST_FRAMES_WAIT);
+        if just_hung_up && side_socket.last_frame().is_some() {
             return None;
         }
-        let horizon = *lifeline.horizon.get_or_insert(station.horizon());
-        let is_drained = station.taken >= horizon && self.mailbox.peek(self.read).is_none();
+        let horizon = *side_socket.horizon.get_or_insert(context.horizon());
+        let is_drained = context.taken >= horizon && self.mailbox.peek(self.read).is_none();
         is_drained.then_some(Departure::Lost)
     }
 
@@ -101,8 +101,8 @@ impl Link {
             if is_done(self) || (self.sender.reap() && is_done(self)) {
                 return true;
             }
-            let Some(lifeline) = &mut self.lifeline else { return false };
-            lifeline.listen();
+            let Some(side_socket) = &mut self.side_socket else { return false };
+            side_socket.listen();
             let device = self.sender.pair.device();
             device.take_events();
             if device.is_dead() {
@@ -111,7 +111,7 @@ impl Link {
             if start.get_or_insert_with(Instant::now).elapsed() > limit.unwrap_or(DEVICE_PATIENCE) {
                 self.sender.fail(Fault::Stuck);
             }
-            if self.sender.fault.is_some() || lifeline.hung_up_at.is_some() {
+            if self.sender.fault.is_some() || side_socket.hung_up_at.is_some() {
                 return false;
             }
             std::thread::yield_now();
@@ -119,22 +119,22 @@ impl Link {
     }
 
     pub fn say_farewell(&self) {
-        if let Some(lifeline) = &self.lifeline {
-            _ = lifeline.socket.send_whole(&self.sent.to_le_bytes(), &[]);
+        if let Some(side_socket) = &self.side_socket {
+            _ = side_socket.socket.send_whole(&self.sent.to_le_bytes(), &[]);
         }
     }
 
     /// What a peer that is still there may lack.
     pub fn undelivered(&self, rank: Rank) -> Option<Undelivered> {
         let (count, is_cut_off) = (self.sent - self.read_by_peer, self.sender.fault.is_some());
-        let is_heard = self.lifeline.as_ref().is_some_and(|lifeline| !lifeline.is_deaf());
+        let is_heard = self.side_socket.as_ref().is_some_and(|side_socket| !side_socket.is_deaf());
         (is_heard && count > 0).then_some(Undelivered { rank, count, unit: "frames", is_cut_off })
     }
 
     /// Whether all that was sent has reached the peer's device, or there is no hope or need of it.
     pub fn has_delivered(&mut self) -> bool {
         self.sender.fault.is_some()
-            || self.lifeline.as_ref().is_none_or(Lifeline::is_deaf)
+            || self.side_socket.as_ref().is_none_or(SideSocket::is_deaf)
             || self.read_by_peer == self.sent
             || self.sender.settle(self.sender.posted, self.terms.mailbox)
             || self.sender.fault.is_some()

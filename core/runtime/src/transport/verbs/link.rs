@@ -11,8 +11,8 @@ use spinwire_engine::{PeerId, Sent, Sink, Source, Urgency};
 use zerocopy::IntoBytes;
 
 use super::bulk::Bulk;
-use super::ending::Lifeline;
-use super::mailbox::{self, Mailbox, Orders, Progress, RING_PAYLOAD, Trailer};
+use super::ending::SideSocket;
+use super::mailbox::{self, ControlWords, Mailbox, Progress, RING_PAYLOAD, Trailer};
 use super::sender::{Fault, Remote, Sender, Verb};
 
 const HEADER: usize = size_of::<Header>();
@@ -65,12 +65,12 @@ pub(super) struct Link {
     pub sender: Sender,
     pub mailbox: Mailbox,
     pub peer: PeerId,
-    pub station: usize,
+    pub context: usize,
     pub terms: Terms,
     /// Both ends and the MTU, in words.
     pub path: String,
     /// There is one once the link is in use.
-    pub lifeline: Option<Lifeline>,
+    pub side_socket: Option<SideSocket>,
     /// What arrived before that.
     pub early: VecDeque<Arrival>,
     pub bulk: Bulk,
@@ -85,12 +85,12 @@ pub(super) struct Link {
     reported: u64,
     credits_seen: u64,
 
-    pub orders: Orders,
-    /// Orders on their way, and the request that reads the answer.
-    inquiry: Option<(Orders, u64)>,
-    /// The orders that the peer is known to have, and what it had started by then.
-    pub answer: (Orders, Progress),
-    /// An inquiry is due even if the orders stand, to learn whether the link still works.
+    pub control: ControlWords,
+    /// ControlWords on their way, and the request that reads the answer.
+    inquiry: Option<(ControlWords, u64)>,
+    /// The control words that the peer is known to have, and what it had started by then.
+    pub answer: (ControlWords, Progress),
+    /// An inquiry is due even if the control words stand, to learn whether the link still works.
     pub is_doubted: bool,
     /// Frames that would have fitted the ring since it was closed; or any since the last tick.
     pub streak: u32,
@@ -104,7 +104,7 @@ pub(super) struct Link {
 impl Link {
     pub fn new(
         peer: PeerId,
-        station: usize,
+        context: usize,
         sender: Sender,
         mailbox: Mailbox,
         window: usize,
@@ -113,10 +113,10 @@ impl Link {
             sender,
             mailbox,
             peer,
-            station,
+            context,
             terms: Terms::default(),
             path: String::new(),
-            lifeline: None,
+            side_socket: None,
             early: VecDeque::new(),
             bulk: Bulk::new(),
             tally: Tally::default(),
@@ -127,7 +127,7 @@ impl Link {
             our_window: window as u64,
             reported: 0,
             credits_seen: 0,
-            orders: Orders::default(),
+            control: ControlWords::default(),
             inquiry: None,
             answer: Default::default(),
             is_doubted: false,
@@ -263,10 +263,10 @@ impl Link {
         most
     }
 
-    /// Whether the peer may not have our orders yet, or we not its answer.
+    /// Whether the peer may not have our control words yet, or we not its answer.
     #[inline(always)]
     pub fn is_inquiring(&self) -> bool {
-        self.inquiry.is_some() || self.orders != self.answer.0 || self.is_doubted
+        self.inquiry.is_some() || self.control != self.answer.0 || self.is_doubted
     }
 
     /// Takes the answer to an inquiry and starts the next, as far as can be done now. It says
@@ -274,18 +274,18 @@ impl Link {
     pub fn inquire(&mut self) -> bool {
         self.sender.reap();
         let answered = self.inquiry.take_if(|inquiry| inquiry.1 <= self.sender.retired);
-        if let Some((orders, _)) = answered {
-            self.answer = (orders, self.mailbox.landed());
+        if let Some((control, _)) = answered {
+            self.answer = (control, self.mailbox.landed());
         }
         if self.inquiry.is_none()
             && self.is_inquiring()
-            && self.sender.has_room(2, size_of::<Orders>())
+            && self.sender.has_room(2, size_of::<ControlWords>())
         {
-            let (theirs, orders) = (self.terms.mailbox, self.orders.as_bytes().into());
-            self.sender.post_copy(Verb::Write(theirs.at(mailbox::ORDERS)), orders, Source::EMPTY);
+            let (theirs, control) = (self.terms.mailbox, self.control.as_bytes().into());
+            self.sender.post_copy(Verb::Write(theirs.at(mailbox::CONTROL)), control, Source::EMPTY);
             // SAFETY: the span is in the mailbox.
             unsafe { self.sender.post_read(self.mailbox.landing(), theirs.at(mailbox::PROGRESS)) };
-            (self.inquiry, self.is_doubted) = (Some((self.orders, self.sender.posted)), false);
+            (self.inquiry, self.is_doubted) = (Some((self.control, self.sender.posted)), false);
         }
         answered.is_some()
     }
@@ -294,7 +294,7 @@ impl Link {
     #[inline(always)]
     pub fn may_use_ring(&self) -> bool {
         self.mailbox.slots > 0
-            && (self.orders.ring_is_open != 0
+            && (self.control.ring_is_open != 0
                 || self.is_inquiring()
                 || self.read < self.answer.1.frames)
     }

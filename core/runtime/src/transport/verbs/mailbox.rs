@@ -2,8 +2,8 @@
 //! ring of small frames.
 //!
 //! The flags let an end stop its peer from *starting* something, without the peer's help. It
-//! writes its [`Orders`] here and then reads the [`Progress`]; the peer stores its progress,
-//! fences, and then loads the orders. One of the two sees what the other did.
+//! writes its [`ControlWords`] here and then reads the [`Progress`]; the peer stores its progress,
+//! fences, and then loads the control words. One of the two sees what the other did.
 
 use std::io;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use super::objects::Block;
 pub(super) const PAGE: usize = 4096;
 
 // Offsets in the page, each on its own cache line.
-pub(super) const ORDERS: usize = 0;
+pub(super) const CONTROL: usize = 0;
 pub(super) const PROGRESS: usize = 64;
 const PEERS_PROGRESS: usize = 128;
 pub(super) const NONCE: usize = PAGE - 8;
@@ -33,7 +33,7 @@ pub(super) const RING_PAYLOAD: usize = SLOT - size_of::<Trailer>();
 /// What an end allows its peer.
 #[derive(Clone, Copy, Default, PartialEq, Eq, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Orders {
+pub(super) struct ControlWords {
     /// Not zero while the ring is polled.
     pub ring_is_open: u64,
     /// Exposed buffers are numbered from 1. Writing must not begin on one below this.
@@ -85,7 +85,7 @@ impl Mailbox {
         Ok(mailbox)
     }
 
-    // Relaxed: the fence in `begin`, or a completion, orders these against the device.
+    // Relaxed: the fence in `begin`, or a completion, control words these against the device.
     #[inline(always)]
     fn load(&self, offset: usize) -> u64 {
         self.block.memory.word(offset / 8).load(Relaxed)
@@ -96,12 +96,12 @@ impl Mailbox {
         self.block.memory.word(offset / 8).store(value, Relaxed);
     }
 
-    /// Publishes progress if the peer's orders allow it both before and after, and says if so.
+    /// Publishes progress if the peer's control words allow it both before and after, and says if so.
     #[inline(always)]
     fn begin(&self, offset: usize, progress: u64, is_allowed: impl Fn() -> bool) -> bool {
         is_allowed() && {
             self.store(offset, progress);
-            // Pairs with the peer's read, which its device keeps behind its write of the orders.
+            // Pairs with the peer's read, which its device keeps behind its write of the control words.
             fence(SeqCst);
             is_allowed()
         }
@@ -110,12 +110,12 @@ impl Mailbox {
     /// Whether the frame with this number may go to the peer's ring.
     #[inline(always)]
     pub fn claim_slot(&self, frame: u64) -> bool {
-        self.begin(PROGRESS, frame + 1, || self.load(ORDERS) != 0)
+        self.begin(PROGRESS, frame + 1, || self.load(CONTROL) != 0)
     }
 
     /// Whether the exposed buffer with this number may be written, in full.
     pub fn claim_window(&self, window: u64) -> bool {
-        self.begin(PROGRESS + 8, window, || self.load(ORDERS + 8) <= window)
+        self.begin(PROGRESS + 8, window, || self.load(CONTROL + 8) <= window)
     }
 
     /// Where to read the peer's progress to.

@@ -3,6 +3,7 @@
 mod abi;
 mod budget;
 mod bulk;
+mod context;
 mod device;
 mod ending;
 mod library;
@@ -13,14 +14,14 @@ mod pinned;
 mod polling;
 mod sender;
 mod setup;
-mod station;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use abi::Wc;
-use bulk::Lease;
+use bulk::HeldBuffer;
+use context::DeviceContext;
 use device::Device;
 pub(crate) use device::probe;
 use link::Link;
@@ -28,7 +29,6 @@ pub(crate) use pinned::Pinned;
 use pinned::Pins;
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{Data, Destination, PeerId, Released, Sent, Sink, Source, Urgency};
-use station::Station;
 use zerocopy::FromZeros;
 
 use super::{Network, Parting, TransportKind, Undelivered};
@@ -37,7 +37,7 @@ use crate::settings::Settings;
 use crate::sys::{Poller, Token};
 
 // The top bits of a token's detail. Without them it is the place of the peer whose socket is ready.
-const STATION: u32 = 1 << 31;
+const CONTEXT: u32 = 1 << 31;
 const CLOSING: u32 = 1 << 30;
 
 /// Nothing is loaded, opened or sized until a peer needs it.
@@ -49,10 +49,10 @@ pub(crate) struct Verbs {
     /// What closed links were given up with.
     given_up: Vec<Undelivered>,
     /// By slot, with the peer whose link uses it.
-    leases: Vec<(PeerId, Option<Lease>)>,
+    held_buffers: Vec<(PeerId, Option<HeldBuffer>)>,
     pins: Pins,
     /// One for each device that has links. A place is reused.
-    stations: Vec<Option<Station>>,
+    contexts: Vec<Option<DeviceContext>>,
     /// They stay open even while they have no links.
     devices: Vec<Arc<Device>>,
     trials: HashMap<PeerId, setup::Trial>,
@@ -81,9 +81,9 @@ impl Verbs {
             links: Vec::new(),
             closing: Vec::new(),
             given_up: Vec::new(),
-            leases: Vec::new(),
+            held_buffers: Vec::new(),
             pins: Pins::new(),
-            stations: Vec::new(),
+            contexts: Vec::new(),
             devices: Vec::new(),
             trials: HashMap::new(),
             attended: Vec::new(),
@@ -106,10 +106,10 @@ impl Verbs {
     fn with_link<T>(
         &mut self,
         peer: PeerId,
-        action: impl FnOnce(&mut Link, &Pins, &mut [(PeerId, Option<Lease>)]) -> T,
+        action: impl FnOnce(&mut Link, &Pins, &mut [(PeerId, Option<HeldBuffer>)]) -> T,
     ) -> Option<T> {
         let link = self.links.get_mut(peer.index())?.as_deref_mut()?;
-        let result = action(link, &self.pins, &mut self.leases);
+        let result = action(link, &self.pins, &mut self.held_buffers);
         polling::enlist(link, &mut self.attended, &mut self.watched);
         Some(result)
     }
@@ -119,20 +119,20 @@ impl Verbs {
         for list in [&mut self.attended, &mut self.watched, &mut self.ringed] {
             list.retain(|&other| other != peer);
         }
-        let station = self.stations[link.station].as_mut()?;
-        station.forget(link.sender.pair.number);
-        link.early.drain(..).for_each(|arrival| station.recycle(arrival.buffer));
+        let context = self.contexts[link.context].as_mut()?;
+        context.forget(link.sender.pair.number);
+        link.early.drain(..).for_each(|arrival| context.recycle(arrival.buffer));
         Some(link)
     }
 
     /// Stops the device's work for a link, and frees its memory.
     fn destroy(&mut self, link: Link) {
         link.sender.pair.halt();
-        let place = &mut self.stations[link.station];
-        if let Some(station) = place {
-            station.bury(link.sender.pair);
+        let place = &mut self.contexts[link.context];
+        if let Some(context) = place {
+            context.bury(link.sender.pair);
         }
-        place.take_if(|station| station.users == 0);
+        place.take_if(|context| context.users == 0);
     }
 
     fn finish_closing(&mut self) {
@@ -162,10 +162,10 @@ impl Network for Verbs {
     }
 
     fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
-        let sent = self.with_link(peer, |link, pins, leases| {
-            let (user, lease) = &mut leases[data.slot as usize];
+        let sent = self.with_link(peer, |link, pins, held_buffers| {
+            let (user, held) = &mut held_buffers[data.slot as usize];
             *user = peer;
-            link.send_data(pins, lease, data)
+            link.send_data(pins, held, data)
         });
         sent.unwrap_or(0)
     }
@@ -184,43 +184,46 @@ impl Network for Verbs {
 
     fn close(&mut self, peer: PeerId, parting: Parting) {
         let Some(mut link) = self.remove_link(peer) else { return };
-        let is_lent = |(user, lease): &(PeerId, Option<Lease>)| *user == peer && lease.is_some();
+        let is_lent = |(user, held): &(PeerId, Option<HeldBuffer>)| *user == peer && held.is_some();
         if let Some(rank) = parting.recipient() {
             if let Parting::Close(_) = parting {
                 link.say_farewell();
             }
-            if self.leases.iter().any(is_lent) {
+            if self.held_buffers.iter().any(is_lent) {
                 // Taking back a buffer that the peer may write means halting the link first.
                 if !link.wait_for_device(Some(self.close_timeout), Link::has_delivered) {
                     self.given_up.extend(link.undelivered(rank));
                 }
             } else if !link.has_delivered() {
-                link.lifeline
+                link.side_socket
                     .as_ref()
-                    .inspect(|lifeline| _ = lifeline.socket.watch(self.token(CLOSING)));
+                    .inspect(|side_socket| _ = side_socket.socket.watch(self.token(CLOSING)));
                 return self.closing.push((link, rank));
             }
         }
         self.destroy(*link);
-        self.leases.iter_mut().filter(|entry| is_lent(entry)).for_each(|entry| entry.1 = None);
+        self.held_buffers
+            .iter_mut()
+            .filter(|entry| is_lent(entry))
+            .for_each(|entry| entry.1 = None);
     }
 
     fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'_>) -> Option<Key> {
-        let (lease, key) = self.with_link(peer, |link, pins, _| link.expose(pins, buffer))??;
-        self.leases[slot as usize] = (peer, Some(lease));
+        let (held, key) = self.with_link(peer, |link, pins, _| link.expose(pins, buffer))??;
+        self.held_buffers[slot as usize] = (peer, Some(held));
         Some(key)
     }
 
     fn revoke(&mut self, peer: PeerId, slot: u32) -> bool {
-        let revoked = self.with_link(peer, |link, _, leases| {
-            leases[slot as usize].1.take_if(|lease| link.revoke(lease.window))
+        let revoked = self.with_link(peer, |link, _, held_buffers| {
+            held_buffers[slot as usize].1.take_if(|held| link.revoke(held.window))
         });
         revoked.flatten().is_some()
     }
 
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {
-        self.with_link(peer, |link, _, leases| {
-            leases[slot as usize].1.take().map(|lease| link.release(lease))
+        self.with_link(peer, |link, _, held_buffers| {
+            held_buffers[slot as usize].1.take().map(|held| link.release(held))
         });
         Released::Untaken
     }
@@ -235,18 +238,19 @@ impl Network for Verbs {
     }
 
     fn wants_polling(&self) -> bool {
-        self.stations.iter().any(Option::is_some)
+        self.contexts.iter().any(Option::is_some)
     }
 
     fn on_ready(&mut self, detail: u32) {
-        if detail & STATION != 0 {
-            self.hear_station((detail & !STATION) as usize);
+        if detail & CONTEXT != 0 {
+            self.hear_context((detail & !CONTEXT) as usize);
         } else if detail == CLOSING {
-            let lifelines = self.closing.iter_mut().filter_map(|(link, _)| link.lifeline.as_mut());
-            lifelines.for_each(|lifeline| lifeline.listen());
+            let side_sockets =
+                self.closing.iter_mut().filter_map(|(link, _)| link.side_socket.as_mut());
+            side_sockets.for_each(|side_socket| side_socket.listen());
         } else {
             self.with_link(PeerId(detail), |link, _, _| {
-                link.lifeline.as_mut().map(|line| line.listen())
+                link.side_socket.as_mut().map(|line| line.listen())
             });
         }
     }

@@ -6,10 +6,10 @@ use spinwire_engine::{PeerId, Sink};
 
 use super::Verbs;
 use super::abi::{WC_SUCCESS, WC_WITH_IMM};
+use super::context::ARRIVALS;
 use super::ending::DEVICE_PATIENCE;
 use super::link::{Arrival, Link};
 use super::sender::Fault;
-use super::station::ARRIVALS;
 
 /// Each open ring costs a load in every round.
 pub(super) const MAX_OPEN_RINGS: usize = 16;
@@ -20,7 +20,7 @@ const RING_AFTER: u32 = 16;
 /// Puts a link in the lists that its state calls for.
 #[inline(always)]
 pub(super) fn enlist(link: &mut Link, attended: &mut Vec<PeerId>, watched: &mut Vec<PeerId>) {
-    if !link.is_attended && link.lifeline.is_some() && link.needs_attention() {
+    if !link.is_attended && link.side_socket.is_some() && link.needs_attention() {
         link.is_attended = true;
         attended.push(link.peer);
     }
@@ -34,21 +34,21 @@ pub(super) fn enlist(link: &mut Link, attended: &mut Vec<PeerId>, watched: &mut 
 impl Verbs {
     pub(super) fn poll_once(&mut self, sink: &mut dyn Sink) -> bool {
         let mut moved = false;
-        for station in 0..self.stations.len() {
-            moved |= self.take_arrivals(station, sink);
+        for context in 0..self.contexts.len() {
+            moved |= self.take_arrivals(context, sink);
         }
-        let Self { links, stations, attended, .. } = self;
+        let Self { links, contexts, attended, .. } = self;
         attended.retain(|peer| {
             let Some(link) = &mut links[peer.index()] else { return false };
-            let Some(station) = &mut stations[link.station] else { return false };
+            let Some(context) = &mut contexts[link.context] else { return false };
             while let Some(Arrival { buffer, len, immediate }) = link.early.pop_front() {
-                link.on_arrival(immediate, station.buffer(buffer, len), sink);
-                station.recycle(buffer);
+                link.on_arrival(immediate, context.buffer(buffer, len), sink);
+                context.recycle(buffer);
                 moved = true;
             }
             moved |= link.attend(sink);
             if link.is_ending()
-                && let Some(departure) = link.departure(station)
+                && let Some(departure) = link.departure(context)
             {
                 sink.ended(*peer, departure);
                 moved = true;
@@ -66,36 +66,36 @@ impl Verbs {
 
     #[inline(always)]
     fn take_arrivals(&mut self, place: usize, sink: &mut dyn Sink) -> bool {
-        let Some(station) = &mut self.stations[place] else { return false };
+        let Some(context) = &mut self.contexts[place] else { return false };
         let most = self.arrivals.len();
-        let arrivals = station.queue.completions.poll(&mut self.arrivals);
-        station.is_broken |= arrivals.is_none();
+        let arrivals = context.queue.completions.poll(&mut self.arrivals);
+        context.is_broken |= arrivals.is_none();
         let arrivals = arrivals.unwrap_or_default();
-        station.taken += if arrivals.len() < most { station.plan.buffers } else { most } as u64;
+        context.taken += if arrivals.len() < most { context.plan.buffers } else { most } as u64;
         for completion in arrivals {
             let (buffer, len) = (completion.wr_id as u32, completion.byte_len);
             let immediate = u32::from_be(completion.imm_data);
-            let peer = station.peer_on(completion.qp_num);
+            let peer = context.peer_on(completion.qp_num);
             let Some(link) = peer.and_then(|peer| self.links[peer.index()].as_deref_mut()) else {
-                station.recycle(buffer);
+                context.recycle(buffer);
                 continue;
             };
             if completion.status != WC_SUCCESS {
                 link.sender.fail(Fault::Completion(completion.status));
             } else if completion.wc_flags & WC_WITH_IMM == 0 {
                 link.sender.fail(Fault::Offence("it sent a frame without a number"));
-            } else if link.lifeline.is_some() && link.early.is_empty() {
-                link.on_arrival(immediate, station.buffer(buffer, len), sink);
-            } else if link.early.len() < station.plan.window() {
+            } else if link.side_socket.is_some() && link.early.is_empty() {
+                link.on_arrival(immediate, context.buffer(buffer, len), sink);
+            } else if link.early.len() < context.plan.window() {
                 link.early.push_back(Arrival { buffer, len, immediate });
                 continue;
             } else {
                 link.sender.fail(Fault::Offence("it sent more frames than its window allows"));
             }
-            station.recycle(buffer);
+            context.recycle(buffer);
             let is_busy = link.streak >= RING_AFTER && link.mailbox.slots > 0;
-            if is_busy && link.orders.ring_is_open == 0 && self.ringed.len() < MAX_OPEN_RINGS {
-                link.orders.ring_is_open = 1;
+            if is_busy && link.control.ring_is_open == 0 && self.ringed.len() < MAX_OPEN_RINGS {
+                link.control.ring_is_open = 1;
                 self.ringed.push(link.peer);
             }
             enlist(link, &mut self.attended, &mut self.watched);
@@ -108,17 +108,17 @@ impl Verbs {
         self.ringed.retain(|peer| {
             let Some(link) = &mut self.links[peer.index()] else { return false };
             if is_idle(link) {
-                (link.orders.ring_is_open, link.streak) = (0, 0);
+                (link.control.ring_is_open, link.streak) = (0, 0);
             }
-            link.orders.ring_is_open != 0
+            link.control.ring_is_open != 0
         });
     }
 
     pub(super) fn arm(&mut self) {
         self.close_rings(|_| true);
-        for station in self.stations.iter_mut().flatten() {
-            if !std::mem::replace(&mut station.is_armed, true) {
-                station.queue.completions.arm();
+        for context in self.contexts.iter_mut().flatten() {
+            if !std::mem::replace(&mut context.is_armed, true) {
+                context.queue.completions.arm();
             }
         }
         let arm = |link: &mut Link| {
@@ -134,11 +134,11 @@ impl Verbs {
         }
     }
 
-    /// One of a station's descriptors is ready.
-    pub(super) fn hear_station(&mut self, place: usize) {
-        let Some(Some(station)) = self.stations.get_mut(place) else { return };
-        while let Some(label) = station.channel().next_event() {
-            station.is_armed &= label != ARRIVALS;
+    /// One of a device context's descriptors is ready.
+    pub(super) fn hear_context(&mut self, place: usize) {
+        let Some(Some(context)) = self.contexts.get_mut(place) else { return };
+        while let Some(label) = context.channel().next_event() {
+            context.is_armed &= label != ARRIVALS;
             let open = self.links.get_mut(label).into_iter().flatten();
             let closing = self
                 .closing
@@ -147,8 +147,8 @@ impl Verbs {
                 .filter(|link| link.peer.index() == label);
             open.chain(closing).for_each(|link| link.is_armed = false);
         }
-        station.device().take_events();
-        if station.incidents.clear() {
+        context.device().take_events();
+        if context.incidents.clear() {
             self.doubt_links(place);
         }
     }
@@ -156,12 +156,12 @@ impl Verbs {
     /// An event does not say which links still work, so each is made to try the path.
     #[cold]
     fn doubt_links(&mut self, place: usize) {
-        let Some(station) = &self.stations[place] else { return };
-        let has_failed = station.is_broken || station.device().is_dead();
+        let Some(context) = &self.contexts[place] else { return };
+        let has_failed = context.is_broken || context.device().is_dead();
         if has_failed {
-            station.unwatch();
+            context.unwatch();
         }
-        let doubt = |link: &mut Link| match link.station == place {
+        let doubt = |link: &mut Link| match link.context == place {
             true if has_failed => link.sender.fail(Fault::DeviceFailed),
             is_affected => link.is_doubted |= is_affected,
         };
@@ -175,10 +175,10 @@ impl Verbs {
         if self.ringed.len() == MAX_OPEN_RINGS {
             self.close_rings(|link| std::mem::take(&mut link.streak) == 0);
         }
-        for place in 0..self.stations.len() {
-            let Some(station) = &mut self.stations[place] else { continue };
-            station.destroy_halted(now);
-            if station.is_broken {
+        for place in 0..self.contexts.len() {
+            let Some(context) = &mut self.contexts[place] else { continue };
+            context.destroy_halted(now);
+            if context.is_broken {
                 self.doubt_links(place);
             }
         }

@@ -11,18 +11,19 @@ use spinwire_engine::wire::MIN_PAYLOAD_LIMIT;
 
 use super::abi::{self, PortAttr};
 use super::budget::{PLANS, describe_shortage, lock_limit};
+use super::context::DeviceContext;
 use super::device::{Device, mtu_bytes};
-use super::ending::Lifeline;
+use super::ending::SideSocket;
 use super::link::{Link, Terms};
 use super::mailbox::{Mailbox, NONCE, PAGE};
 use super::objects::{QueuePair, Route};
 use super::polling::MAX_OPEN_RINGS;
 use super::sender::{Fault, Remote, Sender};
-use super::station::Station;
-use super::{STATION, Verbs};
+use super::{CONTEXT, Verbs};
+use crate::key::random;
 use crate::message::Rank;
-use crate::sys::{Socket, describe_failure, random, table};
-use crate::transport::{Meeting, Offer, Setup};
+use crate::sys::{Socket, describe_failure, table};
+use crate::transport::{LinkContext, Offer, Setup};
 
 /// The device gives up by itself after about four seconds.
 const TRIAL_LIMIT: Duration = Duration::from_secs(15);
@@ -69,27 +70,28 @@ impl Verbs {
         Ok(device)
     }
 
-    fn station_on(&mut self, device: &Arc<Device>) -> Result<usize, String> {
-        let is_it = |station: &Station| Arc::ptr_eq(station.device(), device);
-        if let Some(place) = self.stations.iter().position(|it| it.as_ref().is_some_and(is_it)) {
+    fn context_on(&mut self, device: &Arc<Device>) -> Result<usize, String> {
+        let is_it = |context: &DeviceContext| Arc::ptr_eq(context.device(), device);
+        if let Some(place) = self.contexts.iter().position(|it| it.as_ref().is_some_and(is_it)) {
             return Ok(place);
         }
-        if self.stations.iter().all(Option::is_some) {
-            self.stations.push(None);
+        if self.contexts.iter().all(Option::is_some) {
+            self.contexts.push(None);
         }
-        let place = self.stations.iter().position(Option::is_none).unwrap_or_default();
-        let token = self.token(STATION | place as u32);
-        self.stations[place] = Some(Station::open(device, &self.poller, token)?);
+        let place = self.contexts.iter().position(Option::is_none).unwrap_or_default();
+        let token = self.token(CONTEXT | place as u32);
+        self.contexts[place] = Some(DeviceContext::open(device, &self.poller, token)?);
         Ok(place)
     }
 
     /// Sizes the tables, so that using a link allocates nothing.
     fn make_room(&mut self) -> Result<(), String> {
         let places = self.config.peer_slots() as usize;
-        if self.leases.is_empty() {
+        if self.held_buffers.is_empty() {
             let failed = |cause| describe_failure("get memory for the links", &cause);
             self.links = table(places, || None).map_err(failed)?;
-            self.leases = table(self.config.requests as usize, Default::default).map_err(failed)?;
+            self.held_buffers =
+                table(self.config.requests as usize, Default::default).map_err(failed)?;
         }
         self.attended.reserve(places);
         self.watched.reserve(places);
@@ -104,14 +106,19 @@ impl Verbs {
     }
 }
 
-fn new_link(peer: PeerId, place: usize, station: &Station, nonce: u64) -> std::io::Result<Link> {
-    let plan = station.plan;
-    let pair = QueuePair::new(&station.queue, plan.send_depth(), peer.index())?;
+fn new_link(
+    peer: PeerId,
+    place: usize,
+    context: &DeviceContext,
+    nonce: u64,
+) -> std::io::Result<Link> {
+    let plan = context.plan;
+    let pair = QueuePair::new(&context.queue, plan.send_depth(), peer.index())?;
     // Soft-RoCE promises no order, so tests could not reach the ring without this.
-    let is_forced = station.device().name.starts_with("rxe")
+    let is_forced = context.device().name.starts_with("rxe")
         && std::env::var_os("SPINWIRE_TEST_VERBS_RING").is_some_and(|value| value == "1");
     let slots = if pair.takes_writes_in_order() || is_forced { plan.window() } else { 0 };
-    let mailbox = Mailbox::new(station.device(), slots, nonce)?;
+    let mailbox = Mailbox::new(context.device(), slots, nonce)?;
     Ok(Link::new(peer, place, Sender::new(pair, plan)?, mailbox, plan.window()))
 }
 
@@ -136,8 +143,8 @@ impl Half {
 }
 
 impl Setup for Verbs {
-    fn offer(&mut self, meeting: &Meeting<'_>) -> Result<Offer, String> {
-        let (end, _) = meeting.verbs_ends().ok_or("no path was chosen")?;
+    fn offer(&mut self, shared: &LinkContext<'_>) -> Result<Offer, String> {
+        let (end, _) = shared.verbs_ends().ok_or("no path was chosen")?;
         let (nonce, first_packet) = (random::<u64>(), random::<u32>());
         let (nonce, first_packet) = nonce
             .and_then(|nonce| Ok((nonce, first_packet?)))
@@ -145,13 +152,13 @@ impl Setup for Verbs {
         let device = self.device(&end.device)?;
         let port = active_port(&device, end.port)?;
         self.make_room()?;
-        let place = self.station_on(&device)?;
-        let station = self.stations[place].as_mut().ok_or("the device has gone")?;
-        let plan = station.plan;
-        let link = match new_link(meeting.peer, place, station, nonce) {
+        let place = self.context_on(&device)?;
+        let context = self.contexts[place].as_mut().ok_or("the device has gone")?;
+        let plan = context.plan;
+        let link = match new_link(shared.peer, place, context, nonce) {
             Ok(link) => link,
             Err(cause) => {
-                self.stations[place].take_if(|station| station.users == 0);
+                self.contexts[place].take_if(|context| context.users == 0);
                 return Err(describe_shortage(
                     &format!("make a link on {}", end.device),
                     plan,
@@ -159,7 +166,7 @@ impl Setup for Verbs {
                 ));
             }
         };
-        station.enrol(link.sender.pair.number, meeting.peer);
+        context.enrol(link.sender.pair.number, shared.peer);
         let ours = Half {
             number: link.sender.pair.number,
             first_packet: first_packet & NUMBER_MASK,
@@ -175,17 +182,17 @@ impl Setup for Verbs {
             nonce,
             max_request: port.max_msg_sz,
         };
-        self.links[meeting.peer.index()] = Some(Box::new(link));
+        self.links[shared.peer.index()] = Some(Box::new(link));
         let trial = Trial { ours, their_nonce: 0, ends: String::new(), started: None };
-        self.trials.insert(meeting.peer, trial);
+        self.trials.insert(shared.peer, trial);
         Ok(Offer::new(&ours))
     }
 
-    fn join(&mut self, meeting: &Meeting<'_>, theirs: Offer) -> Result<(), String> {
-        let (our_end, their_end) = meeting.verbs_ends().ok_or("no path was chosen")?;
+    fn join(&mut self, shared: &LinkContext<'_>, theirs: Offer) -> Result<(), String> {
+        let (our_end, their_end) = shared.verbs_ends().ok_or("no path was chosen")?;
         let theirs = Some(theirs.read::<Half>()?).filter(Half::is_sound);
         let theirs = theirs.ok_or("the peer's terms are out of range")?;
-        let (link, trial) = self.link_in_making(meeting.peer)?;
+        let (link, trial) = self.link_in_making(shared.peer)?;
         let (ours, mtu) = (trial.ours, trial.ours.mtu.min(theirs.mtu));
         let [our_mtu, their_mtu, agreed] = [ours.mtu, theirs.mtu, mtu].map(mtu_bytes);
         trial.ends =
@@ -251,7 +258,7 @@ impl Setup for Verbs {
         watched.map_err(|cause| describe_failure("watch a socket", &cause))?;
         self.trials.remove(&peer);
         let limit = self.with_link(peer, |link, _, _| {
-            link.lifeline = Some(Lifeline::new(socket));
+            link.side_socket = Some(SideSocket::new(socket));
             link.terms.payload_limit
         });
         limit.ok_or_else(|| "no link is being made".into())
@@ -277,7 +284,7 @@ impl Setup for Verbs {
                 _ => "a ring is polled while the peer is busy",
             }
         );
-        let plan = self.stations[link.station].as_ref().map_or(PLANS[0], |station| station.plan);
+        let plan = self.contexts[link.context].as_ref().map_or(PLANS[0], |context| context.plan);
         if let Some(limit) = lock_limit().filter(|_| plan != PLANS[0]) {
             let (pool, limit) = (plan.pool_bytes() >> 10, limit >> 10);
             _ = write!(words, "; the pool is cut to {pool} KiB to fit RLIMIT_MEMLOCK, {limit} KiB");

@@ -1,0 +1,69 @@
+//! The words that describe a message.
+
+use std::time::Duration;
+
+pub use spinwire_engine::{ANY_SOURCE, Rank};
+use spinwire_engine::{Envelope, Pattern};
+
+/// The timeout that never passes.
+pub const FOREVER: Option<Duration> = None;
+
+/// Matches every tag.
+pub const ANY_TAG: Tag = Tag::masked(0, u64::MAX);
+
+/// The tags that a receive accepts. A plain `u64` converts to exactly that tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag {
+    value: u64,
+    ignore: u64,
+}
+
+impl Tag {
+    /// Tags that equal `value` outside the bits of `ignore`.
+    pub const fn masked(value: u64, ignore: u64) -> Self {
+        Self { value: value & !ignore, ignore }
+    }
+
+    #[inline(always)]
+    #[doc(hidden)]
+    pub const fn sent_by(self, source: Rank) -> Pattern {
+        Pattern::new(source, self.value, self.ignore)
+    }
+}
+
+impl From<u64> for Tag {
+    #[inline(always)]
+    fn from(value: u64) -> Self {
+        Self::masked(value, 0)
+    }
+}
+
+/// What a message said about itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The sender's tag.
+    pub tag: u64,
+    /// The bytes that were sent, even if the receive had less room.
+    pub len: usize,
+    /// The sender; for a send, the destination.
+    pub source: Rank,
+    /// Four bytes that travel beside the tag, which only the bindings can set.
+    #[doc(hidden)]
+    pub immediate: u32,
+}
+
+impl Status {
+    /// The status of an error that concerns a peer, and no message.
+    #[doc(hidden)]
+    pub fn about(source: Rank) -> Self {
+        Self { source, ..Self::default() }
+    }
+
+    #[inline(always)]
+    #[doc(hidden)]
+    pub const fn of(envelope: Envelope) -> Self {
+        let Envelope { tag, len, source, immediate, .. } = envelope;
+        Self { tag, len: len as usize, source, immediate }
+    }
+}

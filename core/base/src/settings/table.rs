@@ -1,0 +1,131 @@
+//! The table of settings. A new setting is one row here, and the same row in `docs/settings.md`.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Origin;
+use super::devices::Devices;
+use super::network::{self, Interfaces};
+use super::rendezvous::Rendezvous;
+use super::transports::Transports;
+use super::value::{self, Parsed, Progress, Show, SingleCopy, Wait};
+use crate::key::Key;
+
+/// One setting.
+pub(super) struct Row {
+    pub name: &'static str,
+    pub default: &'static str,
+    pub meaning: &'static str,
+    pub store: fn(&mut Settings, &str) -> Parsed<()>,
+    pub show: fn(&Settings) -> String,
+}
+
+macro_rules! settings {
+    ($($(#[doc = $meaning:literal])+ $name:ident: $type:ty = $default:literal, $parse:expr;)+) => {
+        /// Every setting's final value.
+        #[derive(Clone, Debug)]
+        pub struct Settings {
+            $($(#[doc = $meaning])+ pub $name: $type,)+
+            /// In the order of [`TABLE`].
+            pub(super) origins: Vec<Origin>,
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self {
+                    $($name: $parse($default).expect("a default is valid"),)+
+                    origins: vec![Origin::Default; TABLE.len()],
+                }
+            }
+        }
+
+        pub(super) const TABLE: &[Row] = &[$(Row {
+            name: stringify!($name),
+            default: $default,
+            meaning: concat!($($meaning),+).trim_ascii(),
+            store: |settings, text| $parse(text).map(|value| settings.$name = value),
+            show: |settings| settings.$name.show(),
+        }),+];
+    };
+}
+
+settings! {
+    /// The transports that may be used: `shm,tcp` allows only these, and `^verbs` allows all
+    /// others. The names are `self`, `shm`, `verbs`, `ofi` and `tcp`.
+    transports: Transports = "all", Transports::parse;
+
+    /// The transports that may be used between hosts, written like `transports`. With `verbs`, a
+    /// peer that verbs cannot reach is an error instead of a fallback.
+    require: Option<Transports> = "", Transports::parse_unless_empty;
+
+    /// The RDMA devices or ports that verbs may use, such as `mlx5_0` or `mlx5_0:1,mlx5_1:1`.
+    verbs_device: Devices = "", Devices::parse;
+
+    /// A libfabric provider, such as `psm3` or `tcp;ofi_rxm`, to try before verbs and TCP, in place of the fabric's own.
+    ofi_provider: Option<String> = "", value::provider;
+
+    /// How many operations may be open at once.
+    requests: u32 = "4096", value::count::<1>;
+
+    /// How many peers from outside the job may be connected at once.
+    guests: u32 = "256", value::count::<0>;
+
+    /// How many messages may wait at this endpoint for a receive. Further ones wait at their
+    /// senders.
+    unmatched_messages: u32 = "16384", value::count::<0>;
+
+    /// Room for the payloads of those messages.
+    unmatched_bytes: u32 = "4 MiB", value::size;
+
+    /// The size of the pool of loaned buffers. Its memory is taken as loans first use it.
+    loan_bytes: u32 = "64 MiB", value::size;
+
+    /// How a call waits: `adaptive` polls, then yields, then sleeps; `spin` only polls.
+    wait: Wait = "adaptive", value::choice;
+
+    /// Who moves transfers and makes links: with `manual`, the program's own calls; with
+    /// `background`, also a thread, while the program computes.
+    progress: Progress = "manual", value::choice;
+
+    /// Whether large messages on one host are copied straight between the processes: `always`,
+    /// `never`, or `auto` for whichever way measures faster.
+    single_copy: SingleCopy = "auto", value::choice;
+
+    /// A directory for the socket by which local peers meet, where they share no network
+    /// namespace.
+    shm_dir: Option<PathBuf> = "", value::path;
+
+    /// The network interfaces at which to listen for TCP, best first, as names or subnets:
+    /// `ib0,10.1.0.0/16`. With none, all are used, or only loopback in a job on one host.
+    interface: Interfaces = "", Interfaces::parse;
+
+    /// The TCP port to listen on, or a range such as `7000-7063` of which the first free one is
+    /// taken. With none, the kernel chooses.
+    port: Option<RangeInclusive<u16>> = "", network::ports;
+
+    /// A secret text, of at least 16 characters, that admits peers from outside the job. With none,
+    /// the key is random.
+    key: Option<Key> = "", network::key;
+
+    /// How long each of a peer's addresses gets to answer before the next is tried.
+    connect_timeout: Duration = "5s", value::patience;
+
+    /// How long a peer's host may be silent before the peer counts as lost. It is at least 2
+    /// seconds.
+    peer_timeout: Duration = "1m", network::peer_timeout;
+
+    /// Where ranks meet if their launcher only numbers them: a directory that all see, or rank 0's
+    /// `host:port`. With none, it is `.spinwire` in the home directory.
+    rendezvous: Rendezvous = "", Rendezvous::parse;
+
+    /// How long `init` waits for the other ranks of the job.
+    start_timeout: Duration = "2m", value::patience;
+
+    /// How long a peer that connects may take to prove that it holds the key.
+    handshake_timeout: Duration = "10s", value::patience;
+
+    /// How long closing an endpoint waits to deliver what was sent. With none, it waits for as long
+    /// as the peer lives.
+    close_timeout: Option<Duration> = "", value::duration_unless_empty;
+}

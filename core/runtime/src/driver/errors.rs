@@ -1,0 +1,284 @@
+//! Puts failures and the endpoint's state into words.
+
+use std::fmt::{self, Display, Formatter};
+
+use spinwire_engine::{
+    Completion, Departure, Engine, Envelope, Outcome, PeerId, PeerState, Refusal,
+};
+
+use super::Driver;
+use crate::error::{Error, ErrorKind, Result};
+use crate::loans::{MAX_LOANS, Pool};
+use crate::message::{Rank, Status};
+use crate::peers::PeerTable;
+use crate::transport::TransportKind;
+
+/// How many entries of each list an error names.
+const LISTED_IN_ERRORS: usize = 4;
+const LISTED_IN_DUMPS: usize = 1000;
+
+/// Which way a peer's messages travel, and why not another. It prints as a few lines.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    transport: Option<TransportKind>,
+    text: String,
+    pub(crate) downgrade: Option<String>,
+}
+
+impl Explanation {
+    /// The transport that carries, or carried, the peer's messages; `None` before there is a link.
+    pub fn transport(&self) -> Option<TransportKind> {
+        self.transport
+    }
+}
+
+impl Display for Explanation {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Driver {
+    #[inline(always)]
+    pub fn conclude(&mut self, completion: Completion) -> Result<Status> {
+        match completion.outcome {
+            Outcome::Done => Ok(Status::of(completion.envelope)),
+            outcome => Err(self.failure(outcome, Status::of(completion.envelope))),
+        }
+    }
+
+    #[cold]
+    fn failure(&mut self, outcome: Outcome, status: Status) -> Error {
+        let Status { source, tag, len, .. } = status;
+        let error = match outcome {
+            Outcome::Truncated => self.error_texts.error(
+                ErrorKind::Truncated,
+                format_args!(
+                    "the message with tag {tag} from rank {source} has {len} bytes, more than the \
+                     buffer; use a larger one, or probe for the length first"
+                ),
+            ),
+            Outcome::PeerLost => self.loss(source),
+            Outcome::Cancelled => ErrorKind::Cancelled.into(),
+            Outcome::TimedOut => ErrorKind::Timeout.into(),
+            _ => ErrorKind::Withdrawn.into(),
+        };
+        error.with_status(status)
+    }
+
+    #[cold]
+    pub fn loss(&mut self, rank: Rank) -> Error {
+        let reason =
+            DisconnectReason { rank, peer: self.engine.peer_id(rank), peers: &self.router.peers };
+        let error = self.error_texts.error(ErrorKind::PeerLost, format_args!("{reason}"));
+        error.with_status(Status::about(rank))
+    }
+
+    /// `rank` is the one that the call named, if any.
+    #[cold]
+    pub fn refusal(&mut self, refusal: Refusal, rank: Rank) -> Error {
+        let config = *self.engine.config();
+        match refusal {
+            Refusal::UnknownRank => self.error_texts.error(
+                ErrorKind::InvalidRank,
+                format_args!(
+                    "no peer has rank {rank}; the job has ranks 0 to {}, and other peers get \
+                     theirs from connect",
+                    config.size - 1
+                ),
+            ),
+            Refusal::NoFreeRequest => self.error_texts.error(
+                ErrorKind::NoFreeRequest,
+                format_args!(
+                    "all {} requests are in use; wait for some, or raise the setting `requests`",
+                    config.requests
+                ),
+            ),
+            Refusal::PeerGone => self.loss(rank),
+            Refusal::TooLong { limit } => self.error_texts.error(
+                ErrorKind::Limit,
+                format_args!(
+                    "try_send takes at most {limit} bytes for rank {rank}; use send or isend"
+                ),
+            ),
+            _ => ErrorKind::StaleRequest.into(),
+        }
+    }
+
+    /// A timeout that lists what is waiting, which shows a wrong tag or source at a glance.
+    #[cold]
+    pub fn timeout(&mut self, awaited: fmt::Arguments<'_>) -> Error {
+        let backlog = Backlog { engine: &self.engine, limit: LISTED_IN_ERRORS, separator: "; " };
+        let rank = self.engine.config().rank;
+        let words = format_args!("rank {rank} timed out waiting for {awaited}{backlog}");
+        self.error_texts.error(ErrorKind::Timeout, words)
+    }
+
+    #[cold]
+    pub fn loan_too_long(&mut self, len: usize) -> Error {
+        let limit = self.connector.settings.loan_bytes;
+        let words = format_args!(
+            "a loan of {len} bytes cannot fit the pool of {limit}; raise the setting `loan_bytes`, \
+             or use a buffer of your own"
+        );
+        self.error_texts.error(ErrorKind::Limit, words)
+    }
+
+    #[cold]
+    pub fn lack_of_loans(&mut self, len: usize) -> Error {
+        let (count, bytes) = self.router.loans.as_ref().map_or((0, 0), Pool::usage);
+        let (rank, limit) = (self.engine.config().rank, self.connector.settings.loan_bytes);
+        let words = format_args!(
+            "rank {rank} timed out waiting for room to loan {len} bytes: {count} of {MAX_LOANS} \
+             loans are out, with {bytes} of {limit} bytes; have them received and given back, or \
+             raise the setting `loan_bytes`"
+        );
+        self.error_texts.error(ErrorKind::Timeout, words)
+    }
+
+    pub fn dump(&self) -> String {
+        let config = self.engine.config();
+        let backlog = Backlog { engine: &self.engine, limit: LISTED_IN_DUMPS, separator: "\n" };
+        let in_use = self.engine.backlog().requests_in_use();
+        let (rank, size, requests) = (config.rank, config.size, config.requests);
+        format!("rank {rank} of {size}: {in_use} of {requests} requests in use{backlog}\n")
+    }
+
+    pub fn place_of(&mut self, rank: Rank) -> Result<PeerId> {
+        self.engine.peer_id(rank).ok_or_else(|| {
+            // With no place to connect, this only tells a former guest from a wrong rank.
+            let refusal = self.engine.connect(&mut self.router, rank).err();
+            self.refusal(refusal.unwrap_or(Refusal::UnknownRank), rank)
+        })
+    }
+
+    pub fn explain(&mut self, rank: Rank) -> Result<Explanation> {
+        let peer = self.place_of(rank)?;
+        let transport = self.router.peers.find(peer).and_then(|record| record.transport);
+        let downgrade = self.router.peers.find(peer).and_then(|record| record.downgrade.clone());
+        let mut text = match (self.engine.state_of(peer), transport) {
+            (PeerState::Gone, _) => {
+                let text = DisconnectReason { rank, peer: Some(peer), peers: &self.router.peers }
+                    .to_string();
+                return Ok(Explanation { transport, text, downgrade });
+            }
+            (_, Some(transport)) => match self.router.setup(transport) {
+                Some(setup) => format!("rank {rank}: {transport}: {}", setup.describe(peer)),
+                None => format!("rank {rank}: {transport}"),
+            },
+            (PeerState::Connecting, _) => {
+                format!("rank {rank}: connecting, which needs the peer to make a call")
+            }
+            _ => format!("rank {rank}: no link yet; one is made on first use"),
+        };
+        for note in self.router.peers.find(peer).into_iter().flat_map(|record| &record.notes) {
+            text += &format!("\n  not by {note}");
+        }
+        Ok(Explanation { transport, text, downgrade })
+    }
+}
+
+/// What became of a peer that is gone.
+struct DisconnectReason<'a> {
+    rank: Rank,
+    peer: Option<PeerId>,
+    peers: &'a PeerTable,
+}
+
+impl Display for DisconnectReason<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {} ", self.rank)?;
+        let Some(record) = self.peer.and_then(|peer| self.peers.find(peer)) else {
+            return write!(f, "is gone; its own output may say why");
+        };
+        match (record.transport, record.departure) {
+            (_, Some(Departure::Misbehaved(offence))) => write!(
+                f,
+                "was dropped because {offence}; look in that process for stray writes to memory"
+            ),
+            (Some(_), _) if record.has_failed_since => write!(
+                f,
+                "was lost: it closed, and the launcher then saw it fail; its own output may say why"
+            ),
+            (Some(_), Some(Departure::Closed)) => {
+                write!(f, "has closed or was disconnected; finish exchanging messages before that")
+            }
+            (Some(transport), _) if record.failure.is_some() => write!(
+                f,
+                "was lost: its {transport} link failed, as {}; check the peer, both ports and the \
+                 fabric between them",
+                record.failure.as_deref().unwrap_or_default()
+            ),
+            (Some(transport), _) => write!(
+                f,
+                "was lost: its {transport} link ended without a close, so it has died, failed or \
+                 been cut off; its own output may say why"
+            ),
+            (None, None) => write!(f, "is gone; its own output may say why"),
+            (None, _) if record.notes.is_empty() => {
+                write!(f, "was disconnected before any link was made")
+            }
+            (None, _) => {
+                write!(f, "cannot be reached")?;
+                record.notes.iter().try_for_each(|note| write!(f, "\n  {note}"))
+            }
+        }
+    }
+}
+
+/// Everything that is waiting. Each list that has entries starts with the separator.
+struct Backlog<'a> {
+    engine: &'a Engine<'static>,
+    limit: usize,
+    separator: &'static str,
+}
+
+impl Backlog<'_> {
+    fn list<T: Display>(
+        &self,
+        f: &mut Formatter<'_>,
+        title: &str,
+        mut entries: impl Iterator<Item = T>,
+    ) -> fmt::Result {
+        for (index, entry) in entries.by_ref().take(self.limit).enumerate() {
+            match index {
+                0 => write!(f, "{}{title}: {entry}", self.separator)?,
+                _ => write!(f, ", {entry}")?,
+            }
+        }
+        match entries.count() {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
+}
+
+impl Display for Backlog<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (engine, backlog) = (self.engine, self.engine.backlog());
+        self.list(f, "posted receives", backlog.posted())?;
+        self.list(
+            f,
+            "unmatched messages",
+            backlog.unmatched().map(|sent| ListedMessage("from", sent)),
+        )?;
+        self.list(f, "unfinished sends", backlog.sends().map(|sent| ListedMessage("to", sent)))?;
+        self.list(f, "ranks starved of room for their messages", backlog.starved_peers())?;
+        let places = (0..engine.config().peer_slots()).map(PeerId);
+        let connecting = places.filter(|&peer| engine.state_of(peer) == PeerState::Connecting);
+        self.list(
+            f,
+            "ranks yet to answer a connection",
+            connecting.map(|peer| engine.rank_of(peer)),
+        )
+    }
+}
+
+struct ListedMessage(&'static str, Envelope);
+
+impl Display for ListedMessage {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(direction, Envelope { tag, source, len, .. }) = self;
+        write!(f, "tag {tag} {direction} rank {source} ({len} bytes)")
+    }
+}

@@ -1,0 +1,64 @@
+//! Small messages over shared memory, with none of the work that other cases need. Each function
+//! either does the whole job or changes nothing.
+
+use spinwire_engine::{Destination, Envelope, Outgoing, Pattern, RequestId};
+
+use super::Driver;
+
+/// How long a receive watches the rings before it is posted: some microseconds.
+const SPINS: u32 = 64;
+
+impl Driver {
+    /// [`progress`](Self::progress) that spares the clock in a round that finds work, though
+    /// never twice running.
+    #[inline(always)]
+    pub fn progress_fast(&mut self) {
+        self.has_spared_clock = self.poll() && !self.has_spared_clock;
+        if !self.has_spared_clock {
+            self.poll_sockets_if_due();
+        }
+    }
+
+    /// Says whether a frame comes through a ring soon, unless there is other work.
+    #[inline(always)]
+    pub fn await_frame(&mut self) -> bool {
+        self.router.polls_only_rings()
+            && !self.engine.has_work()
+            && self.router.shm.await_frame(SPINS / 2)
+    }
+
+    #[inline(always)]
+    pub fn send_fast(&mut self, message: &Outgoing<'_>) -> Option<()> {
+        // A program that only sends must still let peers connect.
+        self.engine
+            .send_if_ready(&mut self.router.shm, message)
+            .then(|| _ = self.poll_sockets_if_due())
+    }
+
+    #[inline(always)]
+    pub fn start_send_fast(&mut self, message: &Outgoing<'_>) -> Option<RequestId> {
+        self.engine.start_send_if_ready(&mut self.router.shm, message)
+    }
+
+    /// Copies the next frame straight into `buffer`, if it comes soon and is the one wanted.
+    #[inline(always)]
+    pub fn receive_fast(
+        &mut self,
+        pattern: &Pattern,
+        buffer: &mut Destination<'_>,
+        may_spin: bool,
+    ) -> Option<Envelope> {
+        self.poll_sockets_if_due();
+        let Self { engine, router, .. } = self;
+        if !(may_spin && router.polls_only_rings() && engine.is_idle_for(pattern)) {
+            return None;
+        }
+        let spins = if self.crowding.is_crowded() { 1 } else { SPINS };
+        let (peer, mut frames) = router.shm.watch(|| engine.peer_id(pattern.source()), spins)?;
+        let envelope = engine.intercept(peer, &mut frames, pattern, buffer)?;
+        if engine.has_work() {
+            self.poll_engine();
+        }
+        Some(envelope)
+    }
+}

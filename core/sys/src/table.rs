@@ -1,0 +1,25 @@
+//! Allocations whose size follows from the settings. Rust's own would abort if memory were short.
+
+use std::io;
+
+use super::Mapping;
+
+/// Enough for the small allocations that follow a table, which cannot report a failure.
+const HEADROOM: usize = 512 << 10;
+
+pub fn check_headroom() -> io::Result<()> {
+    Mapping::private(HEADROOM).map(drop)
+}
+
+/// An empty vector that takes `count` entries without growing.
+pub fn room_for<T>(count: usize) -> io::Result<Vec<T>> {
+    let mut room = Vec::new();
+    room.try_reserve_exact(count).map_err(|_| io::Error::from_raw_os_error(libc::ENOMEM))?;
+    check_headroom().map(|()| room)
+}
+
+pub fn table<T>(count: usize, entry: impl FnMut() -> T) -> io::Result<Vec<T>> {
+    let mut table = room_for(count)?;
+    table.resize_with(count, entry);
+    Ok(table)
+}
