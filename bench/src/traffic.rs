@@ -4,7 +4,7 @@
 use std::cell::Cell;
 
 use anyhow::{Result, ensure};
-use spinwire::raw::RequestId;
+use spinwire::op::RequestId;
 use spinwire::{ANY_SOURCE, FOREVER};
 
 use crate::case::{Case, MAX_DEPTH};

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 
 use anyhow::Result;
-use spinwire::raw::{Destination, Outgoing, Pattern, Raw, RequestId, Source};
+use spinwire::op::{Destination, Outgoing, Pattern, Raw, RequestId, Source};
 use spinwire::{Endpoint, FOREVER, Rank};
 
 /// Its buffers live for `'a`, and it exists only inside [`complete`], which ends every operation.
@@ -25,7 +25,7 @@ pub fn complete<'a>(
 ) -> Result<()> {
     let mut window = Window { raw: endpoint.raw(), _invariant: PhantomData, pending: scratch };
     post(&mut window)?;
-    window.raw.wait_all(window.pending, FOREVER)?;
+    window.raw.wait_all(window.pending.iter().copied(), FOREVER)?;
     for id in window.pending.iter() {
         window.raw.take(*id)?;
     }

@@ -8,10 +8,10 @@ use std::ptr::NonNull;
 use std::slice;
 use std::time::Duration;
 
-use spinwire::raw::{Destination, Source};
-use spinwire::{Error, Status};
+use spinwire::op::{Destination, Source};
+use spinwire::{Error, ErrorKind, Status};
 
-use crate::codes::{SPW_ERR_TRUNCATED, SPW_OK, SPW_PENDING};
+use crate::codes::{SPW_OK, SPW_PENDING};
 use crate::failure::{Failure, Result};
 use crate::types::{SPW_FOREVER, spw_status};
 
@@ -182,14 +182,10 @@ impl TextOutput {
             return Ok(SPW_OK);
         }
         Err(Failure::new(
-            SPW_ERR_TRUNCATED,
+            ErrorKind::Truncated,
             format_args!("the text does not fit in {capacity} bytes; pass {} or more", len + 1),
         ))
     }
-}
-
-pub(crate) fn write_text(buffer: &mut [u8], text: fmt::Arguments<'_>) {
-    write_clipped(buffer.into(), text);
 }
 
 /// Writes the whole characters that fit before a NUL, and returns the length of all the text.

@@ -2,10 +2,10 @@
 
 use std::ffi::{c_char, c_int};
 
-use spinwire::ErrorKind;
+pub(crate) use spinwire_foreign::code_of;
+use spinwire_foreign::{INTERNAL, KINDS, last_failure};
 
 use crate::arguments::terminated;
-use crate::failure;
 
 /// Success.
 pub const SPW_OK: c_int = 0;
@@ -45,38 +45,17 @@ pub const SPW_ERR_SYSTEM: c_int = -15;
 /// call's buffer until then.
 pub const SPW_ERR_INTERNAL: c_int = -16;
 
-/// cbindgen:ignore
-const KINDS: [(ErrorKind, c_int); 15] = [
-    (ErrorKind::Truncated, SPW_ERR_TRUNCATED),
-    (ErrorKind::Timeout, SPW_ERR_TIMEOUT),
-    (ErrorKind::PeerLost, SPW_ERR_PEER_LOST),
-    (ErrorKind::Cancelled, SPW_ERR_CANCELLED),
-    (ErrorKind::Withdrawn, SPW_ERR_WITHDRAWN),
-    (ErrorKind::NoFreeRequest, SPW_ERR_NO_FREE_REQUEST),
-    (ErrorKind::StaleRequest, SPW_ERR_STALE_REQUEST),
-    (ErrorKind::InvalidRank, SPW_ERR_INVALID_RANK),
-    (ErrorKind::InvalidArgument, SPW_ERR_INVALID_ARGUMENT),
-    (ErrorKind::Limit, SPW_ERR_LIMIT),
-    (ErrorKind::Settings, SPW_ERR_SETTINGS),
-    (ErrorKind::Startup, SPW_ERR_STARTUP),
-    (ErrorKind::Closed, SPW_ERR_CLOSED),
-    (ErrorKind::Forked, SPW_ERR_FORKED),
-    (ErrorKind::System, SPW_ERR_SYSTEM),
-];
+const _: () = assert!(-(KINDS.len() as c_int) == SPW_ERR_SYSTEM && INTERNAL == SPW_ERR_INTERNAL);
 
 static DESCRIPTIONS: [[u8; 128]; KINDS.len()] = {
     let mut all = [[0; 128]; KINDS.len()];
     let mut index = 0;
     while index < KINDS.len() {
-        all[index] = terminated(KINDS[index].0.describe());
+        all[index] = terminated(KINDS[index].describe());
         index += 1;
     }
     all
 };
-
-pub(crate) fn code_of(kind: ErrorKind) -> c_int {
-    KINDS.iter().find(|entry| entry.0 == kind).map_or(SPW_ERR_INTERNAL, |entry| entry.1)
-}
 
 /// `SPW_OK` if something is done, otherwise `SPW_PENDING`.
 #[inline(always)]
@@ -87,7 +66,7 @@ pub(crate) fn done_or_pending(done: bool) -> c_int {
 /// What a code means in general. The text is static, and never NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn spw_strerror(code: c_int) -> *const c_char {
-    match (code, KINDS.iter().position(|entry| entry.1 == code)) {
+    match (code, KINDS.iter().position(|&kind| code_of(kind) == code)) {
         (_, Some(index)) => DESCRIPTIONS[index].as_ptr().cast(),
         (SPW_OK, _) => c"success".as_ptr(),
         (SPW_PENDING, _) => c"not done yet; try again".as_ptr(),
@@ -101,5 +80,6 @@ pub extern "C" fn spw_strerror(code: c_int) -> *const c_char {
 /// The text lasts until the thread's next failure or its end. Success does not clear it.
 #[unsafe(no_mangle)]
 pub extern "C" fn spw_last_error() -> *const c_char {
-    failure::last_words()
+    // SAFETY: it is this thread's, and only the address of its words is taken.
+    unsafe { &raw const (*last_failure()).words }.cast()
 }

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
-use spinwire::raw::{Raw, RequestId};
-use spinwire::{Error, ErrorKind, FOREVER, Status};
+use spinwire::op::{Raw, RequestId};
+use spinwire::{Error, ErrorKind, Status};
 use static_assertions::{assert_eq_align, assert_eq_size};
 
 use crate::arguments::{Optional, Output, array, timeout};
@@ -111,18 +111,21 @@ fn wait_in_turn(
     places: impl Fn(usize) -> Places,
 ) -> Result<c_int> {
     let mut verdict = Verdict::default();
-    for (index, id) in ids.iter_mut().enumerate().filter(|(_, id)| **id != NO_REQUEST) {
-        match raw.wait(*id, FOREVER) {
-            Ok(ended) => note_success(ended, id, places(index)),
-            Err(error) => {
-                verdict.note_failure(error, id, places(index));
-                if *id != NO_REQUEST {
-                    // The handle or the endpoint is bad, which waiting on could hide for ever.
-                    break;
-                }
+    let id_of = |&id: &RequestId| (id != NO_REQUEST).then_some(id);
+    spinwire_foreign::wait_in_turn(
+        raw,
+        ids,
+        id_of,
+        #[inline(always)]
+        |index, id, result| {
+            match result {
+                Ok(ended) => note_success(ended, id, places(index)),
+                Err(error) => verdict.note_failure(error, id, places(index)),
             }
-        }
-    }
+            // Otherwise the handle or the endpoint is bad, which waiting on could hide for ever.
+            *id == NO_REQUEST
+        },
+    );
     verdict.failure.map_or(Ok(SPW_OK), Err)
 }
 
@@ -134,7 +137,7 @@ fn wait_then_take(
     places: impl Fn(usize) -> Places,
 ) -> Result<c_int> {
     let mut verdict = Verdict::default();
-    if let Err(error) = raw.wait_all(ids, timeout) {
+    if let Err(error) = raw.wait_all(ids.iter().copied(), timeout) {
         verdict.note_wait(error)?;
     }
     for (index, id) in ids.iter_mut().enumerate().filter(|(_, id)| **id != NO_REQUEST) {
@@ -217,7 +220,8 @@ pub unsafe extern "C" fn spw_wait_any(
         if ids.iter().all(|&id: &RequestId| id == NO_REQUEST) {
             return Ok(SPW_OK);
         }
-        let ended = raw.wait_any(ids, timeout)?;
+        // SAFETY: the iterator only reads numbers.
+        let ended = unsafe { raw.wait_any(ids.iter().copied(), timeout) }?;
         index.set(ended)?;
         out.polled(raw.take(std::mem::replace(&mut ids[ended], NO_REQUEST)))
     })

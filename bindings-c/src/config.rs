@@ -2,24 +2,22 @@
 
 use std::ffi::{c_char, c_int};
 
-use spinwire::{Config, Setting};
+use spinwire::Setting;
+use spinwire_foreign::Choices;
 
 use crate::arguments::{Output, TextOutput, text};
 use crate::codes::SPW_OK;
 use crate::failure::{Failure, guard};
 
 /// Settings. They outrank `SPINWIRE_*` variables, the settings file and the defaults.
-#[derive(Clone, Default)]
-pub struct spw_config {
-    pub(crate) settings: Config,
-    pub(crate) shared: bool,
-}
+#[derive(Default)]
+pub struct spw_config(Choices);
 
 impl spw_config {
     /// A copy of a configuration that is null or valid.
-    pub(crate) unsafe fn or_default(config: *const Self) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { config.as_ref() }.cloned().unwrap_or_default()
+    pub(crate) unsafe fn or_default(config: *const Self) -> Choices {
+        // SAFETY: the caller passes null, or what `spw_config_new` gave.
+        unsafe { config.as_ref() }.map(|config| config.0.clone()).unwrap_or_default()
     }
 }
 
@@ -43,7 +41,7 @@ pub unsafe extern "C" fn spw_config_set(
         // SAFETY: the caller's promise.
         let (config, name, value) =
             unsafe { (config.as_mut(), text(name, "name")?, text(value, "value")?) };
-        config.ok_or_else(|| Failure::null("config"))?.settings.set(name, value)?;
+        config.ok_or_else(|| Failure::null("config"))?.0.settings.set(name, value)?;
         Ok(SPW_OK)
     })
 }
@@ -55,7 +53,7 @@ pub unsafe extern "C" fn spw_config_set(
 pub unsafe extern "C" fn spw_config_set_shared(config: *mut spw_config, shared: bool) -> c_int {
     guard(|| {
         // SAFETY: the caller's promise.
-        unsafe { config.as_mut() }.ok_or_else(|| Failure::null("config"))?.shared = shared;
+        unsafe { config.as_mut() }.ok_or_else(|| Failure::null("config"))?.0.shared = shared;
         Ok(SPW_OK)
     })
 }

@@ -3,7 +3,8 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::os::fd::AsRawFd;
 
-use spinwire::{Config, Endpoint, SharedEndpoint};
+use spinwire::{Config, Endpoint};
+use spinwire_foreign::Handle;
 
 use crate::arguments::{Output, timeout};
 use crate::codes::{SPW_OK, done_or_pending};
@@ -12,22 +13,13 @@ use crate::failure::{Failure, Result, guard};
 use crate::types::SPW_ANY_SOURCE;
 
 /// One rank's end of every link.
-pub struct spw_endpoint(Ownership);
-
-enum Ownership {
-    Sole(Endpoint),
-    Shared(SharedEndpoint),
-}
+pub struct spw_endpoint(Handle);
 
 /// The endpoint behind a pointer that is null or from `spw_init`.
 #[inline(always)]
 pub(crate) unsafe fn endpoint<'a>(ep: *const spw_endpoint) -> Result<&'a Endpoint> {
     // SAFETY: the caller's promise, which includes keeping other threads off a sole endpoint.
-    match unsafe { ep.as_ref() } {
-        Some(spw_endpoint(Ownership::Sole(endpoint))) => Ok(endpoint),
-        Some(spw_endpoint(Ownership::Shared(endpoint))) => Ok(endpoint),
-        None => Err(no_endpoint()),
-    }
+    unsafe { ep.as_ref() }.map(|ep| &*ep.0).ok_or_else(no_endpoint)
 }
 
 #[cold]
@@ -45,12 +37,7 @@ unsafe fn init(
         // SAFETY: the caller's promise.
         let (config, out) =
             unsafe { (spw_config::or_default(config), Output::required(out, "out")?) };
-        let endpoint = make(&config.settings)?;
-        let ownership = match config.shared {
-            true => Ownership::Shared(endpoint.into_shared()),
-            false => Ownership::Sole(endpoint),
-        };
-        out.set(Box::into_raw(Box::new(spw_endpoint(ownership))))
+        out.set(Box::into_raw(Box::new(spw_endpoint(config.open(make)?))))
     })
 }
 

@@ -6,7 +6,7 @@
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
 // In the order of the header.
-mod codes;
+pub mod codes;
 
 pub mod types;
 
@@ -24,7 +24,7 @@ mod loans;
 
 mod registration;
 
-mod peers;
+pub mod peers;
 
 mod reports;
 

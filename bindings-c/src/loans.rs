@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use spinwire::raw::{Loaned, Pattern};
-use spinwire::{Loan, Refused};
+use spinwire::op::{Loaned, Sending, Slot};
+use spinwire::{Loan, Refused, Tag};
 
 use crate::arguments::{Optional, Output, timeout};
 use crate::codes::SPW_OK;
@@ -127,7 +127,12 @@ pub unsafe extern "C" fn spw_isend_loan(
     // SAFETY: the caller's promise.
     guard(|| unsafe {
         let (ep, out) = (endpoint(ep)?, Output::required(out, "out")?);
-        out.set(send(loan, |loan| ep.raw().isend_loan(dest, tag, loan, true))?.to_bits())
+        out.set(
+            send(loan, |loan| {
+                Sending::of_loan(ep.raw(), dest, tag, loan, Slot::Reported).into_request()
+            })?
+            .to_bits(),
+        )
     })
 }
 
@@ -148,7 +153,7 @@ pub unsafe extern "C" fn spw_recv_loan(
     guard(|| unsafe {
         let (ep, out, _) =
             (endpoint(ep)?, Optional::new(out), Output::required(message, "message")?);
-        let received = ep.raw().recv_loan(Pattern::new(source, tag, ignore), timeout(timeout_ns)?);
+        let received = ep.recv_loan(source, Tag::masked(tag, ignore), timeout(timeout_ns)?);
         out.ended(received.map(|received| {
             let status = received.status();
             store(message, received.into());

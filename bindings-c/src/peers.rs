@@ -3,7 +3,8 @@
 use std::ffi::{c_char, c_int};
 use std::time::Duration;
 
-use spinwire::{Address, Endpoint, PeerEvent, PeerEventKind, Rank};
+use spinwire::{Address, Endpoint, PeerEvent, Rank};
+use spinwire_foreign::peer_event_number;
 
 use crate::arguments::{Output, TextOutput, list, text, timeout};
 use crate::codes::{SPW_OK, SPW_PENDING};
@@ -30,12 +31,7 @@ pub struct spw_event {
 
 impl From<PeerEvent> for spw_event {
     fn from(event: PeerEvent) -> Self {
-        let kind = match event.kind {
-            PeerEventKind::Connected => SPW_PEER_CONNECTED,
-            PeerEventKind::Closed => SPW_PEER_CLOSED,
-            PeerEventKind::Lost => SPW_PEER_LOST,
-            _ => 0,
-        };
+        let kind = peer_event_number(event.kind);
         Self { rank: event.rank, kind, reserved: [0; 3] }
     }
 }

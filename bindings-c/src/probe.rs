@@ -2,8 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 
-use spinwire::Status;
-use spinwire::raw::{Pattern, RequestId};
+use spinwire::op::{Pattern, RequestId, Search, Slot};
+use spinwire::{Status, Tag};
 
 use crate::arguments::{Optional, Output, room, timeout};
 use crate::codes::{SPW_OK, SPW_PENDING};
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn spw_probe(
     guard(|| {
         // SAFETY: the caller's promise.
         let (ep, out) = unsafe { (endpoint(ep)?, Optional::new(out)) };
-        out.ended(ep.raw().probe(Pattern::new(source, tag, ignore), timeout(timeout_ns)?))
+        out.ended(ep.probe(source, Tag::masked(tag, ignore), timeout(timeout_ns)?))
     })
 }
 
@@ -44,7 +44,7 @@ pub unsafe extern "C" fn spw_try_probe(
     guard(|| {
         // SAFETY: the caller's promise.
         let (ep, out) = unsafe { (endpoint(ep)?, Optional::new(out)) };
-        out.polled(ep.raw().try_probe(Pattern::new(source, tag, ignore)))
+        out.polled(ep.try_probe(source, Tag::masked(tag, ignore)))
     })
 }
 
@@ -75,7 +75,9 @@ pub unsafe extern "C" fn spw_claim(
         // SAFETY: the caller's promise.
         let (ep, message, out) =
             unsafe { (endpoint(ep)?, Output::required(message, "message")?, Optional::new(out)) };
-        let claimed = ep.raw().claim(Pattern::new(source, tag, ignore), timeout(timeout_ns)?);
+        let (pattern, timeout) = (Pattern::new(source, tag, ignore), timeout(timeout_ns)?);
+        let claimed =
+            ep.raw().run(&mut Search::claim(ep.raw(), pattern, Slot::Unreported), timeout);
         hand_over(claimed.map(Some), message, out)
     })
 }
@@ -94,7 +96,7 @@ pub unsafe extern "C" fn spw_try_claim(
         // SAFETY: the caller's promise.
         let (ep, message, out) =
             unsafe { (endpoint(ep)?, Output::required(message, "message")?, Optional::new(out)) };
-        hand_over(ep.raw().try_claim(Pattern::new(source, tag, ignore)), message, out)
+        hand_over(Search::now(ep.raw(), Pattern::new(source, tag, ignore), true), message, out)
     })
 }
 

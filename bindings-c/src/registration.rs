@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use spinwire::raw::Registration;
+use spinwire::op::Registration;
 
 use crate::arguments::{Output, payload};
 use crate::endpoint::{endpoint, spw_endpoint};

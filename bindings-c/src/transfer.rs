@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use spinwire::raw::{Outgoing, Pattern};
+use spinwire::op::{Outgoing, Pattern};
 
 use crate::arguments::{Optional, Output, payload, room, timeout};
 use crate::codes::{SPW_OK, done_or_pending};
@@ -92,6 +92,36 @@ pub unsafe extern "C" fn spw_recv(
         // SAFETY: the caller's promise.
         let (ep, room, out) = unsafe { (endpoint(ep)?, room(buf, capacity)?, Optional::new(out)) };
         out.ended(ep.raw().recv(Pattern::new(source, tag, ignore), room, timeout(timeout_ns)?))
+    })
+}
+
+/// A `spw_send` and a `spw_recv` that do not wait for each other, so ranks can all call it at once,
+/// as in a ring. The buffers must not overlap. `out` gets the status of the receive.
+///
+/// After a timeout or a lost peer, no message has been consumed, and `dest` gets all or none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spw_sendrecv(
+    ep: *mut spw_endpoint,
+    dest: u32,
+    send_tag: u64,
+    send_buf: *const c_void,
+    len: usize,
+    source: u32,
+    recv_tag: u64,
+    ignore: u64,
+    recv_buf: *mut c_void,
+    capacity: usize,
+    timeout_ns: i64,
+    out: *mut spw_status,
+) -> c_int {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let (ep, payload, room, out) = unsafe {
+            (endpoint(ep)?, payload(send_buf, len)?, room(recv_buf, capacity)?, Optional::new(out))
+        };
+        let (message, pattern) =
+            (Outgoing::new(dest, send_tag, payload), Pattern::new(source, recv_tag, ignore));
+        out.ended(ep.raw().sendrecv(message, pattern, room, timeout(timeout_ns)?))
     })
 }
 

@@ -108,6 +108,20 @@ pub(crate) mod ffi {
             timeout: i64,
             out: *mut Status,
         ) -> bool;
+        unsafe fn sendrecv(
+            core: &Core,
+            dest: u32,
+            send_tag: u64,
+            data: *const u8,
+            len: usize,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            room: *mut u8,
+            capacity: usize,
+            timeout: i64,
+            out: &mut Status,
+        ) -> bool;
         unsafe fn isend(core: &Core, dest: u32, tag: u64, data: *const u8, len: usize) -> u64;
         unsafe fn issend(core: &Core, dest: u32, tag: u64, data: *const u8, len: usize) -> u64;
         unsafe fn irecv(

@@ -3,11 +3,10 @@
 
 use std::{ptr, slice};
 
-use spinwire::raw::RequestId;
-use spinwire::{ErrorKind, FOREVER};
+use spinwire::op::RequestId;
 
 use crate::bridge::ffi::Answer;
-use crate::endpoint::{Core, attempt_or_close, release};
+use crate::endpoint::{Core, release};
 use crate::failure::{Noted, Result, ask, attempt, fetch};
 use crate::types::{Operation, State, duration};
 
@@ -58,9 +57,9 @@ pub fn cancel(core: &Core, id: u64) -> Answer {
 /// Ends an operation whose result nobody wants, and gives up its hold.
 pub unsafe fn abandon(core: *mut Core, id: u64) {
     // SAFETY: the hold keeps it alive.
-    let endpoint = unsafe { &*core };
-    attempt_or_close(endpoint, || {
-        endpoint.raw().abandon(RequestId::from_bits(id));
+    let raw = unsafe { &*core }.raw();
+    attempt(|| {
+        _ = raw.abandon(RequestId::from_bits(id));
         Ok(())
     });
     // SAFETY: the header's promise.
@@ -73,29 +72,38 @@ pub unsafe fn abandon(core: *mut Core, id: u64) {
 pub unsafe fn wait_in_turn(core: &Core, operations: *mut Operation, count: usize) -> usize {
     // SAFETY: the header's promise.
     let operations = unsafe { slice::from_raw_parts_mut(operations, count) };
-    let (raw, mut passed, mut skipped) = (core.raw(), 0, 0);
+    let is_open = |it: &Operation| it.state == State::Pending && ptr::eq(it.attachment, core);
+    let is_fine = |it: &Operation| is_open(it) || matches!(it.state, State::Empty | State::Done);
+    let (mut passed, mut ended) = (0, 0);
     attempt(|| {
-        for operation in operations {
-            if operation.state == State::Pending && ptr::eq(operation.attachment, core) {
-                operation.succeed(raw.wait(operation.id(), FOREVER)?);
-            } else if matches!(operation.state, State::Empty | State::Done) {
-                skipped += 1;
-            } else {
-                return Err(foreign());
-            }
-            passed += 1;
-        }
+        // The number 0 is stale, and so stops it at one that has failed or is another endpoint's.
+        let id_of = |it: &Operation| {
+            if is_open(it) { Some(it.id()) } else { (!is_fine(it)).then_some(NO_REQUEST) }
+        };
+        passed = spinwire_foreign::wait_in_turn(
+            core.raw(),
+            operations,
+            id_of,
+            #[inline(always)]
+            |_, operation, result| {
+                match result {
+                    Ok(status) => operation.succeed(status),
+                    Err(error) => _ = if is_open(operation) { error.into() } else { foreign() },
+                }
+                ended += usize::from(operation.state == State::Done);
+                operation.state == State::Done
+            },
+        );
         Ok(())
     });
     // The caller's endpoint has a hold too, so these are not the last.
-    core.let_go(passed - skipped);
+    core.let_go(ended);
     passed
 }
 
 #[cold]
 fn foreign() -> Noted {
-    let words = "a request belongs to another endpoint; wait for it there";
-    Noted::new(ErrorKind::InvalidArgument, words)
+    Noted::invalid(format_args!("a request belongs to another endpoint; wait for it there"))
 }
 
 /// The number of each operation, or 0 if it is not pending. `count` is not 0.
@@ -122,7 +130,7 @@ pub unsafe fn await_all(
 ) -> bool {
     // SAFETY: the header's promise, and the iterator only reads the operations.
     attempt(|| unsafe {
-        Ok(core.raw().wait_all_among(pending_ids(core, operations, count)?, duration(timeout))?)
+        Ok(core.raw().wait_all(pending_ids(core, operations, count)?, duration(timeout))?)
     })
 }
 
@@ -140,7 +148,7 @@ pub unsafe fn await_any(
         if ids.clone().all(|id| id == NO_REQUEST) {
             return Ok(count);
         }
-        Ok(core.raw().wait_any_among(ids, duration(timeout))?)
+        Ok(core.raw().wait_any(ids, duration(timeout))?)
     })
 }
 

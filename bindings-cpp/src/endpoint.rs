@@ -7,59 +7,53 @@ use std::ptr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
-use spinwire::{Endpoint, SharedEndpoint};
+use spinwire::{Config, Endpoint};
+use spinwire_foreign::Handle;
 
 use crate::bridge::ffi::{Answer, Gatherer};
 use crate::config::Choices;
-use crate::failure::{Result, ask, attempt, contain, fetch};
+use crate::failure::{ask, attempt, contain, fetch};
 use crate::types::duration;
 
 /// An endpoint, kept until the C++ endpoint, its pending requests and its claims have all let go.
 /// Those that outlive the first then find it closed.
 pub struct Core {
-    ownership: Ownership,
+    handle: Handle,
     /// Counted atomically only if the endpoint is shared.
     holds: AtomicUsize,
 }
 
-enum Ownership {
-    Sole(Endpoint),
-    Shared(SharedEndpoint),
-}
-
 impl Core {
-    fn open(config: &Choices, make: impl FnOnce() -> Result<Endpoint>) -> *mut Self {
-        let opened = contain(|| {
-            let ownership = match config.shared {
-                true => Ownership::Shared(make()?.into_shared()),
-                false => Ownership::Sole(make()?),
-            };
-            Ok(Box::new(Self { ownership, holds: AtomicUsize::new(1) }))
-        });
+    fn open(
+        config: &Choices,
+        make: impl FnOnce(&Config) -> spinwire::Result<Endpoint>,
+    ) -> *mut Self {
+        let opened =
+            contain(|| Ok(Box::new(Self { handle: config.0.open(make)?, holds: 1.into() })));
         opened.map_or(ptr::null_mut(), Box::into_raw)
     }
 
     #[inline(always)]
     pub fn hold(&self) {
-        match self.ownership {
+        match self.handle {
             // SAFETY: a sole endpoint has one thread.
-            Ownership::Sole(_) => unsafe { *self.holds.as_ptr() += 1 },
+            Handle::Sole(_) => unsafe { *self.holds.as_ptr() += 1 },
             // The caller has a hold already, so nothing needs ordering.
-            Ownership::Shared(_) => _ = self.holds.fetch_add(1, Relaxed),
+            Handle::Shared(_) => _ = self.holds.fetch_add(1, Relaxed),
         }
     }
 
     /// Gives up holds, and says whether they were the last.
     #[inline(always)]
     pub fn let_go(&self, count: usize) -> bool {
-        match self.ownership {
+        match self.handle {
             // SAFETY: a sole endpoint has one thread.
-            Ownership::Sole(_) => unsafe {
+            Handle::Sole(_) => unsafe {
                 *self.holds.as_ptr() -= count;
                 *self.holds.as_ptr() == 0
             },
             // Pairs with itself, so that every holder's use comes before the freeing.
-            Ownership::Shared(_) => self.holds.fetch_sub(count, AcqRel) == count,
+            Handle::Shared(_) => self.holds.fetch_sub(count, AcqRel) == count,
         }
     }
 }
@@ -69,16 +63,13 @@ impl Deref for Core {
 
     #[inline(always)]
     fn deref(&self) -> &Endpoint {
-        match &self.ownership {
-            Ownership::Sole(endpoint) => endpoint,
-            Ownership::Shared(endpoint) => endpoint,
-        }
+        &self.handle
     }
 }
 
 pub fn init(config: &Choices, standalone: bool) -> *mut Core {
     let make = if standalone { Endpoint::standalone } else { Endpoint::with_config };
-    Core::open(config, || Ok(make(&config.settings)?))
+    Core::open(config, make)
 }
 
 pub fn from_all_gather(
@@ -92,7 +83,7 @@ pub fn from_all_gather(
         let gathered = unsafe { by.as_mut().gather(own.as_ptr(), all.as_mut_ptr(), own.len()) };
         gathered.then_some(()).ok_or("it threw an exception")
     };
-    Core::open(config, || Ok(Endpoint::from_all_gather(&config.settings, rank, size, all_gather)?))
+    Core::open(config, |config| Endpoint::from_all_gather(config, rank, size, all_gather))
 }
 
 pub fn close(core: &Core) -> bool {
@@ -108,29 +99,8 @@ pub fn try_close(core: &Core) -> bool {
 
 pub fn abort(core: &Core, can_throw: bool) -> bool {
     let warn =
-        |error: &spinwire::Error| _ = (!can_throw).then(|| spinwire::raw::warn(error.message()));
+        |error: &spinwire::Error| _ = (!can_throw).then(|| spinwire::op::warn(error.message()));
     attempt(|| Ok(core.abort().inspect_err(warn)?))
-}
-
-/// [`attempt`] for a call whose buffer may die as soon as it returns. A panic could leave the
-/// operation pending, and closing is then the only way to let go of the buffer.
-#[inline(always)]
-pub fn attempt_or_close(core: &Core, body: impl FnOnce() -> Result<()>) -> bool {
-    struct CloseOnPanic<'a>(&'a Core);
-
-    impl Drop for CloseOnPanic<'_> {
-        #[cold]
-        fn drop(&mut self) {
-            close(self.0);
-        }
-    }
-
-    attempt(|| {
-        let guard = CloseOnPanic(core);
-        let result = body();
-        std::mem::forget(guard);
-        result
-    })
 }
 
 /// Gives up one hold.
@@ -174,22 +144,4 @@ pub fn fd(core: &Core, out: &mut i32) -> bool {
 
 pub fn arm(core: &Core) -> Answer {
     ask(|| Ok(core.arm()?))
-}
-
-#[cfg(test)]
-mod tests {
-    use spinwire::{Config, ErrorKind};
-
-    use super::*;
-    use crate::failure::Noted;
-
-    #[test]
-    fn only_a_panic_closes_the_endpoint() {
-        let ownership = Ownership::Sole(Endpoint::standalone(&Config::new()).unwrap());
-        let core = Core { ownership, holds: AtomicUsize::new(1) };
-        assert!(!attempt_or_close(&core, || Err(Noted::new(ErrorKind::Timeout, "late"))));
-        assert!(core.progress().is_ok());
-        assert!(!attempt_or_close(&core, || panic!("a bug")));
-        assert_eq!(core.progress().unwrap_err().kind(), ErrorKind::Closed);
-    }
 }

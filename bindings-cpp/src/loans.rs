@@ -3,8 +3,8 @@
 use std::mem::{replace, take};
 use std::ptr::null_mut;
 
-use spinwire::raw::{Loaned, Pattern};
-use spinwire::{Loan, Refused};
+use spinwire::op::{Loaned, Sending, Slot};
+use spinwire::{Loan, Refused, Tag};
 
 use crate::endpoint::Core;
 use crate::failure::{attempt, fetch};
@@ -54,7 +54,7 @@ pub unsafe fn send_loan(core: &Core, dest: u32, tag: u64, loan: &mut Parked, tim
 
 #[inline(always)]
 pub unsafe fn isend_loan(core: &Core, dest: u32, tag: u64, loan: &mut Parked) -> u64 {
-    let call = |loan| core.raw().isend_loan(dest, tag, loan, true);
+    let call = |loan| Sending::of_loan(core.raw(), dest, tag, loan, Slot::Reported).into_request();
     // SAFETY: as in `send_loan`.
     start(core, || unsafe { send(loan, call) })
 }
@@ -70,8 +70,7 @@ pub unsafe fn recv_loan(
     out: &mut Status,
 ) -> bool {
     fetch(out, || {
-        let received =
-            core.raw().recv_loan(Pattern::new(source, tag, ignore), duration(timeout))?;
+        let received = core.recv_loan(source, Tag::masked(tag, ignore), duration(timeout))?;
         let status = received.status().into();
         // SAFETY: the header's promise.
         unsafe { store(message, received.into()) };

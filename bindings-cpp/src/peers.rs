@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 
-use spinwire::{Address, PeerEvent, PeerEventKind};
+use spinwire::{Address, PeerEvent};
 
 use crate::bridge::ffi::{Answer, Collector};
 use crate::endpoint::Core;
@@ -56,13 +56,7 @@ pub fn disconnect(core: &Core, rank: u32) -> bool {
 
 /// Its rank, and the number of its kind in peers.hpp.
 fn numbers(event: PeerEvent) -> (u32, u32) {
-    let kind = match event.kind {
-        PeerEventKind::Connected => 1,
-        PeerEventKind::Closed => 2,
-        PeerEventKind::Lost => 3,
-        _ => 0,
-    };
-    (event.rank, kind)
+    (event.rank, spinwire_foreign::peer_event_number(event.kind))
 }
 
 pub fn peer_event(core: &Core, timeout: i64, rank: &mut u32, kind: &mut u32) -> bool {

@@ -1,9 +1,10 @@
 //! Looking at a message before receiving it. A claim has a hold on its endpoint.
 
-use spinwire::raw::{Destination, Pattern, RequestId};
+use spinwire::Tag;
+use spinwire::op::{Destination, Pattern, RequestId, Search, Slot};
 
 use crate::bridge::ffi::Answer;
-use crate::endpoint::{Core, attempt_or_close, release};
+use crate::endpoint::{Core, release};
 use crate::failure::{ask, attempt, fetch};
 use crate::types::{Status, duration};
 
@@ -15,13 +16,16 @@ pub fn probe(
     timeout: i64,
     out: &mut Status,
 ) -> bool {
-    let pattern = Pattern::new(source, tag, ignore);
-    fetch(out, || Ok(core.raw().probe(pattern, duration(timeout))?.into()))
+    fetch(out, || Ok(core.probe(source, Tag::masked(tag, ignore), duration(timeout))?.into()))
 }
 
 pub fn try_probe(core: &Core, source: u32, tag: u64, ignore: u64, out: &mut Status) -> Answer {
-    let pattern = Pattern::new(source, tag, ignore);
-    ask(|| Ok(core.raw().try_probe(pattern)?.map(|status| *out = status.into()).is_some()))
+    ask(|| {
+        Ok(core
+            .try_probe(source, Tag::masked(tag, ignore))?
+            .map(|status| *out = status.into())
+            .is_some())
+    })
 }
 
 fn hand_over(core: &Core, found: (spinwire::Status, RequestId), id: &mut u64, out: &mut Status) {
@@ -39,7 +43,9 @@ pub fn claim(
     out: &mut Status,
 ) -> bool {
     attempt(|| {
-        let found = core.raw().claim(Pattern::new(source, tag, ignore), duration(timeout))?;
+        let mut claim =
+            Search::claim(core.raw(), Pattern::new(source, tag, ignore), Slot::Unreported);
+        let found = core.raw().run(&mut claim, duration(timeout))?;
         hand_over(core, found, id, out);
         Ok(())
     })
@@ -54,7 +60,7 @@ pub fn try_claim(
     out: &mut Status,
 ) -> Answer {
     ask(|| {
-        let found = core.raw().try_claim(Pattern::new(source, tag, ignore))?;
+        let found = Search::now(core.raw(), Pattern::new(source, tag, ignore), true)?;
         Ok(found.map(|found| hand_over(core, found, id, out)).is_some())
     })
 }
@@ -70,7 +76,7 @@ pub unsafe fn recv_claimed(
     // SAFETY: the header's promise.
     unsafe {
         let (id, room) = (RequestId::from_bits(id), Destination::from_raw(data, len));
-        let received = attempt_or_close(&*core, || {
+        let received = attempt(|| {
             *out = (*core).raw().recv_claimed(id, room)?.into();
             Ok(())
         });

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use spinwire::raw::{Registration, Source};
+use spinwire::op::{Registration, Source};
 
 use crate::endpoint::Core;
 use crate::failure::{attempt, contain};

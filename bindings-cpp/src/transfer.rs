@@ -1,10 +1,10 @@
 //! Starting sends and receives. Each is inlined into the function that cxx exports for it.
 
-use spinwire::raw::{Destination, Outgoing, Pattern, RequestId, Source};
+use spinwire::op::{Destination, Outgoing, Pattern, RequestId, Source};
 
 use crate::bridge::ffi::Answer;
-use crate::endpoint::{Core, attempt_or_close};
-use crate::failure::{ask, contain};
+use crate::endpoint::Core;
+use crate::failure::{ask, attempt, contain, fetch};
 use crate::types::{Status, duration};
 
 #[inline(always)]
@@ -38,7 +38,7 @@ pub unsafe fn send(
 ) -> bool {
     // SAFETY: the header's promise.
     let message = unsafe { outgoing(dest, tag, data, len) };
-    attempt_or_close(core, || Ok(core.raw().send(message, duration(timeout))?))
+    attempt(|| Ok(core.raw().send(message, duration(timeout))?))
 }
 
 #[inline(always)]
@@ -52,7 +52,7 @@ pub unsafe fn ssend(
 ) -> bool {
     // SAFETY: the header's promise.
     let message = synchronous(unsafe { outgoing(dest, tag, data, len) });
-    attempt_or_close(core, || Ok(core.raw().send(message, duration(timeout))?))
+    attempt(|| Ok(core.raw().send(message, duration(timeout))?))
 }
 
 #[inline(always)]
@@ -75,7 +75,7 @@ pub unsafe fn recv(
 ) -> bool {
     // SAFETY: the header's promise.
     let room = unsafe { Destination::from_raw(data, len) };
-    attempt_or_close(core, || {
+    attempt(|| {
         let status = core.raw().recv(Pattern::new(source, tag, ignore), room, duration(timeout))?;
         // SAFETY: the header's promise.
         unsafe { out.write(status.into()) };
@@ -109,4 +109,25 @@ pub unsafe fn irecv(
     // SAFETY: the header's promise.
     let room = unsafe { Destination::from_raw(data, len) };
     start(core, || core.raw().irecv(Pattern::new(source, tag, ignore), room))
+}
+
+pub unsafe fn sendrecv(
+    core: &Core,
+    dest: u32,
+    send_tag: u64,
+    data: *const u8,
+    len: usize,
+    source: u32,
+    tag: u64,
+    ignore: u64,
+    room: *mut u8,
+    capacity: usize,
+    timeout: i64,
+    out: &mut Status,
+) -> bool {
+    // SAFETY: the header passes spans that outlast the call.
+    let (message, room) =
+        unsafe { (outgoing(dest, send_tag, data, len), Destination::from_raw(room, capacity)) };
+    let pattern = Pattern::new(source, tag, ignore);
+    fetch(out, || Ok(core.raw().sendrecv(message, pattern, room, duration(timeout))?.into()))
 }

@@ -5,7 +5,6 @@ use std::pin::Pin;
 use std::slice;
 use std::time::Duration;
 
-use spinwire::ErrorKind;
 use static_assertions::assert_eq_size;
 
 use crate::bridge::ffi::Collector;
@@ -71,8 +70,7 @@ impl Text {
 
     pub fn as_str(&self, name: &str) -> Result<&str> {
         str::from_utf8(self.bytes()).map_err(|cause| {
-            let words = format!("the {name} is not text ({cause}); pass it in UTF-8");
-            Noted::new(ErrorKind::InvalidArgument, &words)
+            Noted::invalid(format_args!("the {name} is not text ({cause}); pass it in UTF-8"))
         })
     }
 }

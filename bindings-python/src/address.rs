@@ -23,7 +23,10 @@ pub fn parse(address: &Bound<'_, PyAny>) -> PyResult<spinwire::Address> {
         spinwire::Address::from_bytes(bytes.as_bytes()).map_err(exception)
     } else {
         let name = address.get_type().name()?;
-        Err(PyTypeError::new_err(format!("an address is an Address, str or bytes, not {name}")))
+        Err(PyTypeError::new_err(format!(
+            "an address is an Address, str or bytes, not {name}; for a host and a port, use \
+             Address.from_host(\"host:port\", key)"
+        )))
     }
 }
 

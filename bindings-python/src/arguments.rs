@@ -2,68 +2,38 @@
 
 use std::time::Duration;
 
-use pyo3::exceptions::PyOverflowError;
+use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
-use spinwire::raw::Pattern;
+use spinwire::op::{Outgoing, Pattern, Source};
 use spinwire::{ANY_SOURCE, ErrorKind, Rank};
 
 use crate::failure::{invalid, refuse};
 
-/// Separate spaces of tags, so that only what `send_object` sent is ever unpickled.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Channel {
-    Bytes = 0,
-    /// A pickle. Its immediate data is the tag of its parts, or 0 if it has none.
-    Pickles = 1,
-    /// The out-of-band buffers of pickles, in order. Their immediate data is a [`Part`].
-    Parts = 2,
+#[inline]
+pub fn pattern(source: Option<Rank>, tag: Option<u64>, ignore: u64) -> Pattern {
+    let (tag, ignore) = tag.map_or((0, u64::MAX), |tag| (tag, ignore));
+    Pattern::new(source.unwrap_or(ANY_SOURCE), tag, ignore)
 }
 
-pub enum Part {
-    More = 0,
-    Last = 1,
-    /// It is empty, and says that the sender has given up on the object.
-    Abandoned = 2,
+/// A message that has no bytes yet.
+#[inline]
+pub fn outgoing(dest: Rank, tag: u64, synchronous: bool) -> Outgoing<'static> {
+    let mut message = Outgoing::new(dest, tag, Source::EMPTY);
+    message.synchronous = synchronous;
+    message
 }
 
-/// The messages that a receive accepts.
-#[derive(Clone, Copy)]
-pub struct Wanted {
-    source: Rank,
-    tag: u64,
-    ignore: u64,
-    pub channel: Channel,
-}
+/// Other libraries have other orders, and other names for a receive into a buffer.
+pub const ORDER: &str = "the calls are send(data, dest, tag), recv(source, tag), recv_into(buffer, \
+                         source, tag) and sendrecv(data, dest, buffer, source, tag)";
 
-impl Wanted {
-    #[inline]
-    pub fn new(source: Option<Rank>, tag: Option<u64>, ignore: u64) -> Self {
-        let (tag, ignore) = tag.map_or((0, u64::MAX), |tag| (tag, ignore));
-        Self { source: source.unwrap_or(ANY_SOURCE), tag, ignore, channel: Channel::Bytes }
-    }
-
-    pub fn on(self, channel: Channel) -> Self {
-        Self { channel, ..self }
-    }
-
-    #[inline]
-    pub fn pattern(self) -> Pattern {
-        Pattern::new(self.source, self.tag, self.ignore).on_channel(self.channel as u8)
-    }
-
-    pub fn accepts(self, status: &spinwire::Status, channel: Channel) -> bool {
-        channel == self.channel
-            && (status.tag ^ self.tag) & !self.ignore == 0
-            && (self.source == ANY_SOURCE || self.source == status.source)
-    }
-
-    pub fn describe(self) -> String {
-        let what = match self.channel {
-            Channel::Bytes => "a message",
-            Channel::Pickles => "an object (from send_object)",
-            Channel::Parts => return format!("the rest of an object from rank {}", self.source),
-        };
-        format!("{what} with {}", self.on(Channel::Bytes).pattern())
+#[cold]
+fn not_a_number(value: &Bound<'_, PyAny>, what: &str, error: PyErr) -> PyErr {
+    match value.get_type().name() {
+        Ok(name) if error.is_instance_of::<PyTypeError>(value.py()) => {
+            PyTypeError::new_err(format!("a {what} is an integer, not {name}; {ORDER}"))
+        }
+        _ => error,
     }
 }
 
@@ -71,7 +41,9 @@ impl Wanted {
 pub fn rank(value: &Bound<'_, PyAny>) -> PyResult<Rank> {
     match value.extract::<Rank>() {
         Ok(rank) if rank != ANY_SOURCE => Ok(rank),
-        Err(error) if !error.is_instance_of::<PyOverflowError>(value.py()) => Err(error),
+        Err(error) if !error.is_instance_of::<PyOverflowError>(value.py()) => {
+            Err(not_a_number(value, "rank", error))
+        }
         _ => Err(refuse(
             ErrorKind::InvalidRank,
             format!("no peer has rank {value}; to receive from any source, pass None"),
@@ -91,7 +63,7 @@ pub fn tag(value: &Bound<'_, PyAny>) -> PyResult<u64> {
             true => invalid(format!(
                 "tags and masks go from 0 to 2**64 - 1, not {value}; to receive any tag, pass None"
             )),
-            false => error,
+            false => not_a_number(value, "tag", error),
         }
     })
 }

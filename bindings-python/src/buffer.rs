@@ -8,9 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::types::PyInt;
 use pyo3::{ffi, intern};
-use spinwire::raw::{Arriving, Destination, Source};
+use spinwire::op::{Destination, Readable, Source, Writable};
 
+use crate::arguments::ORDER;
 use crate::dlpack;
 use crate::failure::invalid;
 
@@ -28,16 +30,24 @@ pub enum Use {
 pub struct Buffer {
     start: *mut u8,
     len: usize,
-    keeper: Keeper,
+    _keeper: Keeper,
 }
 
+#[expect(dead_code, reason = "they are held until dropped")]
 enum Keeper {
-    View(#[expect(dead_code, reason = "held for its drop")] View),
-    Tensor(#[expect(dead_code, reason = "held for its drop")] dlpack::Managed),
-    /// One that we have made. Its bytes are used only while nobody else could resize it.
-    Object(Py<PyAny>),
-    Loaned(#[expect(dead_code, reason = "held for its drop")] Arriving),
+    View(View),
+    Tensor(dlpack::Managed),
 }
+
+/// A new `bytes` or `bytearray`. It is uninitialised, so Python must not see it until it is full.
+pub struct NewBytes {
+    start: *mut u8,
+    len: usize,
+    object: Py<PyAny>,
+}
+
+// SAFETY: the pointer is into the object, which any thread may hold.
+unsafe impl Send for NewBytes {}
 
 struct View(ffi::Py_buffer);
 
@@ -118,15 +128,16 @@ impl Buffer {
         }
         if object.hasattr(intern!(py, "__dlpack__"))? {
             let (tensor, start, len) = dlpack::export(object, usage)?;
-            return Ok(Self { start, len, keeper: Keeper::Tensor(tensor) });
+            return Ok(Self { start, len, _keeper: Keeper::Tensor(tensor) });
         }
         if object.hasattr(intern!(py, "__array__"))? {
             return Self::of_array_like(object, usage);
         }
+        let (name, is_number) = (object.get_type().name()?, object.is_instance_of::<PyInt>());
         Err(PyTypeError::new_err(format!(
-            "a {} has no bytes to send or receive into; pass bytes, a bytearray, an array or a CPU \
-             tensor, or use send_object and recv_object",
-            object.get_type().name()?
+            "a {name} has no bytes to send or receive into; pass bytes, a bytearray, an array or a \
+             CPU tensor, or use send_object and recv_object{}",
+            if is_number { format!("; if it is a rank, {ORDER}") } else { String::new() }
         )))
     }
 
@@ -149,59 +160,57 @@ impl Buffer {
         }
         Ok(buffer)
     }
+}
 
-    /// A new `bytes`. It is uninitialised, so Python must not see it until it is full.
-    pub fn new_bytes(py: Python<'_>, len: usize) -> PyResult<Self> {
-        // SAFETY: with no source it only allocates, and we hold the result.
-        unsafe {
-            let made = ffi::PyBytes_FromStringAndSize(std::ptr::null(), len.try_into()?);
-            let keeper = Keeper::Object(Bound::from_owned_ptr_or_err(py, made)?.unbind());
-            Ok(Self { start: ffi::PyBytes_AsString(made).cast(), len, keeper })
-        }
-    }
-
-    /// [`Self::new_bytes`] for a `bytearray`.
-    pub fn new_bytearray(py: Python<'_>, len: usize) -> PyResult<Self> {
-        // SAFETY: as in `new_bytes`.
-        unsafe {
-            let made = ffi::PyByteArray_FromStringAndSize(std::ptr::null(), len.try_into()?);
-            let keeper = Keeper::Object(Bound::from_owned_ptr_or_err(py, made)?.unbind());
-            Ok(Self { start: ffi::PyByteArray_AsString(made).cast(), len, keeper })
-        }
-    }
-
-    /// A new `bytes` with this content.
-    pub fn copy_of(py: Python<'_>, bytes: Source<'_>) -> PyResult<Self> {
-        let copy = Self::new_bytes(py, bytes.len())?;
-        // SAFETY: it is new, so nothing else uses it yet.
-        unsafe { copy.destination() }.fill(bytes);
-        Ok(copy)
-    }
-
-    /// The object of a full buffer that we have made. For a loaned one, that is a copy.
-    pub fn object<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        match &self.keeper {
-            Keeper::Object(object) => Ok(object.bind(py).clone()),
-            Keeper::Loaned(_) => Self::copy_of(py, self.bytes())?.object(py),
-            _ => unreachable!("only buffers that we made are handed out"),
-        }
-    }
-
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
+// SAFETY: the export or tensor keeps the bytes in place.
+unsafe impl Readable for Buffer {
     #[inline]
-    pub fn bytes(&self) -> Source<'_> {
+    fn source(&self) -> Source<'_> {
         // SAFETY: they last as long as `self`, and only an empty export may have no address.
         unsafe { Source::from_raw(self.start, self.len) }
     }
+}
 
-    /// # Safety
-    /// `self` must be writable, and outlive every use of the result.
+// SAFETY: the export or tensor keeps the room in place, and receives ask for it with `Use::Write`.
+unsafe impl Writable for Buffer {
+    const IS_SHARED: bool = true;
+
     #[inline]
-    pub unsafe fn destination(&self) -> Destination<'static> {
-        // SAFETY: the caller keeps the bytes.
+    fn destination(&mut self) -> Destination<'_> {
+        // SAFETY: it lasts as long as `self`, and only an empty export may have no address.
+        unsafe { Destination::from_raw(self.start, self.len) }
+    }
+}
+
+impl NewBytes {
+    pub fn new(py: Python<'_>, len: u64, is_mutable: bool) -> PyResult<Self> {
+        let (none, size) = (std::ptr::null(), len.try_into()?);
+        // SAFETY: with no source these only allocate, and we hold the result.
+        unsafe {
+            let made = match is_mutable {
+                true => ffi::PyByteArray_FromStringAndSize(none, size),
+                false => ffi::PyBytes_FromStringAndSize(none, size),
+            };
+            let object = Bound::from_owned_ptr_or_err(py, made)?.unbind();
+            let start = if is_mutable {
+                ffi::PyByteArray_AsString(made)
+            } else {
+                ffi::PyBytes_AsString(made)
+            };
+            Ok(Self { start: start.cast(), len: size as usize, object })
+        }
+    }
+
+    /// It must be full.
+    pub fn object(&self, py: Python<'_>) -> Py<PyAny> {
+        self.object.clone_ref(py)
+    }
+}
+
+// SAFETY: the object keeps its bytes in place, since nobody who could resize it has it yet.
+unsafe impl Writable for NewBytes {
+    fn destination(&mut self) -> Destination<'_> {
+        // SAFETY: those are the object's bytes.
         unsafe { Destination::from_raw(self.start, self.len) }
     }
 }
@@ -265,15 +274,7 @@ impl View {
 impl From<View> for Buffer {
     #[inline]
     fn from(view: View) -> Self {
-        Self { start: view.0.buf.cast(), len: view.0.len as usize, keeper: Keeper::View(view) }
-    }
-}
-
-impl From<Arriving> for Buffer {
-    /// It is not writable.
-    fn from(message: Arriving) -> Self {
-        let (start, len) = (message.bytes().as_ptr().cast_mut(), message.bytes().len());
-        Self { start, len, keeper: Keeper::Loaned(message) }
+        Self { start: view.0.buf.cast(), len: view.0.len as usize, _keeper: Keeper::View(view) }
     }
 }
 

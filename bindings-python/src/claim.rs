@@ -4,14 +4,14 @@ use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 
-use crate::arguments::Wanted;
+use spinwire::op::{Fetch, Pattern, Receiving, RequestId, Slot};
+
 use crate::buffer::{Buffer, Use};
+use crate::call::Converted;
+use crate::calls::{self, Given, InObjects};
 use crate::failure::invalid;
-use crate::fetching::Fetching;
-use crate::filling::Filling;
-use crate::operation::Operation;
-use crate::request::Request;
-use crate::station::{Found, Station, lock};
+use crate::handle::{Handle, lock};
+use crate::request::{Request, State};
 use crate::values::Status;
 
 /// A message that has been set aside, so that no other receive can take it.
@@ -20,23 +20,19 @@ use crate::values::Status;
 /// interrupted, it goes back to the endpoint, for the next receive.
 #[pyclass(frozen, module = "spinwire")]
 pub struct Claim {
-    station: Arc<Station>,
-    found: Mutex<Option<Found>>,
+    handle: Arc<Handle>,
+    found: Mutex<Option<(spinwire::Status, RequestId)>>,
     /// The message's source, tag and length.
     #[pyo3(get)]
     status: Status,
 }
 
 impl Claim {
-    pub fn try_new(station: &Arc<Station>, wanted: Wanted) -> spinwire::Result<Option<Self>> {
-        Ok(station.find(wanted)?.map(|found| Self {
-            station: station.clone(),
-            status: found.status.into(),
-            found: Mutex::new(Some(found)),
-        }))
+    pub fn new(handle: &Arc<Handle>, found: (spinwire::Status, RequestId)) -> Self {
+        Self { handle: handle.clone(), status: found.0.into(), found: Mutex::new(Some(found)) }
     }
 
-    fn take(&self) -> PyResult<Found> {
+    fn take(&self) -> PyResult<(spinwire::Status, RequestId)> {
         let found = lock(&self.found).take();
         found.ok_or_else(|| invalid("the claimed message has already been received or discarded"))
     }
@@ -45,27 +41,30 @@ impl Claim {
 #[pymethods]
 impl Claim {
     /// Receives the message as bytes.
-    fn recv(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        Operation::Fetch(Fetching::of_claim(self.take()?)).run(py, &self.station, None)
+    fn recv(&self, py: Python<'_>) -> Converted {
+        let (status, claim) = self.take()?;
+        calls::recv(&self.handle, Fetch::of_claim(status, claim, InObjects::default()))
+            .run(py, None)
     }
 
     /// Receives the message into a buffer.
-    fn recv_into(&self, buffer: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
-        let (py, buffer) = (buffer.py(), Buffer::of(buffer, Use::Write)?);
-        let filling = Filling::of_claim(&self.station, self.take()?, buffer)?;
-        Operation::Fill(filling).run(py, &self.station, None)
+    fn recv_into(&self, buffer: &Bound<'_, PyAny>) -> Converted {
+        let (given, (status, claim)) = (Given(Some(Buffer::of(buffer, Use::Write)?)), self.take()?);
+        calls::fill(&self.handle, Fetch::of_claim(status, claim, given)).run(buffer.py(), None)
     }
 
     /// Starts receiving the message into a buffer.
     fn irecv(&self, buffer: &Bound<'_, PyAny>) -> PyResult<Request> {
-        let buffer = Buffer::of(buffer, Use::Write)?;
-        Request::receive_found(&self.station, self.take()?, buffer)
+        let (buffer, (status, claim)) = (Buffer::of(buffer, Use::Write)?, self.take()?);
+        let (raw, pattern) = (self.handle.raw(), Pattern::new(status.source, status.tag, 0));
+        let receiving = Receiving::new(raw, pattern, Some(claim), buffer, Slot::Reported);
+        Request::new(&self.handle, State::Receive(receiving))
     }
 
     /// Throws the message away, unless it has been received. Its send ends as delivered.
     fn discard(&self) {
         let found = lock(&self.found).take();
-        found.into_iter().for_each(|found| self.station.discard(found.body));
+        found.into_iter().for_each(|(_, claim)| _ = self.handle.raw().discard(claim));
     }
 
     fn __repr__(&self) -> String {

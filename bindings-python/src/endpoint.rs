@@ -1,44 +1,39 @@
-//! The endpoint's methods. Each converts its arguments, tries the quick way, and hands over.
+//! The endpoint's methods. Each converts its arguments, tries the fast path, and hands over.
 
+use std::mem::ManuallyDrop;
 use std::ops::ControlFlow::{Break, Continue};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
-use spinwire::Rank;
-use spinwire::raw::warn;
+use spinwire::op::{self, Fetch, Readable, Receiving, RequestId, Search, Sending, Slot};
+use spinwire::{ErrorKind, Rank};
 
-use crate::address::{self, Address};
-use crate::arguments::{self, Channel, Wanted};
-use crate::blocking::resume;
+use crate::address::Address;
+use crate::arguments::{self, outgoing, pattern};
 use crate::buffer::{Buffer, Use};
+use crate::call::{Call, Converted};
+use crate::calls::{self, InObjects};
 use crate::claim::Claim;
 use crate::failure::exception;
-use crate::fetching::Fetching;
-use crate::filling::Filling;
-use crate::lending::Lending;
+use crate::fast_path;
+use crate::handle::{Handle, or_warn};
 use crate::loans::Loan;
-use crate::operation::Operation;
-use crate::prompt;
 use crate::registration::Registration;
-use crate::request::{self, Request};
-use crate::sending::Sending;
-use crate::station::Station;
-use crate::transfer::Label;
+use crate::request::{self, Request, State};
 use crate::values::{Explanation, LastStatus, PeerEvent, Status};
 
 /// One process's end of all its links, from init or standalone.
 ///
-/// Any number of threads may share it. Messages move only during its calls. Timeouts are in
-/// seconds, and None means any source, any tag, or for ever. A receive accepts the tags that equal
+/// Any number of threads may share it. Messages move only during its calls, unless the setting
+/// progress is "background". Timeouts are in seconds, and None means any source, any tag, or for ever. A receive accepts the tags that equal
 /// `tag` outside the bits of `ignore`.
 #[pyclass(frozen, weakref, module = "spinwire")]
 pub struct Endpoint {
-    pub station: Arc<Station>,
+    pub handle: Arc<Handle>,
     last_status: LastStatus,
 }
 
@@ -47,20 +42,43 @@ impl Endpoint {
         py: Python<'_>,
         started: spinwire::Result<spinwire::Endpoint>,
     ) -> PyResult<Bound<'_, Self>> {
-        let station = Arc::new(Station::new(started.map_err(exception)?));
-        crate::exit::close_last(&station);
-        let endpoint = Bound::new(py, Self { station, last_status: LastStatus::default() })?;
+        let handle = Arc::new(Handle {
+            endpoint: ManuallyDrop::new(started.map_err(exception)?.into_shared()),
+        });
+        crate::exit::close_last(&handle);
+        let endpoint = Bound::new(py, Self { handle, last_status: LastStatus::default() })?;
         py.import("spinwire._exit")?.call_method1("flush_at_exit", (&endpoint,))?;
         Ok(endpoint)
     }
 
-    fn run(
+    pub fn exchange(
         &self,
-        py: Python<'_>,
-        operation: Operation,
-        timeout: Option<Duration>,
-    ) -> PyResult<Py<PyAny>> {
-        operation.run(py, &self.station, timeout)
+        data: &Bound<'_, PyAny>,
+        dest: Rank,
+        buffer: &Bound<'_, PyAny>,
+        source: Option<Rank>,
+        (tag, recv_tag): (u64, Option<u64>),
+    ) -> PyResult<Call> {
+        let send = (outgoing(dest, tag, false), Buffer::of(data, Use::Read)?);
+        let pattern = pattern(source, recv_tag.or(Some(tag)), 0);
+        Ok(calls::sendrecv(&self.handle, send, pattern, Buffer::of(buffer, Use::Write)?))
+    }
+
+    fn start_send(&self, data: &Bound<'_, PyAny>, message: op::Outgoing<'_>) -> PyResult<Request> {
+        let sending =
+            Sending::new(self.handle.raw(), message, Buffer::of(data, Use::Read)?, Slot::Reported);
+        Request::new(&self.handle, State::Send(sending))
+    }
+
+    /// Gives sends whose requests were dropped their grace.
+    fn flush(&self, py: Python<'_>) -> PyResult<()> {
+        let flush = Call::new(&self.handle, op::flush(), |flush, py, handle| {
+            match op::Operation::finish(flush, handle.raw()) {
+                Err(late) if late.kind() == ErrorKind::Timeout => Err(exception(late)),
+                _ => Ok(py.None()),
+            }
+        });
+        flush.run(py, None).map(drop)
     }
 }
 
@@ -69,13 +87,13 @@ impl Endpoint {
     /// This endpoint's rank in its job.
     #[getter]
     fn rank(&self) -> Rank {
-        self.station.endpoint.rank()
+        self.handle.endpoint.rank()
     }
 
     /// The number of ranks in its job.
     #[getter]
     fn size(&self) -> u32 {
-        self.station.endpoint.size()
+        self.handle.endpoint.size()
     }
 
     /// Sends a buffer's bytes, and returns once they need no further call to arrive.
@@ -89,9 +107,13 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
     ) -> PyResult<()> {
-        let label = Label::new(dest, tag);
-        let Continue(buffer) = prompt::send(&self.station, label, data)? else { return Ok(()) };
-        self.run(data.py(), Operation::Send(Sending::of_buffer(label, buffer)), timeout).map(drop)
+        let message = outgoing(dest, tag, false);
+        let Continue(buffer) = fast_path::send(self.handle.raw(), message, data)? else {
+            return Ok(());
+        };
+        calls::send(&self.handle, message, buffer, Slot::Unreported)
+            .run(data.py(), timeout)
+            .map(drop)
     }
 
     /// Sends a buffer's bytes, and returns once a receive has them.
@@ -103,9 +125,10 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
     ) -> PyResult<()> {
-        let sending =
-            Sending::of_buffer(Label::new(dest, tag).synchronous(), Buffer::of(data, Use::Read)?);
-        self.run(data.py(), Operation::Send(sending), timeout).map(drop)
+        let (message, buffer) = (outgoing(dest, tag, true), Buffer::of(data, Use::Read)?);
+        calls::send(&self.handle, message, buffer, Slot::Unreported)
+            .run(data.py(), timeout)
+            .map(drop)
     }
 
     /// Sends a small message if that needs no waiting, and says whether it did.
@@ -117,7 +140,7 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
     ) -> PyResult<bool> {
         let buffer = Buffer::of(data, Use::Read)?;
-        self.station.raw().try_send(Label::new(dest, tag).with(buffer.bytes())).map_err(exception)
+        self.handle.raw().try_send(op::Outgoing::new(dest, tag, buffer.source())).map_err(exception)
     }
 
     /// Starts a send. Leave the buffer unchanged until the request has ended.
@@ -128,7 +151,7 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::rank)] dest: Rank,
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
     ) -> PyResult<Request> {
-        Request::send(&self.station, Label::new(dest, tag), Buffer::of(data, Use::Read)?)
+        self.start_send(data, outgoing(dest, tag, false))
     }
 
     /// Starts a send that ends only once a receive has the message.
@@ -139,11 +162,7 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::rank)] dest: Rank,
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
     ) -> PyResult<Request> {
-        Request::send(
-            &self.station,
-            Label::new(dest, tag).synchronous(),
-            Buffer::of(data, Use::Read)?,
-        )
+        self.start_send(data, outgoing(dest, tag, true))
     }
 
     /// Pickles an object for recv_object. Its arrays are sent from where they are.
@@ -155,8 +174,39 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
     ) -> PyResult<()> {
-        let sending = Sending::of_object(&self.station, obj, dest, tag)?;
-        self.run(obj.py(), Operation::Send(sending), timeout).map(drop)
+        calls::send_object(&self.handle, obj, dest, tag)?.run(obj.py(), timeout).map(drop)
+    }
+
+    /// Starts a send_object. Leave the object's arrays unchanged until the request has ended.
+    #[pyo3(signature = (obj, dest, tag=0))]
+    fn isend_object(
+        &self,
+        obj: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = arguments::rank)] dest: Rank,
+        #[pyo3(from_py_with = arguments::tag)] tag: u64,
+    ) -> PyResult<Request> {
+        let sending =
+            Sending::of_parts(self.handle.raw(), dest, tag, calls::pickle(obj)?, Slot::Reported);
+        Request::new(&self.handle, State::Object(sending))
+    }
+
+    /// Sends `data` and receives into `buffer`, so that neither waits for the other.
+    ///
+    /// Both have `tag`, unless `recv_tag` gives the receive another. It gives the receive's status.
+    /// After a timeout or Ctrl-C nothing has been consumed, and `dest` gets all or none.
+    #[pyo3(signature = (data, dest, buffer, source, tag=0, *, recv_tag=None, timeout=None))]
+    #[expect(clippy::too_many_arguments, reason = "those of `send` and of `recv_into`")]
+    fn sendrecv(
+        &self,
+        data: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = arguments::rank)] dest: Rank,
+        buffer: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = arguments::source)] source: Option<Rank>,
+        #[pyo3(from_py_with = arguments::tag)] tag: u64,
+        #[pyo3(from_py_with = arguments::wanted_tag)] recv_tag: Option<u64>,
+        #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
+    ) -> Converted {
+        self.exchange(data, dest, buffer, source, (tag, recv_tag))?.run(data.py(), timeout)
     }
 
     /// Receives a message into a buffer. After a timeout or Ctrl-C nothing has been consumed.
@@ -168,13 +218,11 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
         #[pyo3(from_py_with = arguments::tag)] ignore: u64,
-    ) -> PyResult<Py<PyAny>> {
-        let (py, wanted) = (buffer.py(), Wanted::new(source, tag, ignore));
-        match prompt::recv_into(&self.station, wanted, buffer, timeout)? {
-            Break(status) => self.last_status.share(py, status?.into()),
-            Continue(buffer) => {
-                self.run(py, Operation::Fill(Filling::new(wanted, buffer, true)), timeout)
-            }
+    ) -> Converted {
+        let (py, pattern) = (buffer.py(), pattern(source, tag, ignore));
+        match fast_path::recv_into(self.handle.raw(), pattern, buffer, timeout)? {
+            Break(status) => self.last_status.share(py, status?),
+            Continue(buffer) => calls::recv_into(&self.handle, pattern, buffer).run(py, timeout),
         }
     }
 
@@ -187,11 +235,12 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
         #[pyo3(from_py_with = arguments::tag)] ignore: u64,
-    ) -> PyResult<Py<PyAny>> {
-        let wanted = Wanted::new(source, tag, ignore);
-        match prompt::recv(py, &self.station, wanted, timeout)? {
+    ) -> Converted {
+        let (raw, pattern) = (self.handle.raw(), pattern(source, tag, ignore));
+        match fast_path::recv(py, raw, pattern, timeout)? {
             Some(message) => message.into_py_any(py),
-            None => self.run(py, Operation::Fetch(Fetching::new(wanted)), timeout),
+            None => calls::recv(&self.handle, Fetch::new(raw, pattern, InObjects::default()))
+                .run(py, timeout),
         }
     }
 
@@ -204,11 +253,9 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
         #[pyo3(from_py_with = arguments::tag)] ignore: u64,
     ) -> PyResult<Request> {
-        Request::receive(
-            &self.station,
-            Wanted::new(source, tag, ignore),
-            Buffer::of(buffer, Use::Write)?,
-        )
+        let (pattern, buffer) = (pattern(source, tag, ignore), Buffer::of(buffer, Use::Write)?);
+        let receiving = Receiving::new(self.handle.raw(), pattern, None, buffer, Slot::Reported);
+        Request::new(&self.handle, State::Receive(receiving))
     }
 
     /// Receives and unpickles what send_object sent, and nothing else. The object is `.data`.
@@ -222,9 +269,8 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
         #[pyo3(from_py_with = arguments::tag)] ignore: u64,
-    ) -> PyResult<Py<PyAny>> {
-        let wanted = Wanted::new(source, tag, ignore).on(Channel::Pickles);
-        self.run(py, Operation::Fetch(Fetching::new(wanted)), timeout)
+    ) -> Converted {
+        calls::recv_object(&self.handle, pattern(source, tag, ignore)).run(py, timeout)
     }
 
     /// Takes a buffer from this endpoint's pool, waiting for earlier ones to come back if it must.
@@ -234,8 +280,8 @@ impl Endpoint {
         py: Python<'_>,
         nbytes: usize,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
-    ) -> PyResult<Py<PyAny>> {
-        self.run(py, Operation::Loan(nbytes), timeout)
+    ) -> Converted {
+        calls::loan(&self.handle, nbytes).run(py, timeout)
     }
 
     /// Sends a loan, of which no view may exist. If the send fails, the loan is still yours.
@@ -251,7 +297,8 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
     ) -> PyResult<()> {
-        self.run(py, Operation::Lend(Lending::new(loan, dest, tag)), timeout).map(drop)
+        calls::send_loan(&self.handle, loan, dest, tag)?
+            .map_or(Ok(()), |call| call.run(py, timeout).map(drop))
     }
 
     /// Starts a send_loan. However the request ends, the buffer goes back to the pool.
@@ -262,7 +309,12 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::rank)] dest: Rank,
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
     ) -> PyResult<Request> {
-        Request::send_loan(&self.station, loan, dest, tag)
+        let sending = Sending::of_loan(self.handle.raw(), dest, tag, loan.take()?, Slot::Reported);
+        let sending = sending.without_loan().map_err(|refused| {
+            loan.restore(refused.buffer);
+            exception(refused.error)
+        })?;
+        Request::new(&self.handle, State::Loan(sending))
     }
 
     /// Receives a message of any length, to be read where it lies.
@@ -277,10 +329,8 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
         #[pyo3(from_py_with = arguments::tag)] ignore: u64,
-    ) -> PyResult<Py<PyAny>> {
-        let wanted = Wanted::new(source, tag, ignore);
-        let found = prompt::recv_loan(&self.station, wanted, timeout)?;
-        self.run(py, Operation::Fetch(Fetching::in_place(wanted, found)), timeout)
+    ) -> Converted {
+        calls::recv_loan(&self.handle, pattern(source, tag, ignore)).run(py, timeout)
     }
 
     /// Waits for a message, and describes it without receiving it.
@@ -292,8 +342,8 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
         #[pyo3(from_py_with = arguments::tag)] ignore: u64,
-    ) -> PyResult<Py<PyAny>> {
-        self.run(py, Operation::Probe(Wanted::new(source, tag, ignore)), timeout)
+    ) -> Converted {
+        calls::probe(&self.handle, pattern(source, tag, ignore)).run(py, timeout)
     }
 
     /// Describes the message that a receive would get now, or gives None.
@@ -304,11 +354,9 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
         #[pyo3(from_py_with = arguments::tag)] ignore: u64,
     ) -> PyResult<Option<Status>> {
-        Ok(self
-            .station
-            .probe(Wanted::new(source, tag, ignore))
-            .map_err(exception)?
-            .map(Status::from))
+        let found = Search::now(self.handle.raw(), pattern(source, tag, ignore), false)
+            .map_err(exception)?;
+        Ok(found.map(|(status, _)| status.into()))
     }
 
     /// Waits for a message, and sets it aside, so that a buffer of the right size can be made.
@@ -320,8 +368,8 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
         #[pyo3(from_py_with = arguments::tag)] ignore: u64,
-    ) -> PyResult<Py<PyAny>> {
-        self.run(py, Operation::Claim(Wanted::new(source, tag, ignore)), timeout)
+    ) -> Converted {
+        calls::claim(&self.handle, pattern(source, tag, ignore), Slot::Unreported).run(py, timeout)
     }
 
     /// Sets aside the message that a receive would get now, or gives None.
@@ -332,7 +380,9 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
         #[pyo3(from_py_with = arguments::tag)] ignore: u64,
     ) -> PyResult<Option<Claim>> {
-        Claim::try_new(&self.station, Wanted::new(source, tag, ignore)).map_err(exception)
+        let found = Search::now(self.handle.raw(), pattern(source, tag, ignore), true)
+            .map_err(exception)?;
+        Ok(found.map(|found| Claim::new(&self.handle, found)))
     }
 
     /// Waits for every request, and gives their statuses or raises the first failure.
@@ -344,7 +394,7 @@ impl Endpoint {
         requests: &Bound<'_, PyAny>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
     ) -> PyResult<Vec<Status>> {
-        request::wait_all(&self.station, requests, timeout)
+        request::wait_all(&self.handle, requests, timeout)
     }
 
     /// Waits for one of the requests that have no result yet, and gives its index.
@@ -356,19 +406,26 @@ impl Endpoint {
         requests: &Bound<'_, PyAny>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
     ) -> PyResult<Option<usize>> {
-        request::wait_any(&self.station, requests, timeout)
+        request::wait_any(&self.handle, requests, timeout)
     }
 
     /// Makes a round of progress, and gives the ids of a batch of requests that have ended.
     ///
     /// It names each once, and none whose result has been asked for.
     fn drain(&self) -> PyResult<Vec<u64>> {
-        request::drain(&self.station)
+        let mut ids = [RequestId::from_bits(0); 256];
+        let count = self.handle.endpoint.drain(&mut ids).map_err(exception)?;
+        self.handle.raw().drop_garbage();
+        Ok(ids[..count].iter().map(|id| id.to_bits()).collect())
     }
 
     /// Does a bounded amount of work, and says whether there was any.
     fn progress(&self) -> PyResult<bool> {
-        self.station.endpoint.progress().map_err(exception).inspect(|_| self.station.tidy())
+        self.handle
+            .endpoint
+            .progress()
+            .map_err(exception)
+            .inspect(|_| self.handle.raw().drop_garbage())
     }
 
     /// Waits until every rank of the job has called this. One thread at a time may.
@@ -380,12 +437,7 @@ impl Endpoint {
         py: Python<'_>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
     ) -> PyResult<()> {
-        let station = &*self.station;
-        if !station.owes_barrier.swap(false, Relaxed) {
-            resume(py, timeout, |slice| station.endpoint.barrier(slice))?;
-        }
-        station.tidy();
-        py.check_signals().inspect_err(|_| station.owes_barrier.store(true, Relaxed))
+        calls::barrier(&self.handle).run(py, timeout).map(drop)
     }
 
     /// Keeps a buffer registered with the RDMA devices that this endpoint uses, now or later.
@@ -394,12 +446,12 @@ impl Endpoint {
     /// keep the means to write it. Without verbs, or past the limit on locked memory, it stays an
     /// ordinary buffer.
     fn register(&self, buffer: &Bound<'_, PyAny>) -> PyResult<Registration> {
-        Registration::new(&self.station, buffer)
+        Registration::new(&self.handle, buffer)
     }
 
     /// What another process needs in order to connect to this endpoint.
     fn address(&self) -> PyResult<Address> {
-        self.station.endpoint.address().map(Address).map_err(exception)
+        self.handle.endpoint.address().map(Address).map_err(exception)
     }
 
     /// Connects to an endpoint, which must make some call meanwhile, and gives its rank here.
@@ -408,9 +460,8 @@ impl Endpoint {
         &self,
         address: &Bound<'_, PyAny>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
-    ) -> PyResult<Rank> {
-        let (py, address, station) = (address.py(), address::parse(address)?, &*self.station);
-        resume(py, timeout, |slice| station.endpoint.connect(&address, slice))
+    ) -> Converted {
+        calls::connect(&self.handle, address, false)?.run(address.py(), timeout)
     }
 
     /// Like connect, but calls again for as long as nothing answers, as before a server is up.
@@ -419,9 +470,8 @@ impl Endpoint {
         &self,
         address: &Bound<'_, PyAny>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
-    ) -> PyResult<Rank> {
-        let (py, address, station) = (address.py(), address::parse(address)?, &*self.station);
-        resume(py, timeout, |slice| station.endpoint.connect_when_up(&address, slice))
+    ) -> Converted {
+        calls::connect(&self.handle, address, true)?.run(address.py(), timeout)
     }
 
     /// Makes the links to these peers now, so that no later small send waits for one.
@@ -433,15 +483,12 @@ impl Endpoint {
         ranks: &Bound<'_, PyAny>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
     ) -> PyResult<()> {
-        let (py, station) = (ranks.py(), &*self.station);
-        let ranks =
-            ranks.try_iter()?.map(|rank| arguments::rank(&rank?)).collect::<PyResult<Vec<_>>>()?;
-        resume(py, timeout, |slice| station.endpoint.link(&ranks, slice))
+        calls::link(&self.handle, ranks)?.run(ranks.py(), timeout).map(drop)
     }
 
     /// Ends the link to a peer for good. Sends that have completed still arrive.
     fn disconnect(&self, #[pyo3(from_py_with = arguments::rank)] rank: Rank) -> PyResult<()> {
-        self.station.endpoint.disconnect(rank).map_err(exception)
+        self.handle.endpoint.disconnect(rank).map_err(exception)
     }
 
     /// Waits for a peer to connect or go. Events are kept in order until they are asked for.
@@ -450,23 +497,23 @@ impl Endpoint {
         &self,
         py: Python<'_>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
-    ) -> PyResult<Py<PyAny>> {
-        self.run(py, Operation::PeerEvent, timeout)
+    ) -> Converted {
+        calls::peer_event(&self.handle).run(py, timeout)
     }
 
     /// The next peer event, or None.
     fn try_peer_event(&self) -> PyResult<Option<PeerEvent>> {
-        Ok(self.station.endpoint.try_peer_event().map_err(exception)?.map(PeerEvent::from))
+        Ok(self.handle.endpoint.try_peer_event().map_err(exception)?.map(PeerEvent::from))
     }
 
     /// Which transport carries a peer's messages, and why no other does.
     fn explain(&self, #[pyo3(from_py_with = arguments::rank)] rank: Rank) -> PyResult<Explanation> {
-        self.station.endpoint.explain(rank).map(Explanation).map_err(exception)
+        self.handle.endpoint.explain(rank).map(Explanation).map_err(exception)
     }
 
     /// Totals over all peers, past and present, by name.
     fn counters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        self.station.endpoint.counters().map_err(exception)?.entries().into_py_dict(py)
+        self.handle.endpoint.counters().map_err(exception)?.entries().into_py_dict(py)
     }
 
     /// Totals for one peer, by name.
@@ -475,22 +522,22 @@ impl Endpoint {
         py: Python<'py>,
         #[pyo3(from_py_with = arguments::rank)] rank: Rank,
     ) -> PyResult<Bound<'py, PyDict>> {
-        self.station.endpoint.peer_counters(rank).map_err(exception)?.entries().into_py_dict(py)
+        self.handle.endpoint.peer_counters(rank).map_err(exception)?.entries().into_py_dict(py)
     }
 
     /// Lists the posted receives, unmatched messages, unfinished sends and starved peers.
     fn dump(&self) -> PyResult<String> {
-        self.station.endpoint.dump().map_err(exception)
+        self.handle.endpoint.dump().map_err(exception)
     }
 
     /// A descriptor that becomes readable when there is progress to make, once arm has said True.
     fn fd(&self) -> PyResult<RawFd> {
-        self.station.endpoint.fd().map(|fd| fd.as_raw_fd()).map_err(exception)
+        self.handle.endpoint.fd().map(|fd| fd.as_raw_fd()).map_err(exception)
     }
 
     /// Says whether it is safe to sleep on fd. If not, it has made progress: look for results again.
     fn arm(&self) -> PyResult<bool> {
-        self.station.endpoint.arm().map_err(exception)
+        self.handle.endpoint.arm().map_err(exception)
     }
 
     /// Ends every link. Later calls, and those that other threads are in, raise ClosedError.
@@ -499,18 +546,16 @@ impl Endpoint {
     /// wait for a peer that computes. If the setting close_timeout cuts that short, the TimeoutError
     /// says which peers may lack how much.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        match self.station.flush(py) {
-            Ok(Ok(())) => self.station.close(py, false),
-            Ok(Err(late)) => self.station.close_or_warn(py, false).and(Err(exception(late))),
-            Err(signal) => self.station.close_or_warn(py, true).and(Err(signal)),
-        }
+        let Err(error) = self.flush(py) else { return self.handle.close(py, false) };
+        let is_signal = !error.is_instance_of::<pyo3::exceptions::PyTimeoutError>(py);
+        or_warn(py, self.handle.close(py, is_signal)).and(Err(error))
     }
 
     /// Like close, for a program that has failed: peers get the completed sends, and then see a loss.
     ///
     /// A `with` block that ends in an exception does this. The process goes on.
     fn abort(&self, py: Python<'_>) -> PyResult<()> {
-        self.station.close(py, true)
+        self.handle.close(py, true)
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {
@@ -523,7 +568,7 @@ impl Endpoint {
         let is_failure =
             |raised| py.import("spinwire._exit")?.call_method1("is_failure", (raised,))?.extract();
         match raised.filter(|raised| !raised.is_none()).map_or(Ok(false), is_failure)? {
-            true => self.station.close_or_warn(py, true),
+            true => or_warn(py, self.handle.close(py, true)),
             false => self.close(py),
         }
     }
@@ -534,6 +579,6 @@ impl Endpoint {
 
     // For `spinwire._exit`.
     fn _flush(&self, py: Python<'_>) -> PyResult<()> {
-        self.station.flush(py).map(|flushed| flushed.unwrap_or_else(|late| warn(late.message())))
+        or_warn(py, self.flush(py))
     }
 }

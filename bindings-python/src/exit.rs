@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use spinwire::raw::{at_exit, warn};
+use spinwire::op::{at_exit, warn};
 use spinwire::{Endpoint, SharedEndpoint};
 
-use crate::station::{Station, lock};
+use crate::handle::{Handle, lock};
 
-static OPENED: Mutex<Vec<Weak<Station>>> = Mutex::new(Vec::new());
+static OPENED: Mutex<Vec<Weak<Handle>>> = Mutex::new(Vec::new());
 
 /// Those whose objects were freed as the interpreter ended.
 static LEFT: Mutex<Vec<SharedEndpoint>> = Mutex::new(Vec::new());
@@ -28,7 +28,7 @@ pub enum Cause {
 
 /// The end comes after all Python code: until then an exit handler may use the endpoint, and a
 /// waiting thread would report the close as an error.
-pub fn close_last(station: &Arc<Station>) {
+pub fn close_last(handle: &Arc<Handle>) {
     /// Registered this late, it runs before the handlers of the libraries that the transports use.
     extern "C" fn await_status() {
         at_exit(end_all);
@@ -36,9 +36,9 @@ pub fn close_last(station: &Arc<Station>) {
     static REGISTERED: Once = Once::new();
     // SAFETY: the function uses no Python, and extension modules are never unloaded.
     REGISTERED.call_once(|| _ = unsafe { pyo3::ffi::Py_AtExit(Some(await_status)) });
-    let mut stations = lock(&OPENED);
-    stations.retain(|station| station.strong_count() > 0);
-    stations.push(Arc::downgrade(station));
+    let mut handles = lock(&OPENED);
+    handles.retain(|handle| handle.strong_count() > 0);
+    handles.push(Arc::downgrade(handle));
 }
 
 pub fn leave(endpoint: SharedEndpoint) {
@@ -56,16 +56,16 @@ pub fn cause_of_freeing(py: Python<'_>) -> Cause {
 }
 
 fn end_all(is_success: bool) {
-    let stations = Vec::from_iter(lock(&OPENED).iter().filter_map(Weak::upgrade));
+    let handles = Vec::from_iter(lock(&OPENED).iter().filter_map(Weak::upgrade));
     let left = lock(&LEFT);
-    let all = stations.iter().map(|station| &*station.endpoint).chain(left.iter());
+    let all = handles.iter().map(|handle| &*handle.endpoint).chain(left.iter());
     // They wait in turns, since one may be another's peer.
-    let begin = |endpoint: &Endpoint| endpoint.raw().begin_close(!is_success);
+    let begin = |endpoint: &Endpoint| endpoint.begin_close(!is_success);
     let mut closings = Vec::from_iter(all.filter_map(|endpoint| begin(endpoint)));
     while !closings.iter_mut().fold(true, |all, closing| closing.wait(Some(TURN)) & all) {}
     for closing in closings {
         closing.finish().unwrap_or_else(|error| warn(error.message()));
     }
     // Dropping them would release Python's buffers.
-    std::mem::forget(stations);
+    std::mem::forget(handles);
 }

@@ -15,13 +15,6 @@ pub struct Failure {
 
 pub type Outcome = Result<spinwire::Status, Failure>;
 
-impl Failure {
-    /// Whether a receive that has ended so has consumed no message.
-    pub fn took_nothing(&self) -> bool {
-        matches!(self.kind, ErrorKind::Withdrawn | ErrorKind::Cancelled | ErrorKind::Timeout)
-    }
-}
-
 impl From<spinwire::Error> for Failure {
     #[cold]
     fn from(error: spinwire::Error) -> Self {

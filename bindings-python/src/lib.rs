@@ -7,25 +7,21 @@ mod address;
 mod arguments;
 mod blocking;
 mod buffer;
+mod call;
+mod calls;
 mod claim;
 mod dlpack;
 mod endpoint;
 mod exit;
 mod failure;
-mod fetching;
-mod filling;
-mod lending;
+mod fast_path;
+mod handle;
 mod loans;
-mod operation;
-mod prompt;
 mod registration;
 mod request;
-mod sending;
 mod settings;
 mod start;
-mod station;
-mod stepper;
-mod transfer;
+mod task;
 mod values;
 mod window;
 
@@ -47,7 +43,7 @@ mod _spinwire {
         request::Request,
         settings::{Setting, footprint, list_settings},
         start::{from_all_gather, init, standalone},
-        stepper::Stepper,
+        task::TaskCall,
         values::{Explanation, Message, PeerEvent, Status},
     };
 

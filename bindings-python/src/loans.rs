@@ -1,14 +1,10 @@
 //! Loaned buffers, to fill or to read in place.
 
-use std::time::Duration;
-
 use pyo3::prelude::*;
 use pyo3::types::{PyMemoryView, PyTuple};
-use spinwire::ErrorKind;
 
-use crate::buffer::{Buffer, Use};
+use crate::buffer::Use;
 use crate::failure::invalid;
-use crate::station::Station;
 use crate::values::Status;
 use crate::window::{Span, Viewed};
 
@@ -19,15 +15,10 @@ use crate::window::{Span, Viewed};
 pub struct Loan(Viewed<spinwire::Loan>);
 
 impl Loan {
-    /// `None` if the pool has no room at present.
-    pub fn try_new(station: &Station, len: usize) -> spinwire::Result<Option<Self>> {
-        let mut loan = match station.endpoint.loan(len, Some(Duration::ZERO)) {
-            Err(error) if error.kind() == ErrorKind::Timeout => return Ok(None),
-            taken => taken?,
-        };
+    pub fn new(mut loan: spinwire::Loan) -> Self {
         let span = span_of(&mut loan);
         // SAFETY: those are its bytes, which do not move with it.
-        Ok(Some(Self(unsafe { Viewed::new(loan, span) })))
+        Self(unsafe { Viewed::new(loan, span) })
     }
 
     /// Takes the bytes out for sending.
@@ -40,7 +31,7 @@ impl Loan {
     /// Undoes [`Self::take`] after a send has failed.
     pub fn restore(&self, mut loan: spinwire::Loan) {
         let span = span_of(&mut loan);
-        // SAFETY: as in `try_new`.
+        // SAFETY: those are its bytes, which do not move with it.
         unsafe { self.0.restore(loan, span) };
     }
 }
@@ -93,19 +84,19 @@ impl Loan {
 /// Dropping it, or leaving its `with` statement, gives it back once no view of it is left.
 #[pyclass(frozen, module = "spinwire")]
 pub struct LoanedMessage {
-    bytes: Viewed<Buffer>,
+    bytes: Viewed<spinwire::LoanedMessage>,
     /// The message's source, tag and length.
     #[pyo3(get)]
     status: Status,
 }
 
 impl LoanedMessage {
-    /// `buffer` must be one that we have made, and be full.
-    pub fn new(status: spinwire::Status, buffer: Buffer) -> Self {
-        let start = buffer.bytes().as_ptr().cast_mut();
-        let span = Span { start, len: buffer.len(), usage: Use::Read };
-        // SAFETY: a buffer's bytes neither move nor go away.
-        Self { bytes: unsafe { Viewed::new(buffer, span) }, status: status.into() }
+    pub fn new(message: spinwire::LoanedMessage) -> Self {
+        let span =
+            Span { start: message.as_ptr().cast_mut(), len: message.len(), usage: Use::Read };
+        let status = message.status().into();
+        // SAFETY: those are its bytes, which do not move with it.
+        Self { bytes: unsafe { Viewed::new(message, span) }, status }
     }
 }
 

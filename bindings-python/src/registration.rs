@@ -4,10 +4,11 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use spinwire::op::Readable;
 
 use crate::buffer::{Buffer, Use};
 use crate::failure::exception;
-use crate::station::{Station, lock};
+use crate::handle::{Handle, lock};
 
 /// Keeps a buffer registered, and in place, until deregister is called or this is dropped.
 ///
@@ -22,16 +23,16 @@ pub struct Registration {
 
 struct Held {
     // First, so that it ends before the memory can.
-    _registration: spinwire::raw::Registration,
+    _registration: spinwire::op::Registration,
     _memory: Buffer,
 }
 
 impl Registration {
-    pub fn new(station: &Station, buffer: &Bound<'_, PyAny>) -> PyResult<Self> {
+    pub fn new(handle: &Handle, buffer: &Bound<'_, PyAny>) -> PyResult<Self> {
         let memory = Buffer::of(buffer, Use::Read)?;
         // SAFETY: it holds no objects, and is kept for as long as the registration. A transfer that
         // outlasts both has an export of its own, which keeps the same allocation.
-        let made = buffer.py().detach(|| unsafe { station.raw().register(memory.bytes()) });
+        let made = buffer.py().detach(|| unsafe { handle.raw().register(memory.source()) });
         let held = Held { _registration: made.map_err(exception)?, _memory: memory };
         Ok(Self { held: Mutex::new(Some(held)), buffer: buffer.clone().unbind() })
     }

@@ -13,8 +13,8 @@ use spinwire::Config;
 use crate::blocking::Pace;
 use crate::endpoint::Endpoint;
 use crate::failure::invalid;
+use crate::handle::lock;
 use crate::settings::config;
-use crate::station::lock;
 
 /// How long an interrupted `init` waits for its thread, which a name server may be holding up.
 const BACKING_OUT: Duration = Duration::from_secs(3);
@@ -36,7 +36,7 @@ pub fn init<'py>(
     Endpoint::open(py, joined)
 }
 
-/// Waiting for the other ranks cannot be sliced, so a thread does it while this one minds signals.
+/// Waiting for the other ranks cannot be sliced, so a thread does it while this one checks for signals.
 fn interruptibly(py: Python<'_>, config: Config) -> PyResult<spinwire::Result<spinwire::Endpoint>> {
     let ((give, take), is_interrupted) = (mpsc::channel(), Arc::new(AtomicBool::new(false)));
     let flag = is_interrupted.clone();
@@ -46,7 +46,8 @@ fn interruptibly(py: Python<'_>, config: Config) -> PyResult<spinwire::Result<sp
     let thread = std::thread::Builder::new().spawn(join)?;
     let (take, mut pace) = (Mutex::new(take), Pace::new(None));
     loop {
-        let result = pace.unchecked(py, |slice| lock(&take).recv_timeout(slice));
+        let result =
+            pace.slice(py, |time, _| lock(&take).recv_timeout(time.unwrap_or(Duration::MAX)));
         if let Err(signal) = py.check_signals() {
             is_interrupted.store(true, Relaxed);
             // If the job was formed meanwhile, the other ranks must not wait for this one.

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
 
 use crate::buffer::Use;
-use crate::station::lock;
+use crate::handle::lock;
 
 /// The exporter behind one memoryview. It keeps the bytes for its whole life, not only during
 /// exports: `numpy.ndarray(buffer=...)` releases its export at once, and keeps just the exporter.

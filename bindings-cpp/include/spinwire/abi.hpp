@@ -119,6 +119,9 @@ Answer try_send(const Core &core, uint32_t dest, uint64_t tag, const uint8_t *da
                 size_t len) noexcept;
 bool recv(const Core &core, uint32_t source, uint64_t tag, uint64_t ignore, uint8_t *data,
           size_t len, int64_t timeout, Status *out) noexcept;
+bool sendrecv(const Core &core, uint32_t dest, uint64_t send_tag, const uint8_t *data, size_t len,
+              uint32_t source, uint64_t tag, uint64_t ignore, uint8_t *room, size_t capacity,
+              int64_t timeout, Status &out) noexcept;
 uint64_t isend(const Core &core, uint32_t dest, uint64_t tag, const uint8_t *data,
                size_t len) noexcept;
 uint64_t issend(const Core &core, uint32_t dest, uint64_t tag, const uint8_t *data,

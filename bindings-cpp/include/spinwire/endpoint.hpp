@@ -137,6 +137,20 @@ public:
         return status;
     }
 
+    /// A `send` and a `recv` that do not wait for each other, so ranks can all call it at once, as
+    /// in a ring. After a timeout or a lost peer, no message has been consumed, and `dest` gets all
+    /// or none.
+    template <SendBuffer S, RecvBuffer R>
+    Status sendrecv(Rank dest, std::uint64_t send_tag, S &&data, Rank source, Tag recv_tag,
+                    R &&buffer, Timeout timeout = FOREVER) {
+        Status status;
+        detail::check(abi::sendrecv(core(), dest, send_tag, detail::bytes_of(data),
+                                    detail::len_of(data), source, recv_tag.value_, recv_tag.ignore_,
+                                    detail::room_of(buffer), detail::len_of(buffer),
+                                    timeout.nanoseconds_, status));
+        return status;
+    }
+
     /// Starts a `send`. Leave `data` unchanged while the request is pending.
     template <LastingSendBuffer B> Request isend(Rank dest, std::uint64_t tag, B &&data) {
         detail::Core &owner = core();

@@ -1,23 +1,25 @@
 """Drives an endpoint from an event loop, for as long as some task waits on it."""
 
 import asyncio
+import contextlib
+import itertools
 from typing import TypeVar
 
 from ._errors import Error
-from ._spinwire import Endpoint, _Stepper
+from ._spinwire import Endpoint, _Call
 
 T = TypeVar("T")
 
-# Nothing wakes the loop when a loan comes back, so a task that lacks room looks this often.
-_LOOK_INTERVAL = 0.001
+# Of the sends that need no waiting, one in so many lets the loop run.
+_SENDS_PER_TURN = 16
+_sends = itertools.count(1)
 
 
 class _Pump:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.loop = asyncio.get_running_loop()
-        self.waiters: dict[_Stepper[object], asyncio.Future[None]] = {}
-        self.tasks = 0
+        self.waiters: dict[int, asyncio.Future[None]] = {}
         self.next_turn: asyncio.Handle | None = None
         self.fd = endpoint.fd()
         self.loop.add_reader(self.fd, self.turn)
@@ -36,65 +38,60 @@ class _Pump:
         self.turn()
 
     def turn(self) -> None:
-        waiting = [(stepper, woken) for stepper, woken in self.waiters.items() if not woken.done()]
         try:
-            ready = _Stepper.ready_or_arm(self.endpoint, [stepper for stepper, _ in waiting])
+            words = _Call.turn(self.endpoint)
         except Error:
             # The endpoint is closed. Each task learns that from its own next step.
-            ready = [(index, None) for index in range(len(waiting))]
-        if ready is None:
+            words = list(self.waiters)
+        if words is None:
             return
-        for index, error in ready:
-            woken = waiting[index][1]
-            if woken.done():
-                continue
-            if error is None:
+        for word in words:
+            if (woken := self.waiters.get(word)) and not woken.done():
                 woken.set_result(None)
-            else:
-                woken.set_exception(error)
         self.turn_soon()
-
-    async def until_ready(self, stepper: "_Stepper[object]") -> None:
-        woken = self.waiters[stepper] = self.loop.create_future()
-        self.turn_soon()
-        try:
-            await woken
-        finally:
-            del self.waiters[stepper]
 
 
 _pumps: dict[Endpoint, _Pump] = {}
 
 
-async def finish(endpoint: Endpoint, stepper: "_Stepper[T]") -> T:
-    """Takes an operation's steps. It cannot be cancelled between the last one and returning."""
-    try:
-        return (stepper.step() or await _wait_and_step(endpoint, stepper))[0]
-    except GeneratorExit:
-        # The collector must not wait. Dropping the stepper backs out without waiting.
-        raise
-    except BaseException:
-        stepper.back_out()
-        raise
-
-
-async def _wait_and_step(endpoint: Endpoint, stepper: "_Stepper[T]") -> tuple[T]:
+async def _wait(endpoint: Endpoint, call: "_Call[object]") -> None:
+    """Returns once it is worth taking the call's next step."""
     pump = _pumps.get(endpoint)
-    if pump is None or pump.loop.is_closed():
-        pump = _pumps[endpoint] = _Pump(endpoint)
-    if pump.loop is not asyncio.get_running_loop():
-        raise RuntimeError("another event loop is waiting on this endpoint; give each loop its own")
-    pump.tasks += 1
+    if pump is not None and not pump.loop.is_closed():
+        if pump.loop is not asyncio.get_running_loop():
+            raise RuntimeError(
+                "another event loop is waiting on this endpoint; give each loop its own"
+            )
+    else:
+        pump = None
+    if not call.subscribe():
+        return
+    pump = _pumps[endpoint] = pump or _Pump(endpoint)
+    woken = pump.waiters[call.word] = pump.loop.create_future()
+    pump.turn_soon()
     try:
-        while True:
-            if stepper.lacks_room():
-                await asyncio.sleep(_LOOK_INTERVAL)
-            else:
-                await pump.until_ready(stepper)
-            if result := stepper.step():
-                return result
+        await woken
     finally:
-        pump.tasks -= 1
-        if pump.tasks == 0 and _pumps.get(endpoint) is pump:
+        del pump.waiters[call.word]
+        if not pump.waiters and _pumps.get(endpoint) is pump:
             del _pumps[endpoint]
             pump.stop()
+
+
+async def finish(endpoint: Endpoint, call: "_Call[T]", *, is_send: bool = False) -> T:
+    """Takes a call's steps. It cannot be cancelled between the last one and returning."""
+    try:
+        # The call has been submitted, so it keeps its place while other tasks run.
+        if not is_send or next(_sends) % _SENDS_PER_TURN == 0:
+            await asyncio.sleep(0)
+        while not (result := call.step()):
+            await _wait(endpoint, call)
+        return result[0]
+    except GeneratorExit:
+        # The collector must not wait. Dropping the call backs out without waiting.
+        raise
+    except BaseException:
+        while not call.cancel():
+            with contextlib.suppress(asyncio.CancelledError):
+                await _wait(endpoint, call)
+        raise

@@ -18,7 +18,7 @@ __all__ = [
     "Request",
     "Setting",
     "Status",
-    "_Stepper",
+    "_Call",
     "__version__",
     "_run_bench",
     "_run_cli",
@@ -70,6 +70,18 @@ class Endpoint:
     def send_object(
         self, obj: object, dest: int, tag: int = 0, *, timeout: float | None = None
     ) -> None: ...
+    def isend_object(self, obj: object, dest: int, tag: int = 0) -> Request: ...
+    def sendrecv(
+        self,
+        data: _Data,
+        dest: int,
+        buffer: _Data,
+        source: int | None,
+        tag: int = 0,
+        *,
+        recv_tag: int | None = None,
+        timeout: float | None = None,
+    ) -> Status: ...
     def recv_into(
         self,
         buffer: _Data,
@@ -265,45 +277,34 @@ class Setting:
     def meaning(self) -> str: ...
 
 @final
-class _Stepper(Generic[_T_co]):
+class _Call(Generic[_T_co]):
+    @property
+    def word(self) -> int: ...
     @staticmethod
-    def sending(
-        endpoint: Endpoint, data: _Data, dest: int, tag: int, synchronous: bool
-    ) -> _Stepper[None]: ...
+    def send(endpoint: Endpoint, name: str, data: object, dest: int, tag: int) -> _Call[None]: ...
     @staticmethod
-    def sending_object(endpoint: Endpoint, obj: object, dest: int, tag: int) -> _Stepper[None]: ...
+    def receive(
+        endpoint: Endpoint,
+        name: str,
+        source: int | None,
+        tag: int | None,
+        ignore: int,
+        buffer: object = None,
+    ) -> _Call[Any]: ...
     @staticmethod
-    def filling(
-        endpoint: Endpoint, buffer: _Data, source: int | None, tag: int | None, ignore: int
-    ) -> _Stepper[Status]: ...
+    def sendrecv(
+        endpoint: Endpoint,
+        data: _Data,
+        dest: int,
+        buffer: _Data,
+        source: int | None,
+        tag: int,
+        recv_tag: int | None,
+    ) -> _Call[Status]: ...
     @staticmethod
-    def fetching(
-        endpoint: Endpoint, source: int | None, tag: int | None, ignore: int, objects: bool
-    ) -> _Stepper[Message[Any]]: ...
+    def other(endpoint: Endpoint, name: str, argument: object) -> _Call[Any]: ...
     @staticmethod
-    def loaning(endpoint: Endpoint, nbytes: int) -> _Stepper[Loan]: ...
-    @staticmethod
-    def lending(endpoint: Endpoint, loan: Loan, dest: int, tag: int) -> _Stepper[None]: ...
-    @staticmethod
-    def borrowing(
-        endpoint: Endpoint, source: int | None, tag: int | None, ignore: int
-    ) -> _Stepper[LoanedMessage]: ...
-    @staticmethod
-    def probing(
-        endpoint: Endpoint, source: int | None, tag: int | None, ignore: int
-    ) -> _Stepper[Status]: ...
-    @staticmethod
-    def claiming(
-        endpoint: Endpoint, source: int | None, tag: int | None, ignore: int
-    ) -> _Stepper[Claim]: ...
-    @staticmethod
-    def waiting(endpoint: Endpoint, request: Request) -> _Stepper[Status]: ...
-    @staticmethod
-    def watching_peers(endpoint: Endpoint) -> _Stepper[PeerEvent]: ...
-    @staticmethod
-    def ready_or_arm(
-        endpoint: Endpoint, steppers: list[_Stepper[object]]
-    ) -> list[tuple[int, BaseException | None]] | None: ...
+    def turn(endpoint: Endpoint) -> list[int] | None: ...
     def step(self) -> tuple[_T_co] | None: ...
-    def lacks_room(self) -> bool: ...
-    def back_out(self) -> None: ...
+    def cancel(self) -> bool: ...
+    def subscribe(self) -> bool: ...

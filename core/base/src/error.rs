@@ -133,6 +133,42 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// An operation that owned a buffer has failed, or could not be started. `?` turns it into its [`Error`].
+#[non_exhaustive]
+pub struct Refused<B> {
+    /// Why.
+    pub error: Error,
+    /// The buffer, which is untouched if the operation was not started.
+    pub buffer: B,
+}
+
+impl<B> Refused<B> {
+    #[doc(hidden)]
+    pub fn new(error: Error, buffer: B) -> Self {
+        Self { error, buffer }
+    }
+}
+
+impl<B> From<Refused<B>> for Error {
+    fn from(refused: Refused<B>) -> Self {
+        refused.error
+    }
+}
+
+impl<B> fmt::Debug for Refused<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl<B> fmt::Display for Refused<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.error.message())
+    }
+}
+
+impl<B> std::error::Error for Refused<B> {}
+
 /// Strings that errors borrow, so that failing allocates nothing.
 pub struct ErrorTexts([Arc<String>; 8]);
 

@@ -24,7 +24,7 @@ pub struct Config {
     pub unmatched_messages: u32,
     /// Room for the payloads of those messages.
     pub unmatched_bytes: u32,
-    /// Further requests, which only [`Engine::post`](crate::Engine::post) takes.
+    /// Further requests, for the operations that ask for a spare one.
     #[doc(hidden)]
     pub spare_requests: u32,
 }

@@ -145,7 +145,8 @@ impl<'a> Destination<'a> {
     }
 
     /// The same bytes, to be read.
-    pub(crate) fn as_source(&self) -> Source<'_> {
+    #[doc(hidden)]
+    pub fn as_source(&self) -> Source<'_> {
         Source { start: self.start, len: self.len, borrow: PhantomData }
     }
 

@@ -118,6 +118,13 @@ pub trait Transport {
         true
     }
 
+    /// Says whether nothing is being written to a [`Sink::data_destination`] of this peer's, and
+    /// nothing will be before the next poll. If not, its receive cannot back out yet.
+    #[doc(hidden)]
+    fn stop_landing(&mut self, peer: PeerId) -> bool {
+        true
+    }
+
     /// Ends all use of an operation's buffer, without the peer's help. The engine releases an
     /// exposed or half-pulled buffer only once the peer has stopped writing to it.
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {
@@ -209,6 +216,15 @@ pub struct Data<'a> {
     pub bytes: Source<'a>,
     /// The link's limit for ordinary frames.
     pub payload_limit: usize,
+}
+
+impl Data<'_> {
+    /// The same with other bytes.
+    #[doc(hidden)]
+    pub fn with_bytes<'b>(self, bytes: Source<'b>) -> Data<'b> {
+        let Self { slot, header, window, offset, payload_limit, .. } = self;
+        Data { slot, header, window, offset, bytes, payload_limit }
+    }
 }
 
 /// How a pull stands.

@@ -14,8 +14,11 @@
 //! # Ok::<(), spinwire::Error>(())
 //! ```
 //!
-//! Inside, `sys` wraps Linux, `transport` moves frames, `job` meets the other ranks, `connect`
-//! makes links, `driver` joins these to the engine, and `endpoint` is the API.
+//! Inside, each module uses only those before it: `transport` moves frames, `connect` makes links,
+//! `driver` joins these to the engine, `progress` locks it and waits, `op` has every call that may
+//! wait, and `endpoint` is the API.
+
+#![deny(unsafe_code)]
 
 mod connect;
 #[doc(hidden)]
@@ -26,23 +29,29 @@ mod endpoint;
 #[doc(hidden)]
 pub mod fuzz;
 mod hardware;
+mod in_flight;
+#[allow(unsafe_code)]
 mod loans;
+#[doc(hidden)]
+pub mod op;
 mod peers;
+mod progress;
 mod transport;
 
 use spinwire_base::{error, key, message, settings};
 use {spinwire_launch as launch, spinwire_sys as sys};
 
 pub use driver::Explanation;
-#[doc(hidden)]
-pub use endpoint::raw;
 pub use endpoint::{
-    Claim, Endpoint, RecvBuffer, Refused, Registered, Request, Scope, SendBuffer, SharedEndpoint,
+    AsyncEndpoint, Claim, Endpoint, RecvBuffer, Registered, Request, Scope, SendBuffer,
+    SharedEndpoint,
 };
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Refused, Result};
 pub use launch::Launch;
 pub use loans::{Loan, LoanedMessage};
 pub use message::{ANY_SOURCE, ANY_TAG, FOREVER, Rank, Status, Tag};
+#[doc(hidden)]
+pub use op as raw;
 pub use peers::{Address, PeerEvent, PeerEventKind};
 pub use settings::{Config, Origin, Setting};
 pub use spinwire_engine::{Counters, RequestId};

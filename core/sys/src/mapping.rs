@@ -94,6 +94,20 @@ impl Mapping {
         // SAFETY: it is in bounds and aligned, and any bits are a valid atomic.
         unsafe { self.start.cast::<AtomicU64>().add(index).as_ref() }
     }
+
+    /// [`word`](Self::word) and the next.
+    pub fn word_pair(&self, index: usize) -> &[AtomicU64; 2] {
+        assert!(index + 1 < self.len / 8);
+        // SAFETY: both are in bounds and aligned, and any bits are a valid atomic.
+        unsafe { self.start.cast::<AtomicU64>().add(index).cast().as_ref() }
+    }
+
+    /// # Safety
+    /// The memory must have no other use, and the result must not be used after `self` is dropped.
+    pub unsafe fn as_arena(&self) -> &'static mut [std::mem::MaybeUninit<u8>] {
+        // SAFETY: the mapping has this length, and the caller makes this its only reference.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr().cast(), self.len) }
+    }
 }
 
 impl Drop for Mapping {

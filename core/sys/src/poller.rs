@@ -23,11 +23,9 @@ pub enum Token {
     Handshake(u32),
     /// A call between ranks that watch each other.
     Watch(u32),
-    /// The socket beside the shared memory of the peer in this place.
-    Shm(u32),
-    /// `detail` is the network's own business.
-    Network {
-        network: u8,
+    /// `detail` is the carrier's own business.
+    Carrier {
+        carrier: u8,
         detail: u32,
     },
 }
@@ -39,9 +37,9 @@ impl Token {
             Self::Launcher => (1, 0),
             Self::Listener(index) => (2, index),
             Self::Handshake(index) => (3, index),
-            Self::Shm(peer) => (4, peer),
-            Self::Watch(serial) => (5, serial),
-            Self::Network { network, detail } => (6 + u64::from(network), detail),
+
+            Self::Watch(serial) => (4, serial),
+            Self::Carrier { carrier, detail } => (5 + u64::from(carrier), detail),
         };
         owner << 32 | u64::from(detail)
     }
@@ -52,9 +50,9 @@ impl Token {
             (1, _) => Self::Launcher,
             (2, index) => Self::Listener(index),
             (3, index) => Self::Handshake(index),
-            (4, peer) => Self::Shm(peer),
-            (5, serial) => Self::Watch(serial),
-            (owner, detail) => Self::Network { network: (owner - 6) as u8, detail },
+
+            (4, serial) => Self::Watch(serial),
+            (owner, detail) => Self::Carrier { carrier: (owner - 5) as u8, detail },
         }
     }
 }

@@ -1,7 +1,10 @@
 //! Copies to and from another process's memory.
 
-use std::io;
+use std::ffi::CStr;
+use std::io::{self, Write};
+use std::sync::atomic::AtomicU64;
 
+use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use spinwire_engine::{Destination, Source};
 
@@ -26,15 +29,6 @@ pub struct RemoteProcess {
     verified_at: u64,
 }
 
-type Call = unsafe extern "C" fn(
-    libc::pid_t,
-    *const libc::iovec,
-    libc::c_ulong,
-    *const libc::iovec,
-    libc::c_ulong,
-    libc::c_ulong,
-) -> isize;
-
 impl RemoteProcess {
     pub fn open(pid: libc::pid_t, cookie: Cookie) -> io::Result<Self> {
         let mut process = Self { pid, cookie, verified_at: 0 };
@@ -43,15 +37,32 @@ impl RemoteProcess {
 
     pub fn read(&mut self, from: u64, to: Destination<'_>) -> io::Result<()> {
         self.verify()?;
-        // SAFETY: `to` is writable.
-        unsafe { self.copy(libc::process_vm_readv, to.as_ptr(), from, to.len()) }?;
+        self.copy_from(from, to)?;
         self.verify()
     }
 
-    pub fn write(&mut self, from: Source<'_>, to: u64) -> io::Result<()> {
+    /// The kernel reads the address and the length in `to` when the write begins.
+    pub fn write(&mut self, from: Source<'_>, to: &[AtomicU64; 2]) -> io::Result<()> {
+        const { assert!(size_of::<libc::iovec>() == size_of::<[AtomicU64; 2]>()) };
         self.verify()?;
-        // SAFETY: this call only reads our memory, and `from` is readable.
-        unsafe { self.copy(libc::process_vm_writev, from.as_ptr().cast_mut(), to, from.len()) }
+        let local = libc::iovec { iov_base: from.as_ptr().cast_mut().cast(), iov_len: from.len() };
+        // SAFETY: this call only reads our memory: `from`, and the two words of `to`.
+        whole(
+            unsafe { libc::process_vm_writev(self.pid, &local, 1, to.as_ptr().cast(), 1, 0) },
+            from.len(),
+        )
+    }
+
+    /// Whether one of its threads is stopped, by a signal or a debugger. It allocates nothing.
+    pub fn is_stopped(&self, thread: u32) -> bool {
+        let (mut path, mut text) = ([0; 64], [0; 64]);
+        _ = write!(&mut path[..], "/proc/{}/task/{thread}/stat", self.pid);
+        let path = CStr::from_bytes_until_nul(&path).unwrap_or_default();
+        let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+        _ = file.and_then(|file| rustix::io::read(file, &mut text));
+        // The state follows the thread's name, which is in brackets and may hold any byte.
+        let state = text.iter().rposition(|&byte| byte == b')').and_then(|end| text.get(end + 2));
+        matches!(state, Some(b'T' | b't'))
     }
 
     /// PIDs are reused, but not within one tick, so it looks once per tick. No look can cover the
@@ -59,10 +70,9 @@ impl RemoteProcess {
     fn verify(&mut self) -> io::Result<()> {
         let now = tick();
         if now != self.verified_at {
-            let (mut found, Cookie { address, value }) = (0u64, self.cookie);
-            // SAFETY: `found` has 8 writable bytes.
-            unsafe { self.copy(libc::process_vm_readv, (&raw mut found).cast(), address, 8) }?;
-            if found != value {
+            let (mut found, Cookie { address, value }) = ([0u8; 8], self.cookie);
+            self.copy_from(address, found[..].as_mut().into())?;
+            if u64::from_ne_bytes(found) != value {
                 return Err(io::Error::from_raw_os_error(libc::ESRCH));
             }
             self.verified_at = now;
@@ -70,16 +80,18 @@ impl RemoteProcess {
         Ok(())
     }
 
-    /// # Safety
-    /// `call` must be allowed to do what it does to `len` bytes at `local`.
-    unsafe fn copy(&self, call: Call, local: *mut u8, remote: u64, len: usize) -> io::Result<()> {
-        let local = libc::iovec { iov_base: local.cast(), iov_len: len };
-        let remote = libc::iovec { iov_base: remote as *mut _, iov_len: len };
-        // SAFETY: the caller vouches for our side, and the kernel checks the other.
-        match unsafe { call(self.pid, &local, 1, &remote, 1, 0) } {
-            ..0 => Err(io::Error::last_os_error()),
-            copied if copied as usize == len => Ok(()),
-            _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
-        }
+    fn copy_from(&self, from: u64, to: Destination<'_>) -> io::Result<()> {
+        let local = libc::iovec { iov_base: to.as_ptr().cast(), iov_len: to.len() };
+        let remote = libc::iovec { iov_base: from as *mut _, iov_len: to.len() };
+        // SAFETY: `to` is writable, and the kernel checks the other side.
+        whole(unsafe { libc::process_vm_readv(self.pid, &local, 1, &remote, 1, 0) }, to.len())
+    }
+}
+
+fn whole(copied: isize, len: usize) -> io::Result<()> {
+    match copied {
+        ..0 => Err(io::Error::last_os_error()),
+        copied if copied as usize == len => Ok(()),
+        _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
     }
 }

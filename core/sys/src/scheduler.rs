@@ -1,6 +1,8 @@
 //! What waiting needs from the kernel: a cheap clock, yielding, and fences on other cores.
 
+use std::io;
 use std::mem::MaybeUninit;
+use std::thread::JoinHandle;
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
@@ -31,4 +33,34 @@ pub fn accept_remote_fences() -> bool {
 /// Has every running thread of every process that accepts it pass a full fence.
 pub fn fence_peers() -> bool {
     membarrier(MembarrierCommand::GlobalExpedited).is_ok()
+}
+
+/// Lets [`fence_own_threads`] work, and says whether the kernel offers that.
+pub fn accept_own_fences() -> bool {
+    membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
+}
+
+/// Has every running thread of this process pass a full fence.
+pub fn fence_own_threads() -> bool {
+    membarrier(MembarrierCommand::PrivateExpedited).is_ok()
+}
+
+/// Starts a thread that takes no signal, so that they all go to the program's own.
+pub fn spawn_without_signals(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each call writes its last argument, and reads only sets that have been written.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let thread = std::thread::Builder::new().name(name.into()).spawn(body);
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
+        thread
+    }
+}
+
+pub fn thread_id() -> u32 {
+    rustix::thread::gettid().as_raw_nonzero().get() as u32
 }

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use spinwire::raw::Source;
+use spinwire::op::Source;
 use spinwire_fabric_abi::*;
 
 use super::object::{Object, allow_flags, count, only_buffer};

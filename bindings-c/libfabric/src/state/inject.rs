@@ -7,7 +7,7 @@
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
-use spinwire::raw::Source;
+use spinwire::op::Source;
 use spinwire::{ErrorKind, Rank};
 use spinwire_fabric_abi::*;
 

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
-use spinwire::raw::{Completion, Envelope, Grace, Outcome};
+use spinwire::op::{Completion, Envelope, Grace, Outcome};
 use spinwire::{ANY_SOURCE, Address, Endpoint, Error, ErrorKind, Rank, RequestId};
 use spinwire_fabric_abi::*;
 

@@ -5,7 +5,7 @@
 
 use std::ffi::c_void;
 
-use spinwire::raw::{Destination, Pattern};
+use spinwire::op::{Destination, Pattern};
 use spinwire::{ANY_SOURCE, Rank, RequestId};
 use spinwire_fabric_abi::*;
 

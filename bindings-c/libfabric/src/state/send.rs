@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use spinwire::Rank;
-use spinwire::raw::{Outgoing, Source};
+use spinwire::op::{Outgoing, Source};
 use spinwire_fabric_abi::*;
 
 use super::inject::Copied;

@@ -25,6 +25,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::kind::TransportKind;
 use crate::message::Rank;
 
+/// For probes and the like, which the setting `requests` does not count. More are made on demand.
+const SPARE_REQUESTS: u32 = 32;
+
 /// Settings given in code. They come before `SPINWIRE_*` variables, which come before the file
 /// that `SPINWIRE_CONFIG` names, which comes before the defaults.
 ///
@@ -160,6 +163,7 @@ impl Settings {
     pub fn engine(&self, rank: Rank, size: u32) -> spinwire_engine::Config {
         let mut engine = spinwire_engine::Config::new(rank, size);
         engine.requests = self.requests;
+        engine.spare_requests = SPARE_REQUESTS;
         engine.guests = self.guests;
         engine.unmatched_messages = self.unmatched_messages;
         engine.unmatched_bytes = self.unmatched_bytes;

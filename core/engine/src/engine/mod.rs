@@ -17,11 +17,12 @@ pub use operations::Posting;
 use crate::arena::Arena;
 use crate::barrier::Barrier;
 use crate::config::{Config, ConfigError};
+use crate::envelope::Rank;
 use crate::matching::Buckets;
 use crate::peer::{PeerId, Peers};
 use crate::recv::back_out::Receiver;
-use crate::recv::{Fetcher, Matcher};
-use crate::request::{Completion, Refusal, RequestId, Requests};
+use crate::recv::{Fetcher, Matcher, fetch};
+use crate::request::{Completion, Phase, Refusal, RequestId, Requests, Role};
 use crate::tables::Tables;
 use crate::transport::Transport;
 
@@ -72,6 +73,7 @@ impl<'a> Engine<'a> {
 
     /// Whether other calls have a request to take.
     #[doc(hidden)]
+    #[inline(always)]
     pub fn has_free_request(&self) -> bool {
         !self.tables.requests.is_full()
     }
@@ -120,6 +122,12 @@ impl<'a> Engine<'a> {
     #[doc(hidden)]
     pub fn may_stall(&self) -> bool {
         self.fetcher.may_stall()
+    }
+
+    /// Whether [`pass_stalled`](Self::pass_stalled) has found this sender stalled.
+    #[doc(hidden)]
+    pub fn is_stalled(&self, rank: Rank) -> bool {
+        fetch::is_stalled(&self.tables.peers, rank)
     }
 
     /// Call it at intervals. A sender that has sent none of a payload for two of them is stalled,
@@ -184,6 +192,18 @@ impl<'a> Engine<'a> {
         if self.tables.requests.held(id).is_some() {
             self.tables.requests.watch(id.slot());
         }
+    }
+
+    /// Whether what [`watch`](Self::watch) waits for has happened, or the request is stale.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn has_news(&self, id: RequestId) -> bool {
+        self.tables.requests.held(id).is_none_or(|request| match request.role {
+            Role::Claiming => request.phase != Phase::Posted,
+            Role::Claimed => true,
+            Role::Returned => false,
+            _ => request.has_ended(),
+        })
     }
 
     /// Whether [`next_event`](Self::next_event) has one.

@@ -52,10 +52,25 @@ impl Engine<'_> {
         message: Outgoing<'static>,
         reported: bool,
     ) -> Result<RequestId, Refusal> {
+        self.submit_send(transport, message, false, reported, false)
+    }
+
+    /// [`send`](Self::send) or [`send_loan`](Self::send_loan), perhaps under a spare request.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn submit_send(
+        &mut self,
+        transport: &mut impl Transport,
+        mut message: Outgoing<'static>,
+        is_loan: bool,
+        reported: bool,
+        is_spare: bool,
+    ) -> Result<RequestId, Refusal> {
         let peer = self.tables.peers.addressee(message.dest)?;
-        let (id, request) = self.tables.requests.open(reported).ok_or(Refusal::NoFreeRequest)?;
+        let (id, request) = self.tables.requests.open_either(is_spare, reported)?;
         request.envelope = message.envelope();
-        let sent = match peer {
+        message.synchronous &= !is_loan;
+        let sent = match peer.filter(|_| !is_loan) {
             Some(id) => {
                 send::eager(&mut self.tables.peers[id], transport, id, &message, Urgency::MayQueue)
             }
@@ -63,7 +78,7 @@ impl Engine<'_> {
         };
         match sent {
             Sent::Done => self.tables.requests.end(id.slot(), Outcome::Done),
-            _ => self.hold_send(transport, (peer, id.slot()), &message, false, sent),
+            _ => self.hold_send(transport, (peer, id.slot()), &message, is_loan, sent),
         }
         Ok(id)
     }
@@ -87,14 +102,10 @@ impl Engine<'_> {
     pub fn send_loan(
         &mut self,
         transport: &mut impl Transport,
-        mut message: Outgoing<'static>,
+        message: Outgoing<'static>,
         reported: bool,
     ) -> Result<RequestId, Refusal> {
-        let peer = self.tables.peers.addressee(message.dest)?;
-        let (id, request) = self.tables.requests.open(reported).ok_or(Refusal::NoFreeRequest)?;
-        (request.envelope, message.synchronous) = (message.envelope(), false);
-        self.hold_send(transport, (peer, id.slot()), &message, true, Sent::Full);
-        Ok(id)
+        self.submit_send(transport, message, true, reported, false)
     }
 
     #[inline(never)]
@@ -120,8 +131,7 @@ impl Engine<'_> {
     /// Opens a spare request that stands for other operations, until [`end_compound`](Self::end_compound).
     #[doc(hidden)]
     pub fn start_compound(&mut self, reported: bool) -> Result<RequestId, Refusal> {
-        let (id, request) =
-            self.tables.requests.open_spare(reported).ok_or(Refusal::NoFreeRequest)?;
+        let (id, request) = self.tables.requests.open_either(true, reported)?;
         request.phase = Phase::Compound;
         Ok(id)
     }
@@ -162,9 +172,7 @@ impl Engine<'_> {
         is_spare: bool,
     ) -> Result<RequestId, Refusal> {
         let source_is_gone = self.source_is_gone(transport, pattern.source())?;
-        let requests = &mut self.tables.requests;
-        let opened = if is_spare { requests.open_spare(reported) } else { requests.open(reported) };
-        let (id, request) = opened.ok_or(Refusal::NoFreeRequest)?;
+        let (id, request) = self.tables.requests.open_either(is_spare, reported)?;
         (request.pattern, request.order) = (pattern, self.matcher.tick());
         match posting {
             Posting::Receive(buffer) => request.destination = buffer,
@@ -493,6 +501,13 @@ impl Engine<'_> {
         self.tables.requests.held(id).map_or(0, |request| request.arrival)
     }
 
+    /// The same for a message that has just been [intercepted](Self::intercept).
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn latest_arrival(&self) -> u64 {
+        self.matcher.now()
+    }
+
     /// [`put_back`](Self::put_back) for a message that has been received, and of which `bytes` are
     /// the start. They are only read, until the spare request that is given has its result.
     #[doc(hidden)]
@@ -502,7 +517,7 @@ impl Engine<'_> {
         arrival: u64,
         bytes: Destination<'static>,
     ) -> Result<RequestId, Refusal> {
-        let (id, request) = self.tables.requests.open_spare(false).ok_or(Refusal::NoFreeRequest)?;
+        let (id, request) = self.tables.requests.open_either(true, false)?;
         let outcome = crate::recv::delivery(bytes.len() as u64, envelope.len);
         (request.envelope, request.arrival, request.destination) = (envelope, arrival, bytes);
         self.tables.requests.end(id.slot(), outcome);

@@ -22,7 +22,7 @@ use crate::envelope::{ANY_SOURCE, Rank};
 use crate::list::{List, some};
 use crate::memory::Source;
 use crate::peer::{PeerId, Peers};
-use crate::request::{Phase, Recv, RecvStage, Request, Side};
+use crate::request::{Phase, Recv, RecvStage, Request, Role, Side};
 use crate::tables::{Checked, Step, Tables};
 use crate::transport::{Pull, Transport};
 use crate::wire::{Acceptance, Header, flag, kind, name};
@@ -45,7 +45,7 @@ pub(crate) struct Fetcher {
 }
 
 /// Whether a sender owes a payload, and has for some time made no call to send it.
-pub(super) fn is_stalled(peers: &Peers<'_>, source: Rank) -> bool {
+pub(crate) fn is_stalled(peers: &Peers<'_>, source: Rank) -> bool {
     peers.find(source).is_some_and(|id| peers[id].quiet_looks >= STALL_LOOKS)
 }
 
@@ -114,6 +114,7 @@ impl Fetcher {
         let request = &mut tables.requests[slot];
         // The peer may be writing to a buffer that is in the transport.
         if recv.is_streamed
+            || recv.name.is_some() && !transport.stop_landing(request.peer)
             || request.in_transport && !(recv.is_exposed && transport.revoke(request.peer, slot))
         {
             return false;
@@ -167,7 +168,8 @@ impl Fetcher {
     ) -> Step {
         let (request, mut recv) =
             (&tables.requests[slot], *tables.requests[slot].as_recv().expect("it is matched"));
-        self.may_stall |= request.pattern.source() == ANY_SOURCE;
+        self.may_stall |=
+            request.pattern.source() == ANY_SOURCE || request.role == Role::Restartable;
         if !core::mem::replace(&mut recv.has_begun, true) {
             recv.len = request.envelope.len.min(request.destination.len() as u64) as usize;
             let has_stream =

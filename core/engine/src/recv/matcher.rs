@@ -118,10 +118,8 @@ impl<'a> Matcher<'a> {
     ) -> Option<Found> {
         let found =
             self.older(tables, stored, self.returned.find(&tables.requests, pattern, |_| true))?;
-        let is_whole = match found {
-            Found::Stored(at) => !matches!(self.store.messages[at].body, Body::Announced(_)),
-            Found::Returned(slot) => tables.requests[slot].has_ended(),
-        };
+        // A receive that has put a message back may have been waiting for what follows it.
+        let is_whole = matches!(found, Found::Stored(at) if !matches!(self.store.messages[at].body, Body::Announced(_)));
         let is_stuck = pattern.source() == ANY_SOURCE
             && !is_whole
             && fetch::is_stalled(&tables.peers, self.envelope(tables, found).source);

@@ -2,7 +2,7 @@
 
 use core::ops::{Index, IndexMut};
 
-use super::{Outcome, Phase, Recv, Request, RequestId, Role, Send, Side, State};
+use super::{Outcome, Phase, Recv, Refusal, Request, RequestId, Role, Send, Side, State};
 use crate::arena::Arena;
 use crate::config::Config;
 use crate::list::{Links, List, NIL, some};
@@ -98,9 +98,15 @@ impl<'a> Requests<'a> {
         Self::open_from(self.table, &mut self.free, reported)
     }
 
-    /// [`open`](Self::open) for a spare request.
-    pub fn open_spare(&mut self, reported: bool) -> Option<(RequestId, &mut Request)> {
-        Self::open_from(self.table, &mut self.free_spare, reported)
+    /// [`open`](Self::open) for an ordinary request or a spare one.
+    #[inline(always)]
+    pub fn open_either(
+        &mut self,
+        is_spare: bool,
+        reported: bool,
+    ) -> Result<(RequestId, &mut Request), Refusal> {
+        let stack = if is_spare { &mut self.free_spare } else { &mut self.free };
+        Self::open_from(self.table, stack, reported).ok_or(Refusal::NoFreeRequest)
     }
 
     #[inline(always)]

@@ -115,7 +115,7 @@ impl Connector {
             let contacts = Contact::local(&address, &self.settings);
             self.start_dial(peer, address, contacts, now);
             self.dials.entry(peer).and_modify(|dial| dial.is_early = true);
-            parts.router.sockets_polled_at = 0;
+            parts.router.request_socket_poll();
         }
     }
 

@@ -58,7 +58,7 @@ fn handshake(input: &[u8]) -> bool {
     let mut settings = Settings::default();
     (settings.guests, settings.requests) = (1, 1);
     (settings.unmatched_messages, settings.unmatched_bytes) = (4, 512);
-    let mut driver = Driver::start_with(settings, None).unwrap();
+    let mut driver = Driver::start(settings, None).unwrap();
     let (to, settings) = (driver.connector.address.clone(), &driver.connector.settings);
     let poller = Arc::new(Poller::new().unwrap());
     let socket = Contact::local(&to, settings)[0].dial(&poller, settings).unwrap();

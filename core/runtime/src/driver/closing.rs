@@ -3,8 +3,6 @@
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use spinwire_engine::Departure;
-
 use super::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Status;
@@ -22,22 +20,6 @@ pub struct Closing {
     deadline: Option<Instant>,
 }
 
-impl Driver {
-    /// Ends every link, after which peers get the completed sends and then see `how`.
-    pub fn shut_down(&mut self, how: Departure) {
-        self.poll_engine();
-        self.router.is_aborting = how != Departure::Closed;
-        // The launcher is to hear of a failure before the peers, whose own may follow from it.
-        let (connector, mut parts) = self.connector();
-        connector.close(&mut parts, how);
-        self.end_links(how);
-    }
-
-    fn is_lingering(&mut self) -> bool {
-        self.router.networks().iter().any(|network| network.is_lingering())
-    }
-}
-
 impl Closing {
     /// `driver` must have ended its links.
     pub(crate) fn new(driver: Driver) -> Self {
@@ -49,7 +31,7 @@ impl Closing {
     /// whether that happened within `limit`.
     pub fn wait(&mut self, limit: Option<Duration>) -> bool {
         let (driver, started) = (&mut *self.driver, Instant::now());
-        while driver.is_lingering() {
+        while driver.router.is_lingering() {
             let now = Instant::now();
             let left = self.deadline.map(|deadline| deadline.saturating_duration_since(now));
             let slice = limit.map(|limit| limit.saturating_sub(now - started));
@@ -57,7 +39,7 @@ impl Closing {
             if nap.is_zero() {
                 return left.is_some_and(|left| left.is_zero());
             }
-            if driver.prepare_to_sleep() && driver.is_lingering() {
+            if driver.prepare_to_sleep() && driver.router.is_lingering() {
                 await_readable([driver.poller.as_fd()], Some(nap));
             }
         }
@@ -65,9 +47,8 @@ impl Closing {
     }
 
     /// Gives up on whatever is undelivered. The error says who lacks how much.
-    pub fn finish(mut self) -> Result<()> {
-        let networks = self.driver.router.networks().iter();
-        let left: Vec<_> = networks.flat_map(|network| network.undelivered()).collect();
+    pub fn finish(self) -> Result<()> {
+        let left = self.driver.router.undelivered();
         if left.is_empty() {
             return Ok(());
         }

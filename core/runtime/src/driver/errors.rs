@@ -2,20 +2,22 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use spinwire_engine::{
-    Completion, Departure, Engine, Envelope, Outcome, PeerId, PeerState, Refusal,
-};
+use spinwire_engine::{Departure, Engine, Envelope, Outcome, Pattern, PeerId, PeerState, Refusal};
 
-use super::Driver;
-use crate::error::{Error, ErrorKind, Result};
+use super::multipart::HEADS;
+use crate::error::{Error, ErrorKind, ErrorTexts, Result};
 use crate::loans::{MAX_LOANS, Pool};
 use crate::message::{Rank, Status};
 use crate::peers::PeerTable;
-use crate::transport::TransportKind;
+use crate::settings::Settings;
+use crate::transport::{Router, TransportKind};
 
 /// How many entries of each list an error names.
 const LISTED_IN_ERRORS: usize = 4;
 const LISTED_IN_DUMPS: usize = 1000;
+
+/// An error looks at so many entries for each that it names, so a full table does not slow it.
+const SCANNED_PER_LISTED: usize = 25;
 
 /// Which way a peer's messages travel, and why not another. It prints as a few lines.
 #[derive(Clone, Debug)]
@@ -38,20 +40,20 @@ impl Display for Explanation {
     }
 }
 
-impl Driver {
-    #[inline(always)]
-    pub fn conclude(&mut self, completion: Completion) -> Result<Status> {
-        match completion.outcome {
-            Outcome::Done => Ok(Status::of(completion.envelope)),
-            outcome => Err(self.failure(outcome, Status::of(completion.envelope))),
-        }
-    }
+/// The parts of a driver that errors and reports are made from.
+pub(crate) struct Errors<'a> {
+    pub(super) engine: &'a mut Engine<'static>,
+    pub(super) router: &'a mut Router,
+    pub(super) settings: &'a Settings,
+    pub(super) texts: &'a mut ErrorTexts,
+}
 
+impl Errors<'_> {
     #[cold]
-    fn failure(&mut self, outcome: Outcome, status: Status) -> Error {
+    pub fn failure(&mut self, outcome: Outcome, status: Status) -> Error {
         let Status { source, tag, len, .. } = status;
         let error = match outcome {
-            Outcome::Truncated => self.error_texts.error(
+            Outcome::Truncated => self.texts.error(
                 ErrorKind::Truncated,
                 format_args!(
                     "the message with tag {tag} from rank {source} has {len} bytes, more than the \
@@ -70,7 +72,7 @@ impl Driver {
     pub fn loss(&mut self, rank: Rank) -> Error {
         let reason =
             DisconnectReason { rank, peer: self.engine.peer_id(rank), peers: &self.router.peers };
-        let error = self.error_texts.error(ErrorKind::PeerLost, format_args!("{reason}"));
+        let error = self.texts.error(ErrorKind::PeerLost, format_args!("{reason}"));
         error.with_status(Status::about(rank))
     }
 
@@ -79,7 +81,7 @@ impl Driver {
     pub fn refusal(&mut self, refusal: Refusal, rank: Rank) -> Error {
         let config = *self.engine.config();
         match refusal {
-            Refusal::UnknownRank => self.error_texts.error(
+            Refusal::UnknownRank => self.texts.error(
                 ErrorKind::InvalidRank,
                 format_args!(
                     "no peer has rank {rank}; the job has ranks 0 to {}, and other peers get \
@@ -87,7 +89,7 @@ impl Driver {
                     config.size - 1
                 ),
             ),
-            Refusal::NoFreeRequest => self.error_texts.error(
+            Refusal::NoFreeRequest => self.texts.error(
                 ErrorKind::NoFreeRequest,
                 format_args!(
                     "all {} requests are in use; wait for some, or raise the setting `requests`",
@@ -95,7 +97,7 @@ impl Driver {
                 ),
             ),
             Refusal::PeerGone => self.loss(rank),
-            Refusal::TooLong { limit } => self.error_texts.error(
+            Refusal::TooLong { limit } => self.texts.error(
                 ErrorKind::Limit,
                 format_args!(
                     "try_send takes at most {limit} bytes for rank {rank}; use send or isend"
@@ -108,37 +110,75 @@ impl Driver {
     /// A timeout that lists what is waiting, which shows a wrong tag or source at a glance.
     #[cold]
     pub fn timeout(&mut self, awaited: fmt::Arguments<'_>) -> Error {
-        let backlog = Backlog { engine: &self.engine, limit: LISTED_IN_ERRORS, separator: "; " };
+        let backlog = Backlog { engine: self.engine, limit: LISTED_IN_ERRORS, separator: "; " };
         let rank = self.engine.config().rank;
         let words = format_args!("rank {rank} timed out waiting for {awaited}{backlog}");
-        self.error_texts.error(ErrorKind::Timeout, words)
+        self.texts.error(ErrorKind::Timeout, words)
+    }
+
+    /// The timeout of a receive or probe.
+    #[cold]
+    pub fn no_message(&mut self, pattern: Pattern) -> Error {
+        let (hint, plain) = (self.hint(pattern), pattern.on_channel(0));
+        match pattern {
+            _ if pattern == plain => self.timeout(format_args!("a message with {plain}{hint}")),
+            _ if pattern == plain.on_channel(HEADS) => {
+                self.timeout(format_args!("an object (from send_object) with {plain}{hint}"))
+            }
+            _ => self.timeout(format_args!("the rest of an object from rank {}", plain.source())),
+        }
+    }
+
+    /// Adds to the loss that a receive or probe has met, if it was waiting for the wrong thing.
+    #[cold]
+    pub fn explain_loss(&mut self, error: Error, pattern: Pattern) -> Error {
+        match (error.kind(), error.status(), self.hint(pattern)) {
+            (ErrorKind::PeerLost, Some(status), hint) if !hint.is_empty() => self
+                .texts
+                .error(ErrorKind::PeerLost, format_args!("{error}{hint}"))
+                .with_status(status),
+            _ => error,
+        }
+    }
+
+    fn hint(&self, pattern: Pattern) -> &'static str {
+        let backlog = self.engine.backlog();
+        let mut oldest = backlog.unmatched().take(SCANNED_PER_LISTED * LISTED_IN_ERRORS);
+        let (bytes, objects) = (pattern.on_channel(0), pattern.on_channel(HEADS));
+        if pattern == bytes && oldest.any(|message| objects.matches(&message)) {
+            "; an object from send_object is waiting, which only recv_object takes"
+        } else if pattern == objects && oldest.any(|message| bytes.matches(&message)) {
+            "; plain bytes are waiting, which recv and recv_into take"
+        } else {
+            ""
+        }
     }
 
     #[cold]
     pub fn loan_too_long(&mut self, len: usize) -> Error {
-        let limit = self.connector.settings.loan_bytes;
+        let limit = self.settings.loan_bytes;
         let words = format_args!(
             "a loan of {len} bytes cannot fit the pool of {limit}; raise the setting `loan_bytes`, \
              or use a buffer of your own"
         );
-        self.error_texts.error(ErrorKind::Limit, words)
+        self.texts.error(ErrorKind::Limit, words)
     }
 
     #[cold]
     pub fn lack_of_loans(&mut self, len: usize) -> Error {
         let (count, bytes) = self.router.loans.as_ref().map_or((0, 0), Pool::usage);
-        let (rank, limit) = (self.engine.config().rank, self.connector.settings.loan_bytes);
+        let (rank, limit) = (self.engine.config().rank, self.settings.loan_bytes);
         let words = format_args!(
             "rank {rank} timed out waiting for room to loan {len} bytes: {count} of {MAX_LOANS} \
              loans are out, with {bytes} of {limit} bytes; have them received and given back, or \
              raise the setting `loan_bytes`"
         );
-        self.error_texts.error(ErrorKind::Timeout, words)
+        self.texts.error(ErrorKind::Timeout, words)
     }
 
     pub fn dump(&self) -> String {
         let config = self.engine.config();
-        let backlog = Backlog { engine: &self.engine, limit: LISTED_IN_DUMPS, separator: "\n" };
+        let backlog = Backlog { engine: self.engine, limit: LISTED_IN_DUMPS, separator: "\n" };
         let in_use = self.engine.backlog().requests_in_use();
         let (rank, size, requests) = (config.rank, config.size, config.requests);
         format!("rank {rank} of {size}: {in_use} of {requests} requests in use{backlog}\n")
@@ -147,7 +187,7 @@ impl Driver {
     pub fn place_of(&mut self, rank: Rank) -> Result<PeerId> {
         self.engine.peer_id(rank).ok_or_else(|| {
             // With no place to connect, this only tells a former guest from a wrong rank.
-            let refusal = self.engine.connect(&mut self.router, rank).err();
+            let refusal = self.engine.connect(self.router, rank).err();
             self.refusal(refusal.unwrap_or(Refusal::UnknownRank), rank)
         })
     }
@@ -246,8 +286,10 @@ impl Backlog<'_> {
                 _ => write!(f, ", {entry}")?,
             }
         }
-        match entries.count() {
+        let most = SCANNED_PER_LISTED * self.limit;
+        match entries.take(most + 1).count() {
             0 => Ok(()),
+            more if more > most => write!(f, " and over {most} more"),
             more => write!(f, " and {more} more"),
         }
     }
@@ -255,7 +297,7 @@ impl Backlog<'_> {
 
 impl Display for Backlog<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (engine, backlog) = (self.engine, self.engine.backlog());
+        let backlog = self.engine.backlog();
         self.list(f, "posted receives", backlog.posted())?;
         self.list(
             f,
@@ -264,13 +306,7 @@ impl Display for Backlog<'_> {
         )?;
         self.list(f, "unfinished sends", backlog.sends().map(|sent| ListedMessage("to", sent)))?;
         self.list(f, "ranks starved of room for their messages", backlog.starved_peers())?;
-        let places = (0..engine.config().peer_slots()).map(PeerId);
-        let connecting = places.filter(|&peer| engine.state_of(peer) == PeerState::Connecting);
-        self.list(
-            f,
-            "ranks yet to answer a connection",
-            connecting.map(|peer| engine.rank_of(peer)),
-        )
+        self.list(f, "ranks yet to answer a connection", backlog.connecting_peers())
     }
 }
 

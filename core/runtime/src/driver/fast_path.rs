@@ -9,12 +9,12 @@ use super::Driver;
 const SPINS: u32 = 64;
 
 impl Driver {
-    /// [`progress`](Self::progress) that spares the clock in a round that finds work, though
-    /// never twice running.
+    /// [`progress`](Self::progress) that does not read the clock after a round that found work. It
+    /// skips that at most every other time, so that a steady stream cannot keep new peers out.
     #[inline(always)]
     pub fn progress_fast(&mut self) {
-        self.has_spared_clock = self.poll() && !self.has_spared_clock;
-        if !self.has_spared_clock {
+        self.has_skipped_clock = self.poll() && !self.has_skipped_clock;
+        if !self.has_skipped_clock {
             self.poll_sockets_if_due();
         }
     }
@@ -33,6 +33,18 @@ impl Driver {
         self.engine
             .send_if_ready(&mut self.router.shm, message)
             .then(|| _ = self.poll_sockets_if_due())
+    }
+
+    /// [`send_fast`](Self::send_fast) by any transport that can finish a send at once.
+    #[inline(always)]
+    pub fn send_at_once(&mut self, message: Outgoing<'_>) -> bool {
+        let Self { engine, router, .. } = self;
+        let queues = engine.peer_id(message.dest).is_some_and(|peer| router.prefers_queueing(peer));
+        let is_sent = !queues && engine.try_send(router, message) == Ok(true);
+        if is_sent {
+            self.poll_sockets_if_due();
+        }
+        is_sent
     }
 
     #[inline(always)]

@@ -2,96 +2,100 @@
 
 mod closing;
 mod crowding;
+pub(crate) mod detached;
 mod errors;
 mod fast_path;
+mod listeners;
+pub(crate) mod multipart;
+pub(crate) mod requests;
 
-use std::mem::MaybeUninit;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use closing::Closing;
 use crowding::Crowding;
+use detached::Detached;
+pub(crate) use errors::Errors;
 pub use errors::Explanation;
-use spinwire_engine::{Departure, Engine, PeerId, PeerState, RequestId};
+pub(crate) use listeners::{Event, Listener, Listeners};
+use multipart::Multiparts;
+use requests::Arenas;
+use spinwire_engine::{Completion, Departure, Engine, Outcome, PeerId, PeerState};
 
 use crate::connect::{Connector, Parts};
 use crate::error::{Error, ErrorKind, ErrorTexts, Result};
 use crate::key::random;
-use crate::launch::{self, Interrupt, Launcher};
-use crate::message::Rank;
-use crate::peers::Address;
-use crate::peers::Attempt;
+use crate::launch::Launcher;
+use crate::message::{Rank, Status};
+use crate::peers::{Address, Attempt};
 use crate::settings::Settings;
-use crate::sys::{Mapping, Poller, Timer, Token, check_headroom, scheduler, table};
-use crate::transport::shm::Shm;
-use crate::transport::{self, Router};
+use crate::sys::{Poller, Timer, Token, scheduler, table};
+use crate::transport::Router;
+
+/// A peer that is in a call answers a step of a handshake within this time. One that has not is
+/// computing, and must not cost us a system call in each of our own calls.
+const PROMPT_HANDSHAKE: Duration = Duration::from_millis(1);
+
+/// How often senders that owe a payload are checked for a stall.
+const STALL_CHECK: Duration = Duration::from_millis(50);
 
 pub(crate) struct Driver {
     pub engine: Engine<'static>,
     pub router: Router,
     pub crowding: Crowding,
+    /// Counts calls that poll, which tells a sleeping thread that it need not.
+    pub polling_calls: u64,
     /// When the last wait timed out: since when it had been idle, and the operations ended by then.
     pub last_idle: Option<(Instant, u64)>,
     /// By slot, the scope that last started a request there.
     pub scoped: Vec<(u64, u64)>,
     pub scopes_made: u64,
+    /// A barrier was passed, but its operation was cancelled before it could say so.
+    pub owes_barrier: bool,
+    pub listeners: Listeners,
+    pub detached: Detached,
+    multiparts: Multiparts,
     pub connector: Connector,
     pub poller: Arc<Poller>,
     timer: Timer,
-    /// The tick in which idle links were last parked.
-    swept_at: u64,
-    has_spared_clock: bool,
+    /// The tick in which the carriers last had theirs.
+    ticked_at: u64,
+    handshake_moved_at: Instant,
+    stall_check_at: Option<Instant>,
+    has_skipped_clock: bool,
     error_texts: ErrorTexts,
-    _arena: Mapping,
+    /// Last, so that it is dropped after the engine.
+    arenas: Arenas,
 }
 
 impl Driver {
-    /// Joins the job that started this process.
-    pub fn join(settings: Settings, interrupt: Option<Interrupt>) -> Result<Self> {
-        // This is quick only before a launcher's library has started a thread.
-        scheduler::accept_remote_fences();
-        launch::join(settings, Self::start_with, interrupt)
-    }
-
-    pub fn standalone(settings: Settings) -> Result<Self> {
-        scheduler::accept_remote_fences();
-        Self::start_with(settings, None)
-    }
-
-    pub fn start_with(settings: Settings, launcher: Option<Box<dyn Launcher>>) -> Result<Self> {
+    pub fn start(settings: Settings, launcher: Option<Box<dyn Launcher>>) -> Result<Self> {
         let (rank, size) = launcher.as_ref().map_or((0, 1), |job| (job.rank(), job.size()));
         let config = settings.engine(rank, size);
-        let bad_config = |cause: spinwire_engine::ConfigError| {
-            Error::new(ErrorKind::Settings, cause.to_string())
-        };
-        config.validate().map_err(bad_config)?;
-        let bytes = config.arena_bytes();
-        let arena = Mapping::private(bytes).and_then(|arena| check_headroom().map(|()| arena));
-        let arena = arena
-            .map_err(|cause| Error::system(&format!("map {bytes} bytes for the pools"), cause))?;
-        let memory = arena.start().cast::<MaybeUninit<u8>>().as_ptr();
-        // SAFETY: the mapping has this length and no other use, and is dropped after the engine.
-        let engine = Engine::new(config, unsafe { std::slice::from_raw_parts_mut(memory, bytes) });
-        let engine = engine.map_err(bad_config)?;
-
+        let (arenas, engine) = Arenas::with_engine(config)?;
         let failed = |cause| Error::system("open an endpoint", cause);
         let poller = Arc::new(Poller::new().map_err(failed)?);
-        let shm = Shm::new(&config, settings.single_copy, random()?).map_err(failed)?;
         Ok(Self {
             engine,
-            router: Router::new(&config, shm, transport::networks(&config, &settings, &poller))
-                .map_err(failed)?,
+            router: Router::new(&config, &settings, &poller, random()?).map_err(failed)?,
             crowding: Crowding::new(),
+            polling_calls: 0,
             last_idle: None,
             scoped: table(config.requests as usize, || (0, 0)).map_err(failed)?,
             scopes_made: 0,
+            owes_barrier: false,
+            listeners: Listeners::new(),
+            detached: Detached::default(),
+            multiparts: Multiparts::default(),
             timer: Timer::new(&poller).map_err(failed)?,
             connector: Connector::start(settings, &poller, launcher)?,
             poller,
-            swept_at: 0,
-            has_spared_clock: false,
+            ticked_at: 0,
+            handshake_moved_at: Instant::now(),
+            stall_check_at: None,
+            has_skipped_clock: false,
             error_texts: ErrorTexts::new(),
-            _arena: arena,
+            arenas,
         })
     }
 
@@ -110,13 +114,14 @@ impl Driver {
     /// One round of progress, for calls that do not wait.
     #[inline(never)]
     pub fn progress(&mut self) -> bool {
+        self.polling_calls += 1;
         self.poll() | self.poll_sockets_if_due()
     }
 
-    /// Looks at the sockets if that has not been done in this tick.
+    /// Polls the sockets if that has not been done in this tick.
     #[inline(always)]
     pub fn poll_sockets_if_due(&mut self) -> bool {
-        scheduler::tick() != self.router.sockets_polled_at && self.poll_sockets()
+        scheduler::tick() != self.router.sockets_polled_at() && self.poll_sockets()
     }
 
     /// Handles every descriptor that is ready and every deadline that has passed.
@@ -124,58 +129,116 @@ impl Driver {
     pub fn poll_sockets(&mut self) -> bool {
         let Self { engine, router, connector, poller, timer, .. } = self;
         let parts = &mut Parts { engine, router };
-        let tick = scheduler::tick();
-        parts.router.sockets_polled_at = tick;
-        parts.router.shm.clear_doorbell();
+        let (tick, now) = (scheduler::tick(), Instant::now());
+        parts.router.note_socket_poll(tick);
         connector.forget_departed(parts);
-        let (mut moved, mut is_due) = (false, false);
+
+        let (mut moved, mut has_shaken_hands, mut is_due) = (false, false, false);
         poller.for_each_ready(|token| {
             moved = true;
             match token {
-                Token::Shm(peer) => parts.router.shm.on_ready(PeerId(peer)),
-                Token::Network { network, detail } => {
-                    parts.router.networks()[usize::from(network)].on_ready(detail);
-                }
+                Token::Carrier { carrier, detail } => parts.router.on_ready(carrier, detail),
                 Token::Timer => is_due = true,
-                _ => connector.on_ready(parts, token),
+                _ => {
+                    connector.on_ready(parts, token);
+                    has_shaken_hands = true;
+                }
             }
         });
-        moved |= connector.attend(parts);
+        has_shaken_hands |= connector.attend(parts);
         if is_due {
             timer.set(None);
         }
-        if std::mem::replace(&mut self.swept_at, tick) != tick || is_due {
-            parts.router.shm.park_idle_links();
-            parts.router.loans.iter_mut().for_each(|pool| pool.sweep(parts.engine));
-            parts.router.networks().iter_mut().for_each(|network| network.on_tick(Instant::now()));
-            // Whoever only ever tests for a large message also needs it from a sender that computes.
-            moved |= !parts.router.shm.is_streaming() && parts.engine.hurry();
+        if std::mem::replace(&mut self.ticked_at, tick) != tick || is_due {
+            moved |= self.on_tick(now);
         }
-        if connector.is_busy() {
-            parts.router.sockets_polled_at = 0;
+        if has_shaken_hands {
+            self.handshake_moved_at = Instant::now();
+        }
+        if self.connector.is_busy() && now < self.handshake_moved_at + PROMPT_HANDSHAKE {
+            self.router.request_socket_poll();
         }
         // A new link's first credit must not wait for the caller's next call.
-        self.poll_engine() | moved
+        self.poll_engine() | self.dispatch() | has_shaken_hands | moved
+    }
+
+    fn on_tick(&mut self, now: Instant) -> bool {
+        let Self { engine, router, .. } = self;
+        router.for_each(|carrier| carrier.on_tick(now));
+        router.loans.iter_mut().for_each(|pool| pool.sweep(engine));
+        let has_checked = self.stall_check_at.take_if(|at| *at <= now).is_some();
+        if has_checked {
+            engine.pass_stalled(router);
+        }
+        self.plan_stall_check();
+        // Whoever only ever tests for a large message also needs it from a sender that computes.
+        !self.router.shm.is_streaming() && self.engine.hurry()
+    }
+
+    fn plan_stall_check(&mut self) {
+        if self.engine.may_stall() {
+            self.stall_check_at.get_or_insert_with(|| Instant::now() + STALL_CHECK);
+        }
+    }
+
+    /// Hands what has happened to whoever owns it, and says whether that moved an operation on.
+    #[inline(always)]
+    pub fn dispatch(&mut self) -> bool {
+        (self.engine.has_events() || self.listeners.has_conditions()) && self.dispatch_events()
+    }
+
+    #[inline(never)]
+    fn dispatch_events(&mut self) -> bool {
+        let mut moved = false;
+        while let Some(slot) = self.engine.next_event() {
+            self.listeners.on_request(slot);
+            moved |= detached::on_event(self, slot) | multipart::on_event(self, slot);
+        }
+        self.listeners.check_conditions(self.peer_changes());
+        moved
+    }
+
+    /// While it stands still, no link opens or ends, and no peer event or barrier is new.
+    #[inline(always)]
+    pub fn peer_changes(&self) -> u64 {
+        self.engine.peer_changes() + self.router.peers.changes()
     }
 
     /// Says whether it is now safe to sleep until the poller is readable. If not, there is work.
     pub fn prepare_to_sleep(&mut self) -> bool {
+        let results = |this: &Self| (this.engine.operations_ended(), this.peer_changes());
+        let before = results(self);
         if self.engine.hurry() || self.poll_sockets() {
             return false;
         }
-        self.router.shm.park_all();
-        let networks = self.router.networks();
-        networks.iter_mut().for_each(|network| network.request_waking());
-        if self.poll_engine() {
+        self.router.for_each(|carrier| carrier.request_waking());
+        if self.poll_engine() | self.dispatch() || results(self) != before {
             return false;
         }
-        let networks = self.router.networks().iter().filter_map(|network| network.deadline());
-        self.timer.set(networks.chain(self.connector.deadline()).min());
+        self.plan_stall_check();
+        let Self { router, connector, listeners, stall_check_at, .. } = self;
+        let times =
+            [router.deadline(), connector.deadline(), listeners.deadline(), *stall_check_at];
+        self.timer.set(times.into_iter().flatten().min());
         true
     }
 
     pub fn connector(&mut self) -> (&mut Connector, Parts<'_>) {
         (&mut self.connector, Parts { engine: &mut self.engine, router: &mut self.router })
+    }
+
+    #[inline(always)]
+    pub fn errors(&mut self) -> Errors<'_> {
+        let Self { engine, router, connector, error_texts: texts, .. } = self;
+        Errors { engine, router, settings: &connector.settings, texts }
+    }
+
+    #[inline(always)]
+    pub fn conclude(&mut self, completion: Completion) -> Result<Status> {
+        match completion.outcome {
+            Outcome::Done => Ok(Status::of(completion.envelope)),
+            outcome => Err(self.errors().failure(outcome, Status::of(completion.envelope))),
+        }
     }
 
     /// Gives the address a rank. The link is made when something needs it. Unless the program is
@@ -187,16 +250,11 @@ impl Driver {
         let (connector, mut parts) = self.connector();
         connector.forget_departed(&mut parts);
         let peer = connector.place_for_guest(&mut parts, address.identity());
-        let record =
-            self.router.peers.record(peer.map_err(|why| Error::new(ErrorKind::Limit, why))?);
+        let peer = peer.map_err(|why| Error::new(ErrorKind::Limit, why))?;
+        let record = self.router.peers.record(peer);
         record.address = Some(address.clone());
         record.is_named |= names_it;
         Ok((record.rank, record.attempt.clone()))
-    }
-
-    /// Ends an operation as soon as that is safe, and says whether it has ended.
-    pub fn back_out(&mut self, request: RequestId) -> bool {
-        self.engine.time_out(&mut self.router, request) != Ok(false)
     }
 
     pub fn disconnect(&mut self, peer: PeerId) {
@@ -206,6 +264,16 @@ impl Driver {
             self.engine.disconnect(&mut self.router, peer, Departure::Closed);
         }
         self.router.peers.record(peer).is_dismissed = true;
+    }
+
+    /// Ends every link, after which peers get the completed sends and then see `how`.
+    pub fn shut_down(&mut self, how: Departure) {
+        self.poll_engine();
+        self.router.is_aborting = how != Departure::Closed;
+        // The launcher is to hear of a failure before the peers, whose own may follow from it.
+        let (connector, mut parts) = self.connector();
+        connector.close(&mut parts, how);
+        self.end_links(how);
     }
 
     /// Afterwards no peer or device touches any buffer.

@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Endpoint;
-use super::buffer::RecvBuffer;
-use super::raw::{Raw, RequestId};
-use super::request::{Refused, Request};
-use crate::error::Result;
+use super::{Endpoint, RecvBuffer, Request};
+use crate::error::{Refused, Result};
 use crate::message::{Rank, Status, Tag};
+use crate::op::{Raw, RequestId, Search, Slot};
 
 /// A message that has been set aside, so that no other receive can take it. Dropping the claim
 /// discards the message.
@@ -29,12 +27,13 @@ impl Endpoint {
         tag: impl Into<Tag>,
         timeout: Option<Duration>,
     ) -> Result<Status> {
-        self.raw().probe(tag.into().sent_by(source), timeout)
+        let mut probe = Search::probe(self.raw(), tag.into().sent_by(source));
+        self.raw().run(&mut probe, timeout).map(|(status, _)| status)
     }
 
     /// Describes the message that a receive would get now, if any.
     pub fn try_probe(&self, source: Rank, tag: impl Into<Tag>) -> Result<Option<Status>> {
-        self.raw().try_probe(tag.into().sent_by(source))
+        Ok(Search::now(self.raw(), tag.into().sent_by(source), false)?.map(|(status, _)| status))
     }
 
     /// Waits for a message, and sets it aside, so that a buffer of the right size can be made.
@@ -55,13 +54,14 @@ impl Endpoint {
         tag: impl Into<Tag>,
         timeout: Option<Duration>,
     ) -> Result<Claim<'_>> {
-        let (status, id) = self.raw().claim(tag.into().sent_by(source), timeout)?;
+        let mut claim = Search::claim(self.raw(), tag.into().sent_by(source), Slot::Unreported);
+        let (status, id) = self.raw().run(&mut claim, timeout)?;
         Ok(Claim { raw: self.raw(), id, status })
     }
 
     /// [`claim`](Self::claim) without waiting.
     pub fn try_claim(&self, source: Rank, tag: impl Into<Tag>) -> Result<Option<Claim<'_>>> {
-        let found = self.raw().try_claim(tag.into().sent_by(source))?;
+        let found = Search::now(self.raw(), tag.into().sent_by(source), true)?;
         Ok(found.map(|(status, id)| Claim { raw: self.raw(), id, status }))
     }
 }
@@ -79,6 +79,7 @@ impl<'a> Claim<'a> {
     }
 
     /// Starts receiving the message.
+    #[allow(unsafe_code)]
     pub fn irecv<B: RecvBuffer + 'static>(self, buffer: B) -> Result<Request<'a, B>, Refused<B>> {
         let Self { raw, id, .. } = *ManuallyDrop::new(self);
         // SAFETY: a `'static` buffer that is forgotten lasts for ever.

@@ -1,15 +1,15 @@
 //! Sending, receiving and waiting.
 
+#![allow(unsafe_code)]
+
 use std::time::Duration;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::Endpoint;
-use super::buffer::{RecvBuffer, SendBuffer};
-use super::raw::{Outgoing, RequestId};
-use super::request::{Refused, Request};
-use crate::error::{Error, ErrorKind, Result};
+use super::{Endpoint, RecvBuffer, Request, SendBuffer};
+use crate::error::{Error, ErrorKind, Refused, Result};
 use crate::message::{Rank, Status, Tag};
+use crate::op::{self, Outgoing, RequestId};
 
 impl Endpoint {
     /// Sends a message, and returns once it needs no further call to arrive. A large one waits for
@@ -63,6 +63,26 @@ impl Endpoint {
         self.raw().recv(tag.into().sent_by(source), buffer.as_mut_bytes().into(), timeout)
     }
 
+    /// Sends one message and receives another, so that neither waits for the other: ranks can
+    /// all call it at once, as in a ring. It gives the status of the receive.
+    ///
+    /// After a timeout or a lost peer, nothing has been consumed, and `dest` gets all or none.
+    #[expect(clippy::too_many_arguments, reason = "those of `send` and of `recv`")]
+    pub fn sendrecv<S: IntoBytes + Immutable, R: FromBytes + IntoBytes>(
+        &self,
+        dest: Rank,
+        send_tag: u64,
+        data: &[S],
+        source: Rank,
+        recv_tag: impl Into<Tag>,
+        buffer: &mut [R],
+        timeout: Option<Duration>,
+    ) -> Result<Status> {
+        let message = Outgoing::new(dest, send_tag, data.as_bytes().into());
+        let pattern = recv_tag.into().sent_by(source);
+        self.raw().sendrecv(message, pattern, buffer.as_mut_bytes().into(), timeout)
+    }
+
     /// Starts a send that owns its buffer. To borrow one, see [`scope`](Self::scope).
     #[inline]
     pub fn isend<B: SendBuffer + 'static>(
@@ -106,7 +126,7 @@ impl Endpoint {
         timeout: Option<Duration>,
     ) -> Result<()> {
         self.check_ownership(requests)?;
-        self.raw().wait_for_each(requests.iter().map(Request::pending_id), timeout)?;
+        self.raw().wait_all(requests.iter().map(Request::pending_id), timeout)?;
         let failures = requests.iter_mut().filter_map(|request| request.collect());
         failures.reduce(|first, _| first).map_or(Ok(()), |error| Err(error.clone()))
     }
@@ -123,7 +143,8 @@ impl Endpoint {
         if ids.clone().all(|id| id.to_bits() == 0) {
             return Ok(None);
         }
-        let index = self.raw().wait_for_one(ids, timeout)?;
+        // SAFETY: the iterator only reads the requests.
+        let index = unsafe { self.raw().wait_any(ids, timeout) }?;
         requests[index].collect();
         Ok(Some(index))
     }
@@ -131,29 +152,24 @@ impl Endpoint {
     /// Makes a round of progress, then names requests that have ended and whose results have not
     /// been asked for, oldest first and each once. Gives how many it wrote to `ended`.
     pub fn drain(&self, ended: &mut [RequestId]) -> Result<usize> {
-        let driver = &mut *self.gate.enter()?;
-        driver.progress();
-        let next = std::iter::from_fn(|| driver.engine.next_completion());
-        Ok(ended.iter_mut().zip(next).map(|(place, id)| *place = id).count())
+        self.lock.with(|driver| {
+            driver.progress();
+            driver.dispatch();
+            let next = std::iter::from_fn(|| driver.engine.next_completion());
+            Ok(ended.iter_mut().zip(next).map(|(place, id)| *place = id).count())
+        })
     }
 
     /// Does a bounded amount of work, and says whether there was any.
     #[inline]
     pub fn progress(&self) -> Result<bool> {
-        Ok(self.gate.enter()?.progress())
+        self.lock.with(|driver| Ok(driver.progress()))
     }
 
     /// Waits until every rank of the job has called this. After a timeout, calling it again goes
     /// on with the same barrier. One thread at a time may call it.
     pub fn barrier(&self, timeout: Option<Duration>) -> Result<()> {
-        let mut access = self.gate.enter()?;
-        match access.wait(timeout, |driver| driver.engine.poll_barrier(&mut driver.router))? {
-            Some(passed) => passed.map_err(|gone| access.loss(gone)),
-            None => {
-                let rank = access.engine.barrier_awaits().unwrap_or(self.rank);
-                Err(access.timeout(format_args!("a barrier, at present for rank {rank}")))
-            }
-        }
+        self.raw().run(&mut op::barrier(), timeout)
     }
 
     fn check_ownership<B>(&self, requests: &[Request<'_, B>]) -> Result<()> {

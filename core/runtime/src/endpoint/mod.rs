@@ -1,47 +1,51 @@
 //! The endpoint. Each file here adds one part of its API.
 
-mod buffer;
 mod claim;
-mod gate;
-mod grace;
+mod future;
 mod loans;
 mod messages;
 mod peers;
-mod polling;
-pub mod raw;
 mod registered;
 mod request;
 mod scope;
-mod stepwise;
+mod tasks;
 #[cfg(test)]
 mod tests;
-mod wait;
 
+use std::cell::Cell;
 use std::fmt;
+use std::marker::PhantomData;
 use std::ops::Deref;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
-pub use buffer::{RecvBuffer, SendBuffer};
 pub use claim::Claim;
-use gate::Gate;
-use raw::Raw;
 pub use registered::Registered;
-pub use request::{Refused, Request};
+pub use request::{RecvBuffer, Request, SendBuffer};
 pub use scope::Scope;
 use spinwire_engine::Departure;
+pub use tasks::AsyncEndpoint;
 
-use crate::driver::Driver;
+use crate::driver::{Closing, Driver};
 use crate::error::Result;
-use crate::launch::Interrupt;
+use crate::launch::{self, Interrupt};
 use crate::message::Rank;
-use crate::settings::Config;
+use crate::op::Raw;
+use crate::progress::{Background, Lock};
+use crate::settings::{Config, Progress};
+use crate::sys::{scheduler, warn};
 
 /// One process's end of all its links.
 ///
-/// It belongs to one thread at a time, takes no lock and starts no thread: messages move only
-/// during its calls. A process may have many. To share one, see [`Self::into_shared`].
+/// It belongs to one thread at a time, and takes no lock. Messages move only during its calls,
+/// unless the setting `progress` gives it a thread. A process may have many. To share one, see
+/// [`Self::into_shared`] and [`Self::into_async`].
 pub struct Endpoint {
-    gate: Gate,
+    lock: Arc<Lock>,
+    background: Background,
+    /// It was made by a destructor that a panic ran, so that panic is not its owner's failure.
+    was_made_panicking: bool,
+    _not_sync: PhantomData<Cell<()>>,
     rank: Rank,
     size: u32,
 }
@@ -50,7 +54,8 @@ pub struct Endpoint {
 #[derive(Debug)]
 pub struct SharedEndpoint(Endpoint);
 
-// SAFETY: its gate has been shared, so every use of the driver takes the lock.
+#[allow(unsafe_code)]
+// SAFETY: its lock admits all threads, so every use of the driver takes the mutex.
 unsafe impl Sync for SharedEndpoint {}
 
 static_assertions::assert_impl_all!(Endpoint: Send);
@@ -64,19 +69,19 @@ impl Endpoint {
 
     /// [`init`](Self::init), with settings.
     pub fn with_config(config: &Config) -> Result<Self> {
-        Self::around(Driver::join(config.resolve()?, None)?)?.linked_early()
+        Self::open(|| launch::join(config.resolve()?, Driver::start, None))
     }
 
     /// [`with_config`](Self::with_config) that can be stopped while it waits for other ranks. It then
     /// fails as cancelled, and can be called again.
     #[doc(hidden)]
     pub fn interruptibly(config: &Config, interrupt: Interrupt) -> Result<Self> {
-        Self::around(Driver::join(config.resolve()?, Some(interrupt))?)?.linked_early()
+        Self::open(|| launch::join(config.resolve()?, Driver::start, Some(interrupt)))
     }
 
     /// A job of one, even under a launcher. It gains peers by [`connect`](Self::connect).
     pub fn standalone(config: &Config) -> Result<Self> {
-        Self::around(Driver::standalone(config.resolve()?)?)
+        Self::open(|| Driver::start(config.resolve()?, None))
     }
 
     /// Makes a job of `size` processes that can already talk, as those of an MPI or
@@ -100,21 +105,37 @@ impl Endpoint {
         size: u32,
         all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
     ) -> Result<Self> {
-        crate::sys::scheduler::accept_remote_fences();
-        crate::launch::join_by(config, rank, size, all_gather, |settings, launcher| {
-            Self::around(Driver::start_with(settings, launcher)?)
-        })?
-        .linked_early()
+        Self::open(|| launch::join_by(config, rank, size, all_gather, Driver::start))
     }
 
-    pub(crate) fn around(driver: Driver) -> Result<Self> {
+    fn open(start: impl FnOnce() -> Result<Driver>) -> Result<Self> {
+        // This is quick only before a launcher's library has started a thread.
+        scheduler::accept_remote_fences();
+        let driver = start()?;
         let spinwire_engine::Config { rank, size, .. } = *driver.engine.config();
-        Ok(Self { gate: Gate::new(driver)?, rank, size })
+        let progress = driver.connector.settings.progress;
+        let endpoint = Self {
+            lock: Arc::new(Lock::new(driver)?),
+            background: Background::default(),
+            was_made_panicking: std::thread::panicking(),
+            _not_sync: PhantomData,
+            rank,
+            size,
+        };
+        endpoint.link_early()?;
+        if progress == Progress::Background {
+            endpoint.lock.admit_threads(false);
+            endpoint
+                .background
+                .start(&endpoint.lock, false)
+                .inspect_err(|_| _ = endpoint.abort())?;
+        }
+        Ok(endpoint)
     }
 
     /// Makes it safe to use from many threads, at the price of a lock in each call.
-    pub fn into_shared(mut self) -> SharedEndpoint {
-        self.gate.share();
+    pub fn into_shared(self) -> SharedEndpoint {
+        self.lock.admit_threads(true);
         SharedEndpoint(self)
     }
 
@@ -135,38 +156,70 @@ impl Endpoint {
     /// them, which may take until that peer makes a call. If the setting `close_timeout` cuts that
     /// short, it prints one line. During a panic it is [`abort`](Self::abort).
     pub fn close(&self) {
-        self.gate.close_or_warn();
+        let is_failing = std::thread::panicking() && !self.was_made_panicking;
+        self.end(is_failing).unwrap_or_else(|error| warn(error.message()));
     }
 
     /// [`close`](Self::close) that prints nothing. An error names the peers that may lack completed
     /// sends, and how much. The endpoint is closed all the same.
     pub fn try_close(&self) -> Result<()> {
-        self.gate.close(Departure::Closed)
+        self.end(false)
     }
 
     /// [`try_close`](Self::try_close) for a program that has failed: peers get the completed sends,
     /// and then see a loss, as if it had been killed. The process goes on.
     pub fn abort(&self) -> Result<()> {
-        self.gate.close(Departure::Lost)
+        self.end(true)
+    }
+
+    fn end(&self, aborts: bool) -> Result<()> {
+        let Some(mut closing) = self.begin_close(aborts) else { return Ok(()) };
+        closing.wait(None);
+        closing.finish()
+    }
+
+    /// The part of closing, or of aborting, that does not wait. `None` if it has been done.
+    #[doc(hidden)]
+    pub fn begin_close(&self, aborts: bool) -> Option<Closing> {
+        let how = if aborts { Departure::Lost } else { Departure::Closed };
+        let driver = self.lock.close(|driver| driver.shut_down(how))?;
+        self.background.join();
+        Some(Closing::new(driver))
+    }
+
+    /// Whether it is neither closed nor inherited.
+    #[doc(hidden)]
+    pub fn is_open(&self) -> bool {
+        self.lock.with(|_| Ok(())).is_ok()
     }
 
     /// A descriptor for `epoll` or `poll`. After [`arm`](Self::arm) has said `true`, it becomes
     /// readable when there is progress to make.
     pub fn fd(&self) -> Result<BorrowedFd<'_>> {
-        self.gate.outer_descriptor()
+        self.lock.outer_descriptor()
     }
 
     /// Says whether it is safe to sleep on [`fd`](Self::fd). Call it last before each sleep, having
     /// found no result. If it says `false`, it has made progress: look for results again.
     pub fn arm(&self) -> Result<bool> {
-        Ok(self.gate.enter()?.arm())
+        self.lock.arm(|_| true)
     }
 
     /// The API for spinwire's own bindings. It may change in any version.
     #[doc(hidden)]
     #[inline(always)]
     pub fn raw(&self) -> Raw<'_> {
-        Raw(&self.gate)
+        Raw::new(&self.lock)
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if self.lock.is_inherited() {
+            // The driver and the thread are the parent's.
+            std::mem::forget((self.lock.clone(), std::mem::take(&mut self.background)));
+        }
+        self.close();
     }
 }
 

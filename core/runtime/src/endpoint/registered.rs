@@ -1,21 +1,14 @@
 //! Buffers that stay registered with RDMA devices, so that large transfers need not register them.
 
-use std::fmt;
-use std::mem::ManuallyDrop;
-use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+#![allow(unsafe_code)]
 
-use spinwire_engine::{Destination, Source};
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Endpoint;
-use super::buffer::sealed::{Readable, Writable};
-use super::raw::Raw;
-use crate::error::Result;
-use crate::transport::{Pinned, Router};
-
-/// Keeps memory registered until it is dropped, which may be after its endpoint has closed.
-pub struct Registration(ManuallyDrop<Arc<Pinned>>);
+use crate::op::{Destination, Readable, Registration, Source, Writable};
 
 /// A buffer from [`Endpoint::register`]. It is a slice, and any part of it can be sent or received
 /// into. It owns its memory, so that not even `mem::forget` can leave a stale registration.
@@ -41,45 +34,9 @@ impl Endpoint {
     pub fn register<T: FromBytes + IntoBytes>(&self, mut items: Vec<T>) -> Registered<T> {
         // SAFETY: any bytes are valid items, and the result neither moves nor frees them before it
         // has dropped the registration.
-        let registration = unsafe {
-            self.raw()
-                .register(Source::from_raw(items.as_mut_ptr().cast(), size_of_val(&items[..])))
-        };
+        let registration = unsafe { self.raw().register(items.destination().as_source()) };
         // A closed endpoint says so when the buffer is used.
         Registered { _registration: registration.ok(), items }
-    }
-}
-
-impl Raw<'_> {
-    /// [`Endpoint::register`] for memory that the caller owns.
-    ///
-    /// # Safety
-    /// The memory must stay mapped, and hold only plain data, until the result is dropped and the
-    /// operations on it that are pending then have ended.
-    pub unsafe fn register(self, memory: Source<'_>) -> Result<Registration> {
-        // SAFETY: the caller's promise.
-        Ok(unsafe { Registration::new(&mut self.0.enter()?.router, memory) })
-    }
-}
-
-impl Registration {
-    /// # Safety
-    /// As for [`Raw::register`].
-    pub(super) unsafe fn new(router: &mut Router, memory: Source<'_>) -> Self {
-        // SAFETY: the caller's promise; dropping the result ends it.
-        let pinned = unsafe { Pinned::new(memory) };
-        router.networks().iter_mut().for_each(|network| network.register(&pinned));
-        Self(ManuallyDrop::new(pinned))
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        if !self.0.is_inherited() {
-            self.0.end();
-            // SAFETY: it is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.0) };
-        }
     }
 }
 
@@ -104,13 +61,15 @@ impl<T> DerefMut for Registered<T> {
     }
 }
 
-impl<T: IntoBytes + Immutable> Readable for Registered<T> {
+// SAFETY: the bytes are those of the `Vec`.
+unsafe impl<T: IntoBytes + Immutable> Readable for Registered<T> {
     fn source(&self) -> Source<'_> {
         self.items.source()
     }
 }
 
-impl<T: FromBytes + IntoBytes> Writable for Registered<T> {
+// SAFETY: the room is that of the `Vec`.
+unsafe impl<T: FromBytes + IntoBytes> Writable for Registered<T> {
     fn destination(&mut self) -> Destination<'_> {
         self.items.destination()
     }
@@ -119,11 +78,5 @@ impl<T: FromBytes + IntoBytes> Writable for Registered<T> {
 impl<T> fmt::Debug for Registered<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Registered({} items)", self.items.len())
-    }
-}
-
-impl fmt::Debug for Registration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Registration")
     }
 }

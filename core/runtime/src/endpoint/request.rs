@@ -1,14 +1,27 @@
 //! An operation that runs while its caller does other things.
 
+#![allow(unsafe_code)]
+
 use std::cell::Cell;
 use std::fmt;
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
-use super::buffer::{RecvBuffer, SendBuffer};
-use super::raw::{Destination, Outgoing, Raw, RequestId, Source};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Refused, Result};
+use crate::in_flight::{InFlight, Readable, Writable};
 use crate::message::{Rank, Status};
+use crate::op::{Destination, Outgoing, Raw, RequestId};
+
+/// A slice that stays where it is while its owner moves: a `Vec`, `Box`, `Arc`, reference or
+/// [`Registered`](super::Registered).
+pub trait SendBuffer: Readable {}
+
+/// A [`SendBuffer`] that can be written: a `Vec`, `Box`, `&mut` or `Registered`. A `Vec` receives
+/// into its length, not its capacity.
+pub trait RecvBuffer: Writable {}
+
+impl<B: Readable> SendBuffer for B {}
+impl<B: Writable> RecvBuffer for B {}
 
 /// A send or receive that has been started. It holds its buffer until [`Self::into_buffer`].
 ///
@@ -18,25 +31,15 @@ use crate::message::{Rank, Status};
 pub struct Request<'a, B> {
     raw: Raw<'a>,
     id: RequestId,
-    /// Always initialised. The wrapper lets it move while the engine points into it.
-    buffer: MaybeUninit<B>,
+    buffer: ManuallyDrop<InFlight<B>>,
     result: Option<Result<Status>>,
     /// Its scope's count of pending requests.
     pub(super) scope: Option<&'a Cell<usize>>,
 }
 
-/// An operation could not be started, or a loan could not be sent. `?` turns it into its [`Error`].
-#[non_exhaustive]
-pub struct Refused<B> {
-    /// Why.
-    pub error: Error,
-    /// The buffer, untouched.
-    pub buffer: B,
-}
-
 impl<'a> Request<'a, ()> {
     pub(super) fn without_buffer(raw: Raw<'a>, id: RequestId) -> Self {
-        Self { raw, id, buffer: MaybeUninit::new(()), result: None, scope: None }
+        Self { raw, id, buffer: ManuallyDrop::new(InFlight::new(())), result: None, scope: None }
     }
 }
 
@@ -55,10 +58,8 @@ impl<'a, B> Request<'a, B> {
         B: SendBuffer,
     {
         Self::start(raw, buffer, |buffer| {
-            let bytes = buffer.source();
             // SAFETY: the request holds the buffer until the operation ends, or the caller does.
-            let mut message =
-                Outgoing::new(dest, tag, unsafe { Source::from_raw(bytes.as_ptr(), bytes.len()) });
+            let mut message = Outgoing::new(dest, tag, unsafe { buffer.source() });
             message.synchronous = synchronous;
             raw.isend(message)
         })
@@ -76,9 +77,8 @@ impl<'a, B> Request<'a, B> {
         B: RecvBuffer,
     {
         Self::start(raw, buffer, |buffer| {
-            let bytes = buffer.destination();
             // SAFETY: the request holds the buffer until the operation ends, or the caller does.
-            post(unsafe { Destination::from_raw(bytes.as_ptr(), bytes.len()) })
+            post(unsafe { buffer.destination() })
         })
     }
 
@@ -86,14 +86,14 @@ impl<'a, B> Request<'a, B> {
     fn start(
         raw: Raw<'a>,
         buffer: B,
-        start: impl FnOnce(&mut B) -> Result<RequestId>,
+        start: impl FnOnce(&mut InFlight<B>) -> Result<RequestId>,
     ) -> Result<Self, Refused<B>> {
-        let mut buffer = MaybeUninit::new(buffer);
-        // SAFETY: it has just been initialised.
-        match start(unsafe { buffer.assume_init_mut() }) {
-            Ok(id) => Ok(Self { raw, id, buffer, result: None, scope: None }),
-            // SAFETY: as above.
-            Err(error) => Err(Refused { error, buffer: unsafe { buffer.assume_init() } }),
+        let mut buffer = InFlight::new(buffer);
+        match start(&mut buffer) {
+            Ok(id) => {
+                Ok(Self { raw, id, buffer: ManuallyDrop::new(buffer), result: None, scope: None })
+            }
+            Err(error) => Err(Refused::new(error, buffer.into_inner())),
         }
     }
 
@@ -136,8 +136,8 @@ impl<'a, B> Request<'a, B> {
     pub fn into_buffer(self) -> B {
         let mut this = ManuallyDrop::new(self);
         this.end();
-        // SAFETY: it is initialised, and `this` is never used again.
-        unsafe { this.buffer.assume_init_read() }
+        // SAFETY: `this` is never used again.
+        unsafe { ManuallyDrop::take(&mut this.buffer) }.into_inner()
     }
 
     /// Its number, or 0 if it has its result.
@@ -174,7 +174,7 @@ impl<'a, B> Request<'a, B> {
     #[inline(always)]
     fn end(&mut self) {
         if self.result.take().is_none() {
-            self.raw.abandon(self.id);
+            _ = self.raw.abandon(self.id);
             self.leave_scope();
         }
     }
@@ -184,8 +184,8 @@ impl<B> Drop for Request<'_, B> {
     #[inline]
     fn drop(&mut self) {
         self.end();
-        // SAFETY: it is initialised, and the operation has ended.
-        unsafe { self.buffer.assume_init_drop() };
+        // SAFETY: the field is not used after this.
+        unsafe { ManuallyDrop::take(&mut self.buffer) }.into_inner();
     }
 }
 
@@ -194,23 +194,3 @@ impl<B> fmt::Debug for Request<'_, B> {
         f.debug_struct("Request").field("id", &self.id).field("result", &self.result).finish()
     }
 }
-
-impl<B> From<Refused<B>> for Error {
-    fn from(refused: Refused<B>) -> Self {
-        refused.error
-    }
-}
-
-impl<B> fmt::Debug for Refused<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)
-    }
-}
-
-impl<B> fmt::Display for Refused<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.error.message())
-    }
-}
-
-impl<B> std::error::Error for Refused<B> {}

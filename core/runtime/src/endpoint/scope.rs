@@ -1,15 +1,17 @@
 //! Requests that borrow their buffers.
 
+#![allow(unsafe_code)]
+
 use std::cell::Cell;
 use std::marker::PhantomData;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Endpoint;
-use super::raw::{Raw, RequestId};
-use super::request::{Refused, Request};
-use crate::error::Result;
+use super::Request;
+use crate::error::{Refused, Result};
 use crate::message::{Rank, Tag};
+use crate::op::{Raw, RequestId};
 
 /// Starts operations on borrowed buffers. See [`Endpoint::scope`].
 pub struct Scope<'scope, 'env: 'scope> {
@@ -42,10 +44,11 @@ impl Endpoint {
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R,
     ) -> R {
-        let serial = self.gate.enter().map_or(0, |mut driver| {
+        let serial = self.lock.with(|driver| {
             driver.scopes_made += 1;
-            driver.scopes_made
+            Ok(driver.scopes_made)
         });
+        let serial = serial.unwrap_or(0);
         let scope =
             Scope { raw: self.raw(), serial, pending: Cell::new(0), lifetimes: PhantomData };
         let _ending = Ending(scope.raw, serial, &scope.pending);
@@ -99,7 +102,10 @@ impl<'scope> Scope<'scope, '_> {
     ) -> Result<Request<'scope, B>> {
         let mut request = started?;
         let id = request.id();
-        self.raw.0.enter()?.scoped[id.slot() as usize] = (self.serial, id.to_bits());
+        self.raw.0.with(|driver| {
+            driver.scoped[id.slot() as usize] = (self.serial, id.to_bits());
+            Ok(())
+        })?;
         self.pending.set(self.pending.get() + 1);
         request.scope = Some(&self.pending);
         Ok(request)
@@ -111,12 +117,11 @@ impl Drop for Ending<'_> {
         let Self(raw, serial, pending) = *self;
         let mut slot = 0;
         while pending.get() > 0
-            && let Ok(Some((scope, id))) =
-                raw.0.enter().map(|driver| driver.scoped.get(slot).copied())
+            && let Ok(Some((scope, id))) = raw.0.with(|driver| Ok(driver.scoped.get(slot).copied()))
         {
             // A request that has ended since is stale, and so is left alone.
             if scope == serial {
-                raw.abandon(RequestId::from_bits(id));
+                _ = raw.abandon(RequestId::from_bits(id));
             }
             slot += 1;
         }

@@ -1,4 +1,4 @@
-//! Jobs made from an all-gather between threads.
+//! What needs an endpoint's insides.
 
 use std::sync::{Barrier, Mutex};
 use std::time::Duration;
@@ -66,4 +66,21 @@ fn a_faulty_all_gather_is_explained() {
         Ok(())
     };
     assert!(failure(0, twice).contains("rank 1 of 2 takes itself for rank 0"));
+}
+
+#[test]
+fn a_receive_that_panics_leaves_its_buffer_alone() {
+    let ep = Endpoint::standalone(&Config::new()).unwrap().into_shared();
+    let plant_bug = |driver: &mut crate::driver::Driver| {
+        driver.router.wanted.push(spinwire_engine::PeerId(u32::MAX));
+        driver.router.request_socket_poll();
+        Ok(())
+    };
+    ep.lock.with(plant_bug).unwrap();
+    let mut buffer = [0u8];
+    // With no time to wait it takes no fast path, so it is posted before the bug strikes.
+    let receive = || ep.recv(crate::ANY_SOURCE, 1, &mut buffer, Some(Duration::ZERO));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(receive)).is_err());
+    let sent = ep.ssend(0, 1, &[7u8], LONG).map_err(|error| error.kind());
+    assert_eq!((sent, std::hint::black_box(&mut buffer)[0]), (Err(crate::ErrorKind::Closed), 0));
 }

@@ -2,6 +2,8 @@
 //!
 //! The input is a list of steps: a call and two arguments, or a frame.
 
+#![allow(unsafe_code)]
+
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 

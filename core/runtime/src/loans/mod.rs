@@ -13,8 +13,9 @@ use std::ops::{Deref, DerefMut};
 pub use parked::Loaned;
 pub(crate) use pool::{MAX_LOANS, Pool};
 pub(crate) use sharing::{Borrower, Lender};
-use spinwire_engine::Lease;
+use spinwire_engine::{Destination, Lease, Source};
 
+use crate::in_flight::{Readable, Writable};
 use crate::message::Status;
 
 /// Bytes to fill and send, from [`Endpoint::loan`](crate::Endpoint::loan). They are aligned to 64,
@@ -74,6 +75,22 @@ impl DerefMut for Loan {
         let bytes = self.0.bytes();
         // SAFETY: they are in our own pool, which is writable, and no other lease covers them.
         unsafe { std::slice::from_raw_parts_mut(bytes.as_ptr().cast_mut(), bytes.len()) }
+    }
+}
+
+// SAFETY: the lease keeps the bytes mapped.
+unsafe impl Readable for Loan {
+    fn source(&self) -> Source<'_> {
+        self.0.bytes()
+    }
+}
+
+// SAFETY: the lease keeps the bytes mapped, and no other covers them.
+unsafe impl Writable for Loan {
+    fn destination(&mut self) -> Destination<'_> {
+        let bytes = self.0.bytes();
+        // SAFETY: they are in our own pool, unless they hold a message already and so are only read.
+        unsafe { Destination::from_raw(bytes.as_ptr().cast_mut(), bytes.len()) }
     }
 }
 

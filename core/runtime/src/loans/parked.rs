@@ -3,8 +3,7 @@
 use spinwire_engine::Source;
 
 use super::{Loan, LoanedMessage};
-use crate::endpoint::Refused;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Refused, Result};
 
 /// Room for a [`Loaned`], and to spare. Its first word is 0 if it holds none.
 type Place = *mut [u64; 8];
@@ -69,7 +68,7 @@ impl Loaned {
                 loan.truncate(*len);
                 match call(loan) {
                     Ok(sent) => return Ok(sent),
-                    Err(Refused { error, buffer }) => {
+                    Err(Refused { error, buffer, .. }) => {
                         *len = buffer.len();
                         (error, Held::Outgoing(buffer))
                     }

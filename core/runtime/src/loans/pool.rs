@@ -10,7 +10,6 @@ use spinwire_engine::{Engine, Lease, Lent, RequestId, Source};
 
 use super::Loan;
 use super::sharing::{Lender, Place};
-use crate::raw::Registration;
 use crate::sys::SparseFile;
 
 /// How many loans can be out at once.
@@ -44,8 +43,8 @@ enum User {
 }
 
 pub(crate) struct Pool {
-    /// First, so that it ends before the pages can.
-    pub registration: Option<Registration>,
+    /// With RDMA devices. It is first, so that it ends before the pages can.
+    pub registration: Option<Box<dyn Send>>,
     pages: Arc<Pages>,
     /// In order of address. This and `tickets` never grow.
     blocks: Vec<Block>,
@@ -149,14 +148,14 @@ impl Pool {
         Some(&mut self.blocks[index])
     }
 
-    pub fn owns(&self, loan: &Loan) -> bool {
+    pub fn owns(&self, loan: Source<'_>) -> bool {
         loan.as_ptr().addr().wrapping_sub(self.bytes().as_ptr().addr()) < self.bytes().len()
     }
 
     /// Keeps a loan's block until a request has ended, unless a peer has it by now.
-    pub fn hold_for(&mut self, loan: &Loan, request: RequestId) {
+    pub fn hold_for(&mut self, loan: Source<'_>, request: RequestId) {
         if let Some(Block { user: user @ (User::Nobody | User::Request(_)), .. }) =
-            self.block_of(loan.0.bytes())
+            self.block_of(loan)
         {
             *user = User::Request(request);
         }

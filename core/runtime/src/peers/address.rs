@@ -169,6 +169,13 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self> {
         let body = text.trim().strip_prefix(PREFIX);
+        let is_port = |(_, port): (_, &str)| port.parse::<u16>().is_ok();
+        if body.is_none() && text.trim().rsplit_once(':').is_some_and(is_port) {
+            let words = "not a spinwire address, but a host and a port; make an address of them \
+                         and the listener's setting `key` with `Address.from_host` (in C, \
+                         `spw_address_from_host`)";
+            return Err(Error::new(ErrorKind::InvalidArgument, words));
+        }
         let body = body.ok_or_else(|| invalid(&format!("it does not start with `{PREFIX}`")))?;
         let mut bytes = [0; 2 * Self::MAX_BYTES];
         let len = URL_SAFE_NO_PAD.decode_slice(body, &mut bytes);

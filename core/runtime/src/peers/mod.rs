@@ -79,6 +79,8 @@ pub(crate) struct PeerTable {
     guests: HashMap<u64, PeerId>,
     /// If nobody asks for them, only the latest are kept.
     events: VecDeque<PeerEvent>,
+    /// Events that were made or put back.
+    changes: u64,
     own_rank: Rank,
 }
 
@@ -88,6 +90,7 @@ impl PeerTable {
             records: table(config.peer_slots() as usize, || None)?,
             guests: HashMap::new(),
             events: room_for((2 * config.peer_slots() as usize).max(1024))?.into(),
+            changes: 0,
             own_rank: config.rank,
         })
     }
@@ -155,8 +158,15 @@ impl PeerTable {
         }
     }
 
-    pub fn has_event(&self) -> bool {
-        !self.events.is_empty()
+    #[inline(always)]
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    /// Undoes [`next_event`](Self::next_event).
+    pub fn put_back(&mut self, event: PeerEvent) {
+        self.events.push_front(event);
+        self.changes += 1;
     }
 
     pub fn next_event(&mut self) -> Option<PeerEvent> {
@@ -170,6 +180,7 @@ impl PeerTable {
                 self.events.pop_front();
             }
             self.events.push_back(PeerEvent { rank, kind });
+            self.changes += 1;
         }
     }
 }

@@ -1,18 +1,29 @@
-//! Transports between hosts. They cost microseconds, so an indirect call does not matter.
+//! The one interface of every transport.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
 use spinwire_engine::wire::{Header, Key};
-use spinwire_engine::{Data, Destination, PeerId, Released, Sent, Sink, Source, Urgency};
+use spinwire_engine::{
+    Data, Destination, Lent, PeerId, Pull, Released, Sent, Sink, Source, Urgency,
+};
 
 use super::{Parting, Pinned, Setup, TransportKind, Undelivered};
+use crate::loans::Pool;
 
-/// [`Transport`](spinwire_engine::Transport), whose rules hold here too, plus what sleeping and
-/// closing need.
+/// Has links of one kind. This is [`Transport`](spinwire_engine::Transport), whose rules hold here
+/// too, plus what sleeping and closing need. No method waits for a peer.
+///
+/// A span that is `'static` here is good until `release` of its slot, or `close`.
 #[allow(unused_variables)]
-pub(crate) trait Network: Setup + Send {
+pub(crate) trait Carrier: Send {
     fn kind(&self) -> TransportKind;
+
+    /// How it makes links, unless it needs no handshake.
+    fn setup(&mut self) -> Option<&mut dyn Setup> {
+        None
+    }
 
     fn send(&mut self, peer: PeerId, header: Header, payload: Source<'_>, urgency: Urgency)
     -> Sent;
@@ -22,20 +33,68 @@ pub(crate) trait Network: Setup + Send {
         false
     }
 
-    fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize;
+    fn send_data(&mut self, peer: PeerId, data: Data<'static>) -> usize {
+        /// Short enough that both ends of a ring copy at once.
+        const PIECE_BYTES: usize = 32 << 10;
+        let piece = data.bytes.take(data.payload_limit.min(PIECE_BYTES));
+        match self.send(peer, data.header, piece, Urgency::Now) {
+            Sent::Full => 0,
+            _ => piece.len(),
+        }
+    }
 
-    fn poll(&mut self, sink: &mut dyn Sink) -> bool;
+    fn lend(&mut self, peer: PeerId, pool: &mut Pool, header: Header, payload: Source<'_>) -> Lent {
+        Lent::Unable
+    }
+
+    /// Whether [`poll`](Self::poll) is worth a call on every round of progress. It is asked again
+    /// after every other call. One that says no relies on its descriptors alone.
+    fn wants_polling(&self) -> bool {
+        false
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        false
+    }
 
     fn flush(&mut self, sink: &mut dyn Sink) {}
 
-    fn close(&mut self, peer: PeerId, parting: Parting);
+    // Remote writes.
 
-    fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'_>) -> Option<Key> {
+    fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'static>) -> Option<Key> {
         None
     }
 
     fn revoke(&mut self, peer: PeerId, slot: u32) -> bool {
         false
+    }
+
+    // Remote reads.
+
+    fn offer(&mut self, peer: PeerId, slot: u32, buffer: Source<'static>) -> Option<Key> {
+        None
+    }
+
+    fn prefers_pull(&mut self, peer: PeerId, len: usize) -> bool {
+        true
+    }
+
+    fn part(&mut self, key: Key, rest: Range<usize>) -> Option<(Key, usize)> {
+        None
+    }
+
+    fn pull(&mut self, peer: PeerId, slot: u32, key: Key, buffer: Destination<'_>) -> Pull {
+        Pull::Failed
+    }
+
+    // Giving buffers back.
+
+    fn may_release(&mut self, peer: PeerId, slot: u32) -> bool {
+        true
+    }
+
+    fn stop_landing(&mut self, peer: PeerId) -> bool {
+        true
     }
 
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {
@@ -45,17 +104,10 @@ pub(crate) trait Network: Setup + Send {
     /// The user means to use this memory again and again.
     fn register(&mut self, pinned: &Arc<Pinned>) {}
 
-    /// Why a link that is about to be closed has failed, if there is more to say than that it ended.
-    fn failure(&self, peer: PeerId) -> Option<String> {
-        None
-    }
+    // Sleeping.
 
-    /// Whether [`poll`](Self::poll) is worth a call on every round of progress. It is asked again
-    /// after every other call. A network that says no relies on its descriptors alone.
-    fn wants_polling(&self) -> bool;
-
-    /// A descriptor that it watches under [`Token::Network`](crate::sys::Token) is ready.
-    fn on_ready(&mut self, detail: u32);
+    /// A descriptor that it watches under [`Token::Carrier`](crate::sys::Token) is ready.
+    fn on_ready(&mut self, detail: u32) {}
 
     /// Called every few milliseconds during progress, and when its deadline has passed.
     fn on_tick(&mut self, now: Instant) {}
@@ -67,11 +119,24 @@ pub(crate) trait Network: Setup + Send {
 
     /// Arranges that anything which a later `poll` would find, and room on any link that was
     /// full, makes a watched descriptor ready. `poll` is called once more before sleeping.
-    fn request_waking(&mut self);
+    fn request_waking(&mut self) {}
+
+    // Ending links.
+
+    /// Why a link that is about to be closed has failed, if there is more to say than that it ended.
+    fn failure(&self, peer: PeerId) -> Option<String> {
+        None
+    }
+
+    fn close(&mut self, peer: PeerId, parting: Parting) {}
 
     /// Whether closed links still need calls to deliver what was sent on them.
-    fn is_lingering(&self) -> bool;
+    fn is_lingering(&self) -> bool {
+        false
+    }
 
     /// What closed links have failed to deliver, or have yet to.
-    fn undelivered(&self) -> Vec<Undelivered>;
+    fn undelivered(&self) -> Vec<Undelivered> {
+        Vec::new()
+    }
 }

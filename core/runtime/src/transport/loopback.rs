@@ -1,8 +1,12 @@
 //! The `self` transport: both ends of a ring in private memory, and one copy for large payloads.
 
+#![allow(unsafe_code)]
+
 use spinwire_engine::ring::{CacheHints, Channel, Layout, Region, Side};
 use spinwire_engine::wire::{Header, Key};
-use spinwire_engine::{Destination, PeerId, Pull, Released, Sent, Sink, Source};
+use spinwire_engine::{Destination, PeerId, Pull, Released, Sent, Sink, Source, Urgency};
+
+use super::{Carrier, TransportKind};
 
 use crate::sys::{Mapping, describe_failure, table};
 
@@ -57,13 +61,19 @@ impl Loopback {
         });
         Ok(LAYOUT.payload_limit())
     }
+}
 
-    pub fn send(&mut self, header: Header, payload: Source<'_>) -> Sent {
+impl Carrier for Loopback {
+    fn kind(&self) -> TransportKind {
+        TransportKind::Loopback
+    }
+
+    fn send(&mut self, _: PeerId, header: Header, payload: Source<'_>, _: Urgency) -> Sent {
         let is_sent = self.ring.as_mut().is_some_and(|ring| ring.writer.send(header, payload));
         if is_sent { Sent::Done } else { Sent::Full }
     }
 
-    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
         let Some(Ring { reader, peer, .. }) = &mut self.ring else { return false };
         let mut next = || reader.receive(|header, payload| sink.frame(*peer, header, payload));
         let frames = (0..FRAMES_PER_POLL).take_while(|_| next() == Ok(true)).count();
@@ -71,16 +81,16 @@ impl Loopback {
         frames > 0
     }
 
-    pub fn offer(&mut self, slot: u32, buffer: Source<'_>) -> Option<Key> {
+    fn offer(&mut self, _: PeerId, slot: u32, bytes: Source<'static>) -> Option<Key> {
         let ring = self.ring.as_mut()?;
         ring.last_serial += 1;
-        // SAFETY: the engine keeps the buffer readable until `release`, which forgets it.
-        let bytes = unsafe { Source::from_raw(buffer.as_ptr(), buffer.len()) };
+        // Spare requests may have been added.
+        ring.offers.resize(ring.offers.len().max(slot as usize + 1), Offered::default());
         ring.offers[slot as usize] = Offered { serial: ring.last_serial, bytes, is_taken: false };
         Some([slot.into(), ring.last_serial])
     }
 
-    pub fn pull(&mut self, [slot, serial]: Key, buffer: Destination<'_>) -> Pull {
+    fn pull(&mut self, _: PeerId, _: u32, [slot, serial]: Key, buffer: Destination<'_>) -> Pull {
         let Some(Ring { offers, pulling, .. }) = &mut self.ring else { return Pull::Failed };
         let Some(offer) = offers.get_mut(slot as usize).filter(|offer| offer.serial == serial)
         else {
@@ -96,8 +106,12 @@ impl Loopback {
         if offer.is_taken { Pull::Done } else { Pull::Advanced }
     }
 
-    pub fn release(&mut self, slot: u32) -> Released {
-        let offer = self.ring.as_mut().map(|ring| std::mem::take(&mut ring.offers[slot as usize]));
+    fn release(&mut self, _: PeerId, slot: u32) -> Released {
+        let offer = self
+            .ring
+            .as_mut()
+            .and_then(|ring| ring.offers.get_mut(slot as usize))
+            .map(std::mem::take);
         if offer.is_some_and(|offer| offer.is_taken) { Released::Taken } else { Released::Untaken }
     }
 }

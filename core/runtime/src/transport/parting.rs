@@ -1,4 +1,4 @@
-//! How a link between hosts is ended, and what that may leave undelivered.
+//! How a link is ended, and what that may leave undelivered.
 
 use std::fmt;
 
@@ -11,8 +11,10 @@ pub(crate) enum Parting {
     Close(Rank),
     /// The peer gets what was sent, and then sees a loss.
     Abort(Rank),
-    /// The peer is gone, or not to be trusted.
+    /// The peer is gone.
     Cut,
+    /// The peer has broken the protocol.
+    Expel,
 }
 
 impl Parting {
@@ -20,7 +22,7 @@ impl Parting {
     pub fn recipient(self) -> Option<Rank> {
         match self {
             Self::Close(rank) | Self::Abort(rank) => Some(rank),
-            Self::Cut => None,
+            Self::Cut | Self::Expel => None,
         }
     }
 }

@@ -1,7 +1,9 @@
-//! The engine's one transport: it hands each call to the transport that has the peer.
+//! The engine's one transport: it hands each call to the carrier that has the peer's link.
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
 
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{
@@ -11,13 +13,15 @@ use spinwire_engine::{
 
 use super::loopback::Loopback;
 use super::shm::Shm;
-use super::{Network, Parting, Setup, TransportKind};
+use super::{Carrier, Parting, Setup, TransportKind, Undelivered, ofi, tcp, verbs};
+use crate::in_flight::InFlight;
 use crate::loans::Pool;
 use crate::peers::PeerTable;
-use crate::sys::table;
+use crate::settings::Settings;
+use crate::sys::{Poller, table};
 
-/// A large payload goes through a ring in pieces, so that both ends copy at once.
-const PIECE_BYTES: usize = 32 << 10;
+/// A carrier's number in a [`Token`](crate::sys::Token).
+pub(super) const SHM: u8 = u8::MAX;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {
@@ -28,14 +32,16 @@ enum Route {
 }
 
 pub(crate) struct Router {
+    /// The fast path uses it directly.
     pub shm: Shm,
     /// Whether anything but shared memory needs polling.
     polls_others: bool,
-    /// The tick in which the sockets were last looked at; 0 asks for another look at once.
-    pub sockets_polled_at: u64,
+    /// The tick in which the sockets were last polled, or 0.
+    sockets_polled_at: u64,
+    /// The table of links.
     routes: Vec<Route>,
     loopback: Loopback,
-    networks: Vec<Box<dyn Network>>,
+    networks: Vec<Box<dyn Carrier>>,
     /// Peers that the engine has asked for, and that have yet to be dialled.
     pub wanted: Vec<PeerId>,
     pub peers: PeerTable,
@@ -45,20 +51,50 @@ pub(crate) struct Router {
     pub is_aborting: bool,
 }
 
+/// Calls a method of the carrier at a route, if there is one. Only networks cost an indirect call.
+macro_rules! on_route {
+    ($router:ident, $route:expr, $method:ident($($argument:expr),*)) => {
+        match $route {
+            Route::None => None,
+            Route::Shm => Some(Carrier::$method(&mut $router.shm, $($argument),*)),
+            Route::Loopback => {
+                $router.polls_others = true;
+                Some(Carrier::$method(&mut $router.loopback, $($argument),*))
+            }
+            Route::Network(index) => {
+                $router.polls_others = true;
+                Some(Carrier::$method(&mut *$router.networks[usize::from(index)], $($argument),*))
+            }
+        }
+    };
+}
+
+/// [`on_route`] for a method whose first argument is the peer.
+macro_rules! on_link {
+    ($router:ident, $method:ident($peer:expr $(, $argument:expr)*)) => {
+        on_route!($router, $router.routes[$peer.index()], $method($peer $(, $argument)*))
+    };
+}
+
 impl Router {
-    /// A network's place in `networks` is its number in a [`Token`](crate::sys::Token).
+    /// Making a network is cheap, and has no side effect.
     pub fn new(
         config: &spinwire_engine::Config,
-        shm: Shm,
-        networks: Vec<Box<dyn Network>>,
+        settings: &Settings,
+        poller: &Arc<Poller>,
+        cookie: u64,
     ) -> io::Result<Self> {
         Ok(Self {
-            shm,
+            shm: Shm::new(config, settings.single_copy, cookie)?,
             polls_others: false,
             sockets_polled_at: 0,
             routes: table(config.peer_slots() as usize, || Route::None)?,
-            loopback: Loopback::new(config.requests),
-            networks,
+            loopback: Loopback::new(config.request_slots()),
+            networks: vec![
+                Box::new(tcp::Tcp::new(0, poller, settings, config.peer_slots())),
+                Box::new(ofi::Ofi::new(1, poller, settings, config.peer_slots())),
+                Box::new(verbs::Verbs::new(2, poller, settings, config)),
+            ],
             wanted: Vec::new(),
             peers: PeerTable::new(config)?,
             loans: None,
@@ -76,11 +112,7 @@ impl Router {
     }
 
     pub fn setup(&mut self, kind: TransportKind) -> Option<&mut dyn Setup> {
-        match self.route_of(kind) {
-            Route::Shm => Some(&mut self.shm),
-            Route::Network(index) => Some(self.network(index)),
-            Route::None | Route::Loopback => None,
-        }
+        on_route!(self, self.route_of(kind), setup()).flatten()
     }
 
     /// Links the endpoint to itself, and gives the payload limit.
@@ -88,23 +120,61 @@ impl Router {
         self.loopback.open(peer)
     }
 
-    /// Sends the peer's frames by a transport that has a link to it.
+    /// Sends the peer's frames by a carrier that has a link to it.
     pub fn assign(&mut self, peer: PeerId, kind: TransportKind) {
         self.routes[peer.index()] = self.route_of(kind);
     }
 
-    pub fn networks(&mut self) -> &mut [Box<dyn Network>] {
-        self.polls_others |= !self.networks.is_empty();
-        &mut self.networks
+    /// Calls every carrier, after which any of them may want polling.
+    pub fn for_each(&mut self, mut call: impl FnMut(&mut dyn Carrier)) {
+        self.polls_others = true;
+        call(&mut self.shm);
+        call(&mut self.loopback);
+        self.networks.iter_mut().for_each(|network| call(&mut **network));
     }
 
-    fn network(&mut self, index: u8) -> &mut dyn Network {
-        &mut *self.networks()[usize::from(index)]
+    fn carriers(&self) -> impl Iterator<Item = &dyn Carrier> {
+        let local: [&dyn Carrier; 2] = [&self.shm, &self.loopback];
+        local.into_iter().chain(self.networks.iter().map(|network| &**network))
     }
 
-    /// See [`Network::prefers_queueing`].
+    pub fn on_ready(&mut self, carrier: u8, detail: u32) {
+        let route = if carrier == SHM { Route::Shm } else { Route::Network(carrier) };
+        on_route!(self, route, on_ready(detail));
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.carriers().filter_map(Carrier::deadline).min()
+    }
+
+    pub fn is_lingering(&self) -> bool {
+        self.carriers().any(Carrier::is_lingering)
+    }
+
+    pub fn undelivered(&self) -> Vec<Undelivered> {
+        self.carriers().flat_map(Carrier::undelivered).collect()
+    }
+
+    #[inline(always)]
+    pub fn sockets_polled_at(&self) -> u64 {
+        self.sockets_polled_at
+    }
+
+    /// Call it just before polling the sockets.
+    pub fn note_socket_poll(&mut self, tick: u64) {
+        self.sockets_polled_at = tick;
+        self.shm.clear_doorbell();
+    }
+
+    /// Has the next call poll the sockets, instead of the first one in the next tick.
+    pub fn request_socket_poll(&mut self) {
+        self.sockets_polled_at = 0;
+    }
+
+    /// See [`Carrier::prefers_queueing`].
     pub fn prefers_queueing(&self, peer: PeerId) -> bool {
-        matches!(self.routes[peer.index()], Route::Network(index) if self.networks[usize::from(index)].prefers_queueing())
+        let Route::Network(index) = self.routes[peer.index()] else { return false };
+        self.networks[usize::from(index)].prefers_queueing()
     }
 
     /// Whether polling would only look for frames in shared memory.
@@ -114,21 +184,14 @@ impl Router {
     }
 
     #[inline(never)]
-    fn send_otherwise(
+    fn send_by_other(
         &mut self,
         peer: PeerId,
         header: Header,
         payload: Source<'_>,
         urgency: Urgency,
     ) -> Sent {
-        match self.routes[peer.index()] {
-            Route::Network(index) => self.network(index).send(peer, header, payload, urgency),
-            Route::Loopback => {
-                self.polls_others = true;
-                self.loopback.send(header, payload)
-            }
-            Route::None | Route::Shm => Sent::Full,
-        }
+        on_link!(self, send(peer, header, payload, urgency)).unwrap_or(Sent::Full)
     }
 
     #[inline(never)]
@@ -143,6 +206,7 @@ impl Router {
     }
 }
 
+#[allow(unsafe_code)]
 impl Transport for Router {
     #[inline(always)]
     fn send(
@@ -154,13 +218,13 @@ impl Transport for Router {
     ) -> Sent {
         match self.shm.link(peer) {
             Some(link) => link.send(header, payload),
-            None => self.send_otherwise(peer, header, payload, urgency),
+            None => self.send_by_other(peer, header, payload, urgency),
         }
     }
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        self.shm.poll(sink) | (self.polls_others && self.poll_others(sink))
+        Transport::poll(&mut self.shm, sink) | (self.polls_others && self.poll_others(sink))
     }
 
     fn flush(&mut self, sink: &mut impl Sink) {
@@ -171,82 +235,61 @@ impl Transport for Router {
 
     fn connect(&mut self, peer: PeerId) {
         self.wanted.push(peer);
-        self.sockets_polled_at = 0;
+        self.request_socket_poll();
     }
 
     fn close(&mut self, peer: PeerId, departure: Departure) {
-        match std::mem::replace(&mut self.routes[peer.index()], Route::None) {
-            Route::Shm => self.shm.close(peer, departure),
-            Route::Network(index) => {
-                self.peers.record(peer).failure = self.network(index).failure(peer);
-                let rank = self.peers.record(peer).rank;
-                let parting = match departure {
-                    Departure::Closed => Parting::Close(rank),
-                    Departure::Lost if self.is_aborting => Parting::Abort(rank),
-                    _ => Parting::Cut,
-                };
-                self.network(index).close(peer, parting);
-            }
-            Route::Loopback | Route::None => {}
-        }
+        let rank = self.peers.record(peer).rank;
+        let parting = match departure {
+            Departure::Closed => Parting::Close(rank),
+            Departure::Lost if self.is_aborting => Parting::Abort(rank),
+            Departure::Lost => Parting::Cut,
+            _ => Parting::Expel,
+        };
+        self.peers.record(peer).failure = on_link!(self, failure(peer)).flatten();
+        on_link!(self, close(peer, parting));
+        self.routes[peer.index()] = Route::None;
         self.peers.note_departure(peer, departure);
-        self.sockets_polled_at = 0;
+        self.request_socket_poll();
     }
 
     fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
-        let piece = match self.routes[peer.index()] {
-            Route::Network(index) => return self.network(index).send_data(peer, data),
-            _ => data.bytes.take(data.payload_limit.min(PIECE_BYTES)),
-        };
-        match self.send(peer, data.header, piece, Urgency::Now) {
-            Sent::Full => 0,
-            _ => piece.len(),
-        }
+        // SAFETY: the engine keeps a send's buffer until `release` or `close`.
+        let data = data.with_bytes(unsafe { InFlight::new(data.bytes).source() });
+        on_link!(self, send_data(peer, data)).unwrap_or(0)
     }
 
     fn lend(&mut self, peer: PeerId, header: Header, payload: Source<'_>) -> Lent {
-        match (self.shm.link(peer), &mut self.loans) {
-            (Some(link), Some(pool)) => link.lend(pool, header, payload),
-            _ => Lent::Unable,
-        }
+        let Some(pool) = &mut self.loans else { return Lent::Unable };
+        on_link!(self, lend(peer, pool, header, payload)).unwrap_or(Lent::Unable)
     }
 
     fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'_>) -> Option<Key> {
-        match self.routes[peer.index()] {
-            Route::Network(index) => self.network(index).expose(peer, slot, buffer),
-            _ => None,
-        }
+        // SAFETY: the engine keeps an exposed buffer until `revoke`, `release` or `close`.
+        let buffer = unsafe { InFlight::new(buffer).destination() };
+        on_link!(self, expose(peer, slot, buffer))?
     }
 
     fn revoke(&mut self, peer: PeerId, slot: u32) -> bool {
-        match self.routes[peer.index()] {
-            Route::Network(index) => self.network(index).revoke(peer, slot),
-            _ => false,
-        }
+        on_link!(self, revoke(peer, slot)).unwrap_or(false)
     }
 
     fn offer(&mut self, peer: PeerId, slot: u32, buffer: Source<'_>) -> Option<Key> {
-        match self.routes[peer.index()] {
-            Route::Shm => self.shm.offer_buffer(peer, slot, buffer),
-            Route::Loopback => self.loopback.offer(slot, buffer),
-            Route::Network(_) | Route::None => None,
-        }
+        // SAFETY: the engine keeps an offered buffer until `release` or `close`.
+        let buffer = unsafe { InFlight::new(buffer).source() };
+        on_link!(self, offer(peer, slot, buffer))?
     }
 
     fn prefers_pull(&mut self, peer: PeerId, len: usize) -> bool {
-        self.shm.link(peer).is_none_or(|link| link.prefers_pull(len))
+        on_link!(self, prefers_pull(peer, len)).unwrap_or(true)
     }
 
     fn pull(&mut self, peer: PeerId, slot: u32, key: Key, buffer: Destination<'_>) -> Pull {
-        match self.routes[peer.index()] {
-            Route::Loopback => self.loopback.pull(key, buffer),
-            Route::Network(_) => Pull::Failed,
-            _ => self.shm.link(peer).map_or(Pull::Failed, |link| link.pull(slot, key, buffer)),
-        }
+        on_link!(self, pull(peer, slot, key, buffer)).unwrap_or(Pull::Failed)
     }
 
     fn part(&mut self, peer: PeerId, key: Key, rest: Range<usize>) -> Option<(Key, usize)> {
-        self.shm.link(peer).map(|_| super::shm::part(key, rest))
+        on_route!(self, self.routes[peer.index()], part(key, rest))?
     }
 
     fn deposit(&mut self, peer: PeerId, amount: [u32; 2]) -> bool {
@@ -261,12 +304,15 @@ impl Transport for Router {
         self.shm.link(peer).map_or([0; 2], |link| link.their_deposit().take(most))
     }
 
+    fn may_release(&mut self, peer: PeerId, slot: u32) -> bool {
+        on_link!(self, may_release(peer, slot)).unwrap_or(true)
+    }
+
+    fn stop_landing(&mut self, peer: PeerId) -> bool {
+        on_link!(self, stop_landing(peer)).unwrap_or(true)
+    }
+
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {
-        match self.routes[peer.index()] {
-            Route::Shm => self.shm.release(peer, slot),
-            Route::Loopback => self.loopback.release(slot),
-            Route::Network(index) => self.network(index).release(peer, slot),
-            Route::None => Released::Untaken,
-        }
+        on_link!(self, release(peer, slot)).unwrap_or(Released::Untaken)
     }
 }

@@ -1,5 +1,7 @@
 //! One libfabric endpoint with all that it needs: the hardware context.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};

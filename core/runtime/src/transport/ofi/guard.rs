@@ -1,5 +1,7 @@
 //! Undoes what libfabric and the libraries behind it do to a process while they start.
 
+#![allow(unsafe_code)]
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{env, mem, ptr};
 

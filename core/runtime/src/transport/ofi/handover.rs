@@ -1,8 +1,9 @@
 //! Moves a piece of a large payload from one caller's buffer to the other's, without a copy.
 //!
 //! libfabric has no way to take a buffer back from a transfer that has begun, short of closing the
-//! endpoint; yet an operation must be able to time out while its peer computes. So a provider has
-//! a caller's buffer only while both ends are inside `poll`, and both stay until it is done.
+//! endpoint; yet an operation must be able to time out while its peer computes. So a piece begins
+//! only while both ends are inside `poll`, and both stay for it. If one is stopped meanwhile, the
+//! other leaves, and its operation cannot end until the piece has moved or the context is replaced.
 //!
 //! ```text
 //! sender                            receiver
@@ -13,6 +14,8 @@
 //! ```
 //!
 //! What is not handed over is copied through frames.
+
+#![allow(unsafe_code)]
 
 use std::time::{Duration, Instant};
 
@@ -34,7 +37,10 @@ const LARGEST_PIECE: usize = 4 << 20;
 /// A peer that has not answered by then is not in a call.
 pub(super) const ANSWER_TIME: Duration = Duration::from_millis(1);
 
-/// How long a peer that has stopped, or died, in the middle of a piece can hold us.
+/// How long `poll` stays for one piece.
+const STAYING_TIME: Duration = Duration::from_millis(10);
+
+/// How long a peer that has stopped, or died, in the middle of a piece can hold its buffer.
 const STALL_TIME: Duration = Duration::from_secs(2);
 const DEAD_STALL_TIME: Duration = Duration::from_millis(50);
 
@@ -82,11 +88,8 @@ impl PieceSender {
         !matches!(self.step, Sending::Idle)
     }
 
-    pub fn release(&mut self, slot: u32) {
-        if self.piece.take_if(|piece| piece.identity.0 == slot).is_some() {
-            // Outside `poll`, it was at most wanted.
-            self.step = Sending::Idle;
-        }
+    fn is_engaged(&self) -> bool {
+        matches!(self.step, Sending::Proposed | Sending::Lent(_))
     }
 
     fn conclude(&mut self, landed: usize) {
@@ -114,13 +117,44 @@ impl PieceReceiver {
 }
 
 impl Link {
-    /// Whether `poll` must not return yet.
+    /// Whether the provider has a caller's buffer, or is about to.
     pub fn is_engaged(&self) -> bool {
-        self.receiver.0.is_some()
-            || matches!(self.sender.step, Sending::Proposed | Sending::Lent(_))
+        self.receiver.0.is_some() || self.sender.is_engaged()
     }
 
-    pub fn send_data(&mut self, port: &mut Port, data: Data<'_>) -> usize {
+    pub fn is_worth_staying_for(&self) -> bool {
+        let sending = self.sender.since.filter(|_| self.sender.is_engaged());
+        let receiving = self.receiver.0.map(|receiving| receiving.since);
+        sending.into_iter().chain(receiving).any(|since| since.elapsed() < STAYING_TIME)
+    }
+
+    /// Ends the use of a send's buffer, unless the provider has it. Says whether it did.
+    pub fn forget_piece_of(&mut self, slot: u32) -> bool {
+        if self.sender.piece.as_ref().is_none_or(|piece| piece.identity.0 != slot) {
+            return true;
+        }
+        match self.sender.step {
+            Sending::Lent(_) => return false,
+            Sending::Proposed => self.retract(),
+            Sending::Idle | Sending::Wanted => {}
+        }
+        (self.sender.piece, self.sender.step) = (None, Sending::Idle);
+        true
+    }
+
+    /// Stops waiting for a piece, unless it is on its way. Says whether none is awaited now.
+    pub fn decline_piece(&mut self, port: &mut Port) -> bool {
+        if let Some(receiving) = self.receiver.0.filter(|receiving| !receiving.is_coming) {
+            port.context.deregister(receiving.posting.span.region);
+            self.give_verdict(0);
+        }
+        self.receiver.0.is_none()
+    }
+
+    pub fn send_data(&mut self, port: &mut Port, data: Data<'static>) -> usize {
+        if self.sender.is_engaged() {
+            return 0;
+        }
         let (sender, identity) = (&mut self.sender, (data.slot, data.header, data.offset));
         match sender.piece.as_ref().filter(|piece| piece.identity == identity) {
             Some(Piece { verdict: None, .. }) => return 0,
@@ -139,8 +173,6 @@ impl Link {
         let most = (LARGEST_PIECE >> sender.stalls).min(port.context.info.longest_message());
         let bytes = data.bytes.take(most);
         if bytes.len() >= SMALLEST_PIECE && sender.to_copy == 0 && !self.is_away {
-            // SAFETY: the engine keeps the buffer readable until `release`, which forgets it.
-            let bytes = unsafe { Source::from_raw(bytes.as_ptr(), bytes.len()) };
             (sender.piece, sender.step) =
                 (Some(Piece { identity, bytes, verdict: None }), Sending::Wanted);
             return 0;
@@ -294,8 +326,7 @@ impl Link {
             Sending::Lent(posting @ Posting { is_posted: false, .. }) => {
                 let (tag, purpose) =
                     (PIECE_TAG | u64::from(posting.tag), Purpose::Sending { link });
-                // SAFETY: the buffer is the engine's at least until `poll` returns, which it does
-                // only after the completion or the context's end.
+                // SAFETY: `release` and `close` return only after the completion or the context's end.
                 posting
                     .note(unsafe { port.context.send(self.address, tag, posting.span, purpose) });
             }
@@ -312,8 +343,8 @@ impl Link {
             posting.moved = Some(0);
         } else if *is_coming && !posting.is_posted {
             let (tag, link) = (PIECE_TAG | u64::from(posting.tag), self.ours.link);
-            // SAFETY: only the frames that are held back could end the receive before `poll`
-            // returns, which it does only after the completion or the context's end.
+            // SAFETY: the receive could end by a frame, which is held back; by backing out, which
+            // `decline_piece` refuses; or by `close`, which ends the context.
             posting.note(unsafe {
                 port.context.receive(tag, 0, posting.span, Purpose::Receiving { link })
             });

@@ -1,5 +1,7 @@
 //! Loading libfabric, and asking it what it offers.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::net::IpAddr;
 use std::ptr::{self, NonNull};

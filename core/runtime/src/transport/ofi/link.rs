@@ -1,5 +1,7 @@
 //! One peer's frames, in order, by whichever of the fabric and the socket brings each first.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
@@ -88,6 +90,8 @@ pub(super) struct Link {
     /// The provider seems to be waiting for the peer, so it is given no more.
     pub is_away: bool,
     owes_name: bool,
+    /// It has no context any more, and the engine has yet to be told.
+    pub is_cut_off: bool,
 
     expected: u32,
     /// Towards [`DRAINING_ROUNDS`].
@@ -126,6 +130,7 @@ impl Link {
             waiting: None,
             is_away: false,
             owes_name: false,
+            is_cut_off: false,
             expected: 0,
             drained: 0,
             arrivals: [None; WINDOW],
@@ -148,6 +153,7 @@ impl Link {
         match self.stage {
             Stage::Open => {
                 self.reported < self.outbox.made
+                    || self.is_cut_off
                     || self.is_backlogged()
                     || self.has_next_arrival()
                     || self
@@ -171,6 +177,11 @@ impl Link {
         }
         self.owes_name = true;
         Ok(())
+    }
+
+    /// Ends it in the next round. Until then it gives the provider nothing.
+    pub fn cut_off(&mut self) {
+        (self.is_cut_off, self.is_away) = (true, true);
     }
 
     pub fn forget_context(&mut self) {

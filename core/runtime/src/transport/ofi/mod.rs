@@ -35,7 +35,7 @@ use spinwire_engine::wire::Header;
 use spinwire_engine::{Data, Departure, PeerId, Released, Sent, Sink, Source, Urgency};
 
 use super::delivery::Limits;
-use super::{Network, Parting, TransportKind, Undelivered};
+use super::{Carrier, Parting, Setup, TransportKind, Undelivered};
 use crate::settings::Settings;
 use crate::sys::{Poller, Token, stream};
 
@@ -94,7 +94,7 @@ impl Ofi {
     }
 
     fn token(&self, detail: u32) -> Token {
-        Token::Network { network: self.network, detail }
+        Token::Carrier { carrier: self.network, detail }
     }
 
     fn with_link<T>(
@@ -115,6 +115,10 @@ impl Ofi {
         let (mut moved, mut index) = (self.run_provider(), 0);
         while let Some(&number) = self.links.busy.get(index) {
             let Some(link) = self.links.get(number) else { break };
+            if std::mem::take(&mut link.is_cut_off) {
+                link.end(sink, Departure::Lost);
+                moved = true;
+            }
             match (link.stage, &mut self.port) {
                 (Stage::Open | Stage::Ended, Some(port)) => {
                     moved |= link.receive(port, sink, may_begin);
@@ -173,7 +177,7 @@ impl Ofi {
 
     /// Replaces the context, which is the only way to make a provider let go. No frame is lost.
     #[cold]
-    fn renew(&mut self, sink: &mut dyn Sink) {
+    fn renew(&mut self) {
         self.close_port();
         self.port = self.wish.as_ref().and_then(|wish| Port::open(wish, self.places).ok());
         for number in self.links.numbers() {
@@ -185,32 +189,35 @@ impl Ofi {
             } else if link.stage == Stage::Open
                 && port.is_none_or(|port| link.move_to(port).is_err())
             {
-                link.end(sink, Departure::Lost);
+                link.cut_off();
             }
         }
     }
 
-    /// Stays until the provider has none of our callers' buffers.
+    /// Stays while a new piece moves, so that the peer's operation need not wait for our next call.
     #[inline(never)]
-    fn see_pieces_through(&mut self, sink: &mut dyn Sink) {
-        let started = Instant::now();
-        while self.links.iter_busy().any(Link::is_engaged) {
+    fn see_pieces_through(&mut self, sink: &mut dyn Sink) -> bool {
+        let (started, mut moved) = (Instant::now(), false);
+        while self.links.iter_busy().any(Link::is_worth_staying_for) {
             let spent = started.elapsed();
             // Two peers may each have a piece for the other, but this call must end.
-            if self.serve(sink, spent < ANSWER_TIME) && spent < ANSWER_TIME || spent < SLOW_PIECE {
-                continue;
-            }
-            let count = self.links.busy.len();
-            let is_stalled = |index: usize| {
-                let link = self.links.get(self.links.busy[index]);
-                link.is_some_and(|link| link.is_engaged() && link.is_stalled())
-            };
-            if (0..count).any(is_stalled) {
-                self.renew(sink);
-            } else if self.links.iter_busy().any(Link::is_engaged) {
+            let has_served = self.serve(sink, spent < ANSWER_TIME);
+            moved |= has_served;
+            let is_slow = spent >= if has_served { ANSWER_TIME } else { SLOW_PIECE };
+            if is_slow && self.links.iter_busy().any(Link::is_engaged) {
                 self.port.iter_mut().for_each(Port::doze);
             }
         }
+        let count = self.links.busy.len();
+        let is_stalled = |index: usize| {
+            let link = self.links.get(self.links.busy[index]);
+            link.is_some_and(|link| link.is_engaged() && link.is_stalled())
+        };
+        let must_renew = (0..count).any(is_stalled);
+        if must_renew {
+            self.renew();
+        }
+        moved | must_renew
     }
 }
 
@@ -227,9 +234,13 @@ fn linger(link: &mut Link) {
     }
 }
 
-impl Network for Ofi {
+impl Carrier for Ofi {
     fn kind(&self) -> TransportKind {
         TransportKind::Ofi
+    }
+
+    fn setup(&mut self) -> Option<&mut dyn Setup> {
+        Some(self)
     }
 
     fn send(
@@ -247,23 +258,25 @@ impl Network for Ofi {
         true
     }
 
-    fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
+    fn send_data(&mut self, peer: PeerId, data: Data<'static>) -> usize {
         self.with_link(peer, |link, port| link.send_data(port, data)).unwrap_or(0)
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
         let mut moved = self.serve(sink, true);
         if self.links.iter_busy().any(Link::is_engaged) {
-            self.see_pieces_through(sink);
-            moved = true;
+            moved |= self.see_pieces_through(sink);
         }
         if self.is_cluttered && self.links.iter().all(|link| link.stage != Stage::Connecting) {
-            self.renew(sink);
+            self.renew();
         }
         moved
     }
 
     fn close(&mut self, peer: PeerId, parting: Parting) {
+        if self.links.rouse_peer(peer).is_some_and(|link| link.is_engaged()) {
+            self.renew();
+        }
         let Some(link) = self.links.detach(peer) else { return };
         self.port.iter_mut().for_each(|port| link.return_buffers(&mut port.inbox));
         self.departures += 1;
@@ -283,9 +296,18 @@ impl Network for Ofi {
         self.retire(number);
     }
 
+    fn may_release(&mut self, peer: PeerId, slot: u32) -> bool {
+        self.links.rouse_peer(peer).is_none_or(|link| link.forget_piece_of(slot))
+    }
+
+    fn stop_landing(&mut self, peer: PeerId) -> bool {
+        self.with_link(peer, Link::decline_piece).unwrap_or(true)
+    }
+
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {
-        if let Some(link) = self.links.rouse_peer(peer) {
-            link.sender.release(slot);
+        if !self.may_release(peer, slot) {
+            self.renew();
+            self.may_release(peer, slot);
         }
         Released::Untaken
     }

@@ -1,5 +1,7 @@
 //! A link's frames, from when they are made until the peer acknowledges them.
 
+#![allow(unsafe_code)]
+
 use std::io::IoSlice;
 
 use spinwire_engine::{Destination, Source};

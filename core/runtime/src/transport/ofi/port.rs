@@ -1,5 +1,7 @@
 //! The context that all links share, with the buffers in which their frames arrive.
 
+#![allow(unsafe_code)]
+
 use std::time::Duration;
 
 use spinwire_engine::Source;

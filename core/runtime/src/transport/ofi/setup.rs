@@ -18,7 +18,7 @@ use super::side_socket::SideSocket;
 use crate::key::random;
 use crate::message::Rank;
 use crate::sys::{Socket, describe_failure};
-use crate::transport::{LinkContext, Network, Offer, Parting, Setup};
+use crate::transport::{Carrier, LinkContext, Offer, Parting, Setup};
 
 #[derive(Serialize, Deserialize)]
 struct Terms {

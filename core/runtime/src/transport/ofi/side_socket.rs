@@ -1,6 +1,8 @@
 //! A link's socket. Its end means the peer's, and it carries the frames that must arrive without
 //! further calls when the provider cannot promise that.
 
+#![allow(unsafe_code)]
+
 use std::io::IoSlice;
 use std::time::Instant;
 

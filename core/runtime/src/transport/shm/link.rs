@@ -23,6 +23,7 @@ use super::single_copy::Copier;
 use crate::loans::{Borrower, Lender, Pool};
 use crate::settings::SingleCopy;
 use crate::sys::{Socket, await_readable, describe_failure};
+use crate::transport::Parting;
 
 const FRAMES_PER_POLL: u32 = 32;
 
@@ -242,7 +243,7 @@ impl Link {
         self.copier.open_offers() > 0
     }
 
-    pub(super) fn offer(&mut self, slot: u32, buffer: Source<'_>) -> Option<Key> {
+    pub(super) fn offer(&mut self, slot: u32, buffer: Source<'static>) -> Option<Key> {
         self.copier.offer(&self.segment, slot, buffer)
     }
 
@@ -316,14 +317,15 @@ impl Link {
     }
 
     /// Gives the number of offers that were still open.
-    pub(super) fn close(mut self: Box<Self>, departure: Departure) -> usize {
+    pub(super) fn close(mut self: Box<Self>, parting: Parting) -> usize {
         self.lender.iter().flatten().for_each(|lender| lender.unlink());
         self.borrower.iter().flatten().for_each(|borrower| borrower.unlink());
         self.copier.stop_pull(&self.segment);
         let started = Instant::now();
+        // A sender that runs is done with its chunk within microseconds.
         while self.copier.help_received(&self.segment).is_none() && !self.has_hung_up {
-            if matches!(departure, Departure::Misbehaved(_))
-                && started.elapsed() > PATIENCE_WITH_LIARS
+            if self.copier.take_back_from_stopped(&self.segment)
+                || parting == Parting::Expel && started.elapsed() > PATIENCE_WITH_LIARS
             {
                 break;
             }
@@ -331,7 +333,7 @@ impl Link {
             self.read_socket();
         }
         // Pairs with the load in `departure`.
-        self.segment.ours().closed().store((departure == Departure::Closed).into(), Release);
+        self.segment.ours().closed().store(matches!(parting, Parting::Close(_)).into(), Release);
         self.copier.open_offers()
     }
 }

@@ -16,28 +16,37 @@ mod single_copy;
 
 use std::collections::HashMap;
 use std::io;
+use std::ops::Range;
 use std::sync::Weak;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use doorbell::OwnDoorbell;
 use link::{Link, Watched};
 use segment::RingSize;
 pub(crate) use setup::ShmFacts;
-pub(super) use single_copy::part;
 use spinwire_engine::wire::{Header, Key};
-use spinwire_engine::{Departure, PeerId, Released, Sent, Sink, Source, Transport, Urgency};
+use spinwire_engine::{
+    Destination, Lent, PeerId, Pull, Released, Sent, Sink, Source, Transport, Urgency,
+};
 
+use super::{Carrier, Parting, Setup, TransportKind};
+use crate::loans::Pool;
 use crate::settings::SingleCopy;
 use crate::sys::{room_for, scheduler, table};
 
 /// Polling this many idle links costs less than parking them would.
 const ALWAYS_POLLED: usize = 2;
 
+/// How often a sleeper looks whether a sender that owes its share of a copy has been stopped.
+const HELPER_CHECK: Duration = Duration::from_millis(5);
+
 pub(crate) struct Shm {
     links: Vec<Option<Box<Link>>>,
     polled: Vec<PeerId>,
     /// Our buffers that peers may be pulling, so that we could help.
     open_offers: usize,
+    /// A pull has waited for its sender's share since the last request for waking.
+    awaits_help: bool,
     /// Links that have ended, and whose ring is still to be emptied.
     hung_up: Vec<PeerId>,
     doorbell: OwnDoorbell,
@@ -63,6 +72,7 @@ impl Shm {
             links: table(config.peer_slots() as usize, || None)?,
             polled: room_for(config.peer_slots() as usize)?,
             open_offers: 0,
+            awaits_help: false,
             hung_up: room_for(config.peer_slots() as usize)?,
             doorbell: OwnDoorbell::new()?,
             can_fence_peers: scheduler::accept_remote_fences(),
@@ -165,15 +175,6 @@ impl Shm {
         self.polled.iter().fold(false, |any, peer| any | has_moved(peer))
     }
 
-    /// A link's socket is readable.
-    pub fn on_ready(&mut self, peer: PeerId) {
-        let Some(link) = self.link(peer) else { return };
-        if link.read_socket() && !self.hung_up.contains(&peer) {
-            self.hung_up.push(peer);
-        }
-        self.unpark(peer);
-    }
-
     fn unpark(&mut self, peer: PeerId) {
         if let Some(link) = self.link(peer)
             && !std::mem::replace(&mut link.is_polled, true)
@@ -188,21 +189,6 @@ impl Shm {
         let is_damaged =
             |peer: &&PeerId| self.links[peer.index()].as_mut().is_some_and(|link| link.inspect());
         self.hung_up.extend(self.polled.iter().filter(is_damaged));
-    }
-
-    /// Parks the links that have been silent since the last call.
-    pub fn park_idle_links(&mut self) {
-        self.inspect_polled_links();
-        if self.polled.len() > ALWAYS_POLLED {
-            self.park(|link| !std::mem::take(&mut link.was_used) && !link.has_offers());
-        }
-    }
-
-    /// Parks every link that has no frame waiting. Room that a peer has made in a ring shows in
-    /// the next round of progress; anything later makes a socket readable.
-    pub fn park_all(&mut self) {
-        self.inspect_polled_links();
-        self.park(|_| true);
     }
 
     fn park(&mut self, mut should_park: impl FnMut(&mut Link) -> bool) {
@@ -237,36 +223,99 @@ impl Shm {
         // Far longer than a peer's write can stay in its store buffer.
         std::thread::sleep(Duration::from_millis(1));
     }
+}
 
-    pub(super) fn offer_buffer(
+/// The router polls it directly, as a [`Transport`].
+impl Carrier for Shm {
+    fn kind(&self) -> TransportKind {
+        TransportKind::Shm
+    }
+
+    fn setup(&mut self) -> Option<&mut dyn Setup> {
+        Some(self)
+    }
+
+    #[inline(always)]
+    fn send(
         &mut self,
         peer: PeerId,
-        slot: u32,
-        buffer: Source<'_>,
-    ) -> Option<Key> {
+        header: Header,
+        payload: Source<'_>,
+        urgency: Urgency,
+    ) -> Sent {
+        Transport::send(self, peer, header, payload, urgency)
+    }
+
+    fn lend(&mut self, peer: PeerId, pool: &mut Pool, header: Header, payload: Source<'_>) -> Lent {
+        self.link(peer).map_or(Lent::Unable, |link| link.lend(pool, header, payload))
+    }
+
+    fn offer(&mut self, peer: PeerId, slot: u32, buffer: Source<'static>) -> Option<Key> {
         let key = self.link(peer)?.offer(slot, buffer)?;
         self.open_offers += 1;
         self.unpark(peer);
         Some(key)
     }
 
-    pub(super) fn release(&mut self, peer: PeerId, slot: u32) -> Released {
+    fn prefers_pull(&mut self, peer: PeerId, len: usize) -> bool {
+        self.link(peer).is_none_or(|link| link.prefers_pull(len))
+    }
+
+    fn part(&mut self, key: Key, rest: Range<usize>) -> Option<(Key, usize)> {
+        Some(single_copy::part(key, rest))
+    }
+
+    fn pull(&mut self, peer: PeerId, slot: u32, key: Key, buffer: Destination<'_>) -> Pull {
+        let pull = self.link(peer).map_or(Pull::Failed, |link| link.pull(slot, key, buffer));
+        self.awaits_help |= pull == Pull::Waiting;
+        pull
+    }
+
+    fn release(&mut self, peer: PeerId, slot: u32) -> Released {
         let released = self.link(peer).and_then(|link| link.release(slot));
         self.open_offers -= usize::from(released.is_some());
         released.unwrap_or(Released::Untaken)
     }
 
-    pub(super) fn close(&mut self, peer: PeerId, departure: Departure) {
+    fn on_ready(&mut self, detail: u32) {
+        let peer = PeerId(detail);
+        let Some(link) = self.link(peer) else { return };
+        if link.read_socket() && !self.hung_up.contains(&peer) {
+            self.hung_up.push(peer);
+        }
+        self.unpark(peer);
+    }
+
+    /// Parks the links that have been silent since the last tick.
+    fn on_tick(&mut self, _: Instant) {
+        self.inspect_polled_links();
+        if self.polled.len() > ALWAYS_POLLED {
+            self.park(|link| !std::mem::take(&mut link.was_used) && !link.has_offers());
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.awaits_help.then(|| Instant::now() + HELPER_CHECK)
+    }
+
+    /// Parks every link that has no frame waiting.
+    fn request_waking(&mut self) {
+        self.awaits_help = false;
+        self.inspect_polled_links();
+        self.park(|_| true);
+    }
+
+    fn close(&mut self, peer: PeerId, parting: Parting) {
         if let Some(link) = self.links[peer.index()].take() {
             self.polled.retain(|&other| other != peer);
             self.hung_up.retain(|&other| other != peer);
             self.mapped_bytes -= link.mapped_bytes();
-            self.open_offers -= link.close(departure);
+            self.open_offers -= link.close(parting);
         }
     }
 }
 
-/// On its own it serves the shortcuts: a peer that it has no link to seems to have a full one.
+/// On its own it serves the fast path: a peer that it has no link to seems to have a full one.
 impl Transport for Shm {
     #[inline(always)]
     fn send(&mut self, peer: PeerId, header: Header, payload: Source<'_>, _: Urgency) -> Sent {

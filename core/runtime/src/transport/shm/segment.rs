@@ -1,5 +1,7 @@
 //! The memory that two processes share: a page of words for each large copy, then the rings.
 
+#![allow(unsafe_code)]
+
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU64;
@@ -132,9 +134,19 @@ impl<'a> Words<'a> {
         self.at(4)
     }
 
-    /// The chunks of this side's pull that the other side is done with.
+    /// The chunks of this side's pull that the other side is done with, below the pull's serial number.
     pub fn helped(&self) -> &'a AtomicU64 {
         self.at(16)
+    }
+
+    /// Where the other side is to write the chunk that it takes on: an address and a length.
+    pub fn helper_target(&self) -> &'a [AtomicU64; 2] {
+        self.memory.word_pair(self.first + 18)
+    }
+
+    /// The thread that writes that chunk.
+    pub fn helper_thread(&self) -> &'a AtomicU64 {
+        self.at(20)
     }
 
     /// 1 if this side closed on purpose.

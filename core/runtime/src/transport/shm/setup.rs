@@ -1,5 +1,7 @@
 //! Making a shared-memory link. The dialer makes the segment, and passes it over the socket.
 
+#![allow(unsafe_code)]
+
 use std::io;
 use std::sync::{Arc, Weak};
 
@@ -123,7 +125,9 @@ impl Setup for Shm {
         else {
             return Err("the peer skipped a step of connecting".into());
         };
-        socket.watch(Token::Shm(peer.0)).map_err(failed("watch a socket"))?;
+        socket
+            .watch(Token::Carrier { carrier: crate::transport::router::SHM, detail: peer.0 })
+            .map_err(failed("watch a socket"))?;
         if !self.can_fence_peers {
             rings.1.attention().require_fences();
         }

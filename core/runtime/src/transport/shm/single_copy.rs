@@ -4,6 +4,9 @@
 //! if it is polling, writes chunks from the back. Each takes a chunk by compare-and-swap on one
 //! word. The message is delivered when the receiver marks the offer as taken; a sender that
 //! withdraws clears the same word, so exactly one of them wins.
+//!
+//! A sender can be stopped with a chunk in hand. The kernel reads the chunk's target from the
+//! segment when the write begins, so the receiver can empty it, and then copy that chunk itself.
 
 use std::io;
 use std::ops::Range;
@@ -14,7 +17,7 @@ use spinwire_engine::wire::Key;
 use spinwire_engine::{Destination, Pull, Released, Source};
 
 use super::segment::{OFFERS, Segment};
-use crate::sys::RemoteProcess;
+use crate::sys::{RemoteProcess, scheduler};
 
 const TAKEN: u64 = 1 << 63;
 
@@ -77,6 +80,8 @@ struct Pulling {
     /// Set once nothing is unclaimed: the sender took on the chunks from here on.
     helper_from: Option<usize>,
     has_failed: bool,
+    /// The tick in which we began to wait for the sender, or last looked whether it is stopped.
+    looked_at: Option<u64>,
 }
 
 pub(super) struct Copier {
@@ -113,18 +118,16 @@ impl Copier {
         self.open.count_ones() as usize
     }
 
-    pub fn offer(&mut self, segment: &Segment, slot: u32, buffer: Source<'_>) -> Option<Key> {
+    pub fn offer(&mut self, segment: &Segment, slot: u32, bytes: Source<'static>) -> Option<Key> {
         let index = self.open.trailing_ones() as usize;
         let offer = self.offers.get_mut(index).filter(|_| self.peer_can_pull)?;
         self.offers_made += 1;
         let token = self.offers_made * OFFERS as u64 + index as u64;
-        // SAFETY: the engine keeps the buffer readable until `release` or the link's end.
-        let bytes = unsafe { Source::from_raw(buffer.as_ptr(), buffer.len()) };
         *offer = Offered { token, slot, bytes };
         self.open |= 1 << index;
         // The frame that announces it publishes this.
         segment.ours().offer(token).store(token, Relaxed);
-        Some([buffer.as_ptr().expose_provenance() as u64, token])
+        Some([bytes.as_ptr().expose_provenance() as u64, token])
     }
 
     /// Ends an operation's offer or pull; `None` if it has no offer.
@@ -151,7 +154,7 @@ impl Copier {
         let pull = segment.theirs();
         // Pairs with the store in `start_pull`.
         let word = pull.unclaimed().load(Acquire);
-        let Unclaimed { front, back, .. } = Unclaimed::from_word(word);
+        let Unclaimed { serial, front, back } = Unclaimed::from_word(word);
         if front >= back {
             return false;
         }
@@ -160,19 +163,27 @@ impl Copier {
         let offer = &self.offers[token as usize % OFFERS];
         let offset =
             (pull.pull_source().load(Relaxed) as usize).wrapping_sub(offer.bytes.as_ptr().addr());
-        // If the word is unchanged, the fields were this pull's. Pairs with `claim_front`.
-        if offer.token != token
-            || pull.unclaimed().compare_exchange(word, word - 1, AcqRel, Relaxed).is_err()
-        {
+        if offer.token != token {
             return false;
         }
         let bytes = offer.bytes.skip(offset).take(len as usize);
         let chunk = chunk_bytes(bytes.len());
         let start = chunk.saturating_mul(back - 1);
-        let written =
-            process.write(bytes.skip(start).take(chunk), address.wrapping_add(start as u64));
-        // Pairs with the load in `help_received`.
-        pull.helped().fetch_add(if written.is_ok() { 1 } else { 1 + SPOILED }, Release);
+        let (piece, target) = (bytes.skip(start).take(chunk), pull.helper_target());
+        target[0].store(address.wrapping_add(start as u64), Relaxed);
+        target[1].store(piece.len() as u64, Relaxed);
+        pull.helper_thread().store(scheduler::thread_id().into(), Relaxed);
+        // If the word is unchanged, the fields were this pull's. Pairs with `claim_front`, and with
+        // `stop_pull`, to which it publishes the target.
+        if pull.unclaimed().compare_exchange(word, word - 1, AcqRel, Relaxed).is_err() {
+            return false;
+        }
+        let written = process.write(piece, target);
+        let count = if written.is_ok() { 1 } else { 1 + SPOILED };
+        // Pairs with the load in `help_received`. A pull that was taken back must not count it.
+        _ = pull.helped().fetch_update(Release, Relaxed, |helped| {
+            (helped >> 48 == u64::from(serial)).then(|| helped.wrapping_add(count))
+        });
         self.note(written);
         true
     }
@@ -215,7 +226,14 @@ impl Copier {
             }
             return Pull::Advanced;
         }
-        let Some(is_whole) = self.help_received(segment) else { return Pull::Waiting };
+        let Some(is_whole) = self.help_received(segment) else {
+            // The pull then starts again.
+            return if self.take_back_from_stopped(segment) {
+                Pull::Advanced
+            } else {
+                Pull::Waiting
+            };
+        };
         (self.pulling, self.has_just_pulled) = (None, true);
         // Pairs with the swap in `release`.
         let offer = segment.theirs().offer(token);
@@ -235,14 +253,20 @@ impl Copier {
     ) {
         let chunks = buffer.len().div_ceil(chunk_bytes(buffer.len()));
         self.pulls_made = self.pulls_made.wrapping_add(1);
-        self.pulling =
-            Some(Pulling { slot, chunks, front: 0, helper_from: None, has_failed: false });
+        self.pulling = Some(Pulling {
+            slot,
+            chunks,
+            front: 0,
+            helper_from: None,
+            has_failed: false,
+            looked_at: None,
+        });
         let pull = segment.ours();
         pull.pulled_offer().store(token, Relaxed);
         pull.pull_address().store(buffer.as_ptr().expose_provenance() as u64, Relaxed);
         pull.pull_source().store(address, Relaxed);
         pull.pull_len().store(buffer.len() as u64, Relaxed);
-        pull.helped().store(0, Relaxed);
+        pull.helped().store(u64::from(self.pulls_made) << 48, Relaxed);
         // The first chunk is ours from the start. Pairs with the load in `help`.
         let unclaimed = Unclaimed { serial: self.pulls_made, front: 1, back: chunks };
         pull.unclaimed().store(unclaimed.to_word(), Release);
@@ -285,8 +309,23 @@ impl Copier {
         let Some(pulling) = &self.pulling else { return Some(false) };
         let owed = pulling.chunks - pulling.helper_from?;
         // Pairs with the addition in `help`.
-        let helped = segment.ours().helped().load(Acquire);
+        let helped = segment.ours().helped().load(Acquire) % (1 << 48);
         ((helped % SPOILED) as usize >= owed).then_some(helped < SPOILED && !pulling.has_failed)
+    }
+
+    /// Forgets the pull if its sender is stopped, after which that writes nothing more for it.
+    pub fn take_back_from_stopped(&mut self, segment: &Segment) -> bool {
+        let (Some(pulling), Ok(process)) = (&mut self.pulling, &self.process) else { return false };
+        let (tick, pull) = (scheduler::tick(), segment.ours());
+        let is_stopped = || process.is_stopped(pull.helper_thread().load(Relaxed) as u32);
+        if pulling.looked_at.replace(tick).is_none_or(|last| last == tick) || !is_stopped() {
+            return false;
+        }
+        // Pairs with the exchange in `help`. The system calls below order the store.
+        pull.unclaimed().swap(0, AcqRel);
+        pull.helper_target()[1].store(0, SeqCst);
+        // A stopped thread is not inside a write, and its next one will find nothing to do.
+        self.pulling.take_if(|_| is_stopped()).is_some()
     }
 
     /// Says whether a copy worked. A bad address fails one message; anything else is for good.

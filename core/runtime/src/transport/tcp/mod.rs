@@ -21,7 +21,7 @@ use spinwire_engine::wire::Header;
 use spinwire_engine::{Data, Departure, PeerId, Released, Sent, Sink, Source, Urgency};
 
 use super::delivery::Limits;
-use super::{LinkContext, Network, Offer, Parting, Setup, TransportKind, Undelivered};
+use super::{Carrier, LinkContext, Offer, Parting, Setup, TransportKind, Undelivered};
 use crate::message::Rank;
 use crate::settings::Settings;
 use crate::sys::{Poller, Socket, Token, describe_failure, stream, table};
@@ -98,7 +98,7 @@ impl Tcp {
         let Self { poller, links, due, hot, network: ours, .. } = self;
         let before = due.len();
         poller.for_each_ready(|token| {
-            if let Token::Network { network, detail } = token
+            if let Token::Carrier { carrier: network, detail } = token
                 && network == *ours
                 && !hot.contains(&PeerId(detail))
                 && let Some(Some(link)) = links.get_mut(detail as usize)
@@ -170,7 +170,7 @@ impl Setup for Tcp {
             self.links = table(self.places, || None).map_err(failed)?;
         }
         let delivery = self.limits.adopt(&socket, rank)?;
-        let token = Token::Network { network: self.network, detail: peer.0 };
+        let token = Token::Carrier { carrier: self.network, detail: peer.0 };
         let mut link = Link::new(socket, delivery, token).map_err(failed)?;
         link.watch();
         self.links[peer.index()] = Some(Box::new(link));
@@ -192,9 +192,13 @@ impl Setup for Tcp {
     }
 }
 
-impl Network for Tcp {
+impl Carrier for Tcp {
     fn kind(&self) -> TransportKind {
         TransportKind::Tcp
+    }
+
+    fn setup(&mut self) -> Option<&mut dyn Setup> {
+        Some(self)
     }
 
     fn send(
@@ -224,11 +228,10 @@ impl Network for Tcp {
         sent
     }
 
-    fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
+    fn send_data(&mut self, peer: PeerId, data: Data<'static>) -> usize {
         self.mark_due(peer);
         let Some(link) = self.link(peer) else { return 0 };
-        // SAFETY: the engine calls `release` or `close` before the send ends.
-        let taken = unsafe { link.outbox.lend(&link.socket, data.slot, data.header, data.bytes) };
+        let taken = link.outbox.lend(&link.socket, data.slot, data.header, data.bytes);
         link.rewatch();
         taken
     }
@@ -268,7 +271,7 @@ impl Network for Tcp {
         self.hot.retain(|&other| other != peer);
         self.due.retain(|&other| other != peer);
         let mut closed =
-            link.close(parting, Token::Network { network: self.network, detail: CLOSED });
+            link.close(parting, Token::Carrier { carrier: self.network, detail: CLOSED });
         self.closed.extend(closed.take_if(|closed| !closed.linger()));
     }
 

@@ -112,16 +112,14 @@ impl Outbox {
         Sent::Full
     }
 
-    /// Adds a data frame for the start of `bytes`, and says how much that is.
-    ///
-    /// # Safety
-    /// `bytes` must stay readable until [`take_back`](Self::take_back) covers `slot`.
-    pub unsafe fn lend(
+    /// Adds a data frame for the start of `bytes`, and says how much that is. It reads them until
+    /// [`take_back`](Self::take_back) covers `slot`.
+    pub fn lend(
         &mut self,
         socket: &Socket,
         slot: u32,
         header: Header,
-        bytes: Source<'_>,
+        bytes: Source<'static>,
     ) -> usize {
         if self.held.is_some() {
             self.write(socket);
@@ -131,8 +129,7 @@ impl Outbox {
         }
         let left = bytes.len().min(DATA_LIMIT);
         self.buffer.extend_from_slice(Head { len: left as u32, header }.as_bytes());
-        // SAFETY: the caller's promise.
-        let bytes = Some(unsafe { Source::from_raw(bytes.as_ptr(), left) });
+        let bytes = Some(bytes.take(left));
         self.held = Some(HeldPayload { slot, at: self.buffer.len(), left, bytes });
         left
     }

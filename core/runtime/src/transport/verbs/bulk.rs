@@ -3,12 +3,15 @@
 //! A send that is withdrawn must be rid of its writes without the peer's help. So few are under way
 //! at once, and none is ever queued behind a send, which a peer with no free buffer can hold up.
 
+#![allow(unsafe_code)]
+
 use std::time::{Duration, Instant};
 
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{Data, Destination, Sent, Source, Urgency};
 
 use super::abi::{ACCESS_LOCAL_WRITE, ACCESS_REMOTE_WRITE, Sge};
+use super::ending::DEVICE_PATIENCE;
 use super::link::Link;
 use super::objects::{Keys, Region};
 use super::pinned::{Pins, Use};
@@ -39,6 +42,7 @@ pub(super) struct HeldBuffer {
     pub window: u64,
     /// A send's buffer is free once this many of the link's writes are retired.
     writes: u64,
+    releasing_since: Option<Instant>,
 }
 
 pub(super) struct Bulk {
@@ -109,7 +113,7 @@ impl Link {
             }
             None => return None,
         };
-        Some(HeldBuffer { keys, _hold, window: 0, writes: 0 })
+        Some(HeldBuffer { keys, _hold, window: 0, writes: 0, releasing_since: None })
     }
 
     pub fn expose(&mut self, pins: &Pins, buffer: Destination<'_>) -> Option<(HeldBuffer, Key)> {
@@ -142,7 +146,7 @@ impl Link {
     }
 
     /// Decides, once for each of the peer's buffers, whether to write it or to send frames.
-    fn begin_writing(&mut self, pins: &Pins, data: &Data<'_>) -> Option<HeldBuffer> {
+    fn begin_writing(&mut self, pins: &Pins, data: &Data<'static>) -> Option<HeldBuffer> {
         let number = (data.window?[1] >> 32) as u32;
         let ahead = number.wrapping_sub(self.bulk.peers_window as u32);
         if ahead == 0 || data.offset > 0 {
@@ -158,7 +162,7 @@ impl Link {
         &mut self,
         pins: &Pins,
         held: &mut Option<HeldBuffer>,
-        data: Data<'_>,
+        data: Data<'static>,
     ) -> usize {
         if held.is_none() {
             *held = self.begin_writing(pins, &data);
@@ -236,14 +240,28 @@ impl Link {
         (!self.post_waiting()).then_some(Sent::Full)
     }
 
-    /// On return the device has finished with the buffer.
-    pub fn release(&mut self, held: HeldBuffer) {
-        let mut writes = held.writes;
-        if writes == self.bulk.writes && self.bulk.held_write.take().is_some() {
-            writes -= 1;
-            self.bulk.writes = writes;
+    /// Starts no further write from the buffer, and says whether the device is done with it or
+    /// never will be.
+    pub fn may_release(&mut self, held: &mut HeldBuffer) -> bool {
+        if held.writes == self.bulk.writes && self.bulk.held_write.take().is_some() {
+            held.writes -= 1;
+            self.bulk.writes = held.writes;
         }
-        if !self.wait_for_device(None, |link| link.sender.bulk_retired >= writes) {
+        let is_free = |link: &Self| link.sender.bulk_retired >= held.writes;
+        if is_free(self) || self.sender.reap() && is_free(self) {
+            return true;
+        }
+        let since = *held.releasing_since.get_or_insert_with(Instant::now);
+        !self.is_device_working(since.elapsed() > DEVICE_PATIENCE)
+    }
+
+    /// On return the device has finished with the buffer. Only ending a link calls this without
+    /// asking first, and then waits for the last writes to cross.
+    pub fn release(&mut self, mut held: HeldBuffer) {
+        while !self.may_release(&mut held) {
+            std::thread::yield_now();
+        }
+        if self.sender.bulk_retired < held.writes {
             self.sender.pair.halt();
         }
     }

@@ -1,5 +1,7 @@
 //! An open RDMA device, which all endpoints of a process share.
 
+#![allow(unsafe_code)]
+
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::BorrowedFd;

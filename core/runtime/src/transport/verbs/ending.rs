@@ -89,33 +89,31 @@ impl Link {
         is_drained.then_some(Departure::Lost)
     }
 
-    /// Waits for work that needs only the two devices, and says whether it was done. If not, the
-    /// link is ending.
-    pub fn wait_for_device(
-        &mut self,
-        limit: Option<Duration>,
-        mut is_done: impl FnMut(&mut Self) -> bool,
-    ) -> bool {
-        let mut start = None;
-        loop {
-            if is_done(self) || (self.sender.reap() && is_done(self)) {
-                return true;
-            }
-            let Some(side_socket) = &mut self.side_socket else { return false };
-            side_socket.listen();
-            let device = self.sender.pair.device();
-            device.take_events();
-            if device.is_dead() {
-                self.sender.fail(Fault::DeviceFailed);
-            }
-            if start.get_or_insert_with(Instant::now).elapsed() > limit.unwrap_or(DEVICE_PATIENCE) {
-                self.sender.fail(Fault::Stuck);
-            }
-            if self.sender.fault.is_some() || side_socket.hung_up_at.is_some() {
+    /// Whether work that needs only the two devices can still be done. If not, the link is ending.
+    pub fn is_device_working(&mut self, is_overdue: bool) -> bool {
+        let Some(side_socket) = &mut self.side_socket else { return false };
+        side_socket.listen();
+        let device = self.sender.pair.device();
+        device.take_events();
+        if device.is_dead() {
+            self.sender.fail(Fault::DeviceFailed);
+        }
+        if is_overdue {
+            self.sender.fail(Fault::Stuck);
+        }
+        self.sender.fault.is_none() && side_socket.hung_up_at.is_none()
+    }
+
+    /// Waits until the peer's device has all that was sent, and says whether it has.
+    pub fn await_delivery(&mut self, limit: Duration) -> bool {
+        let start = Instant::now();
+        while !self.has_delivered() {
+            if !self.is_device_working(start.elapsed() > limit) {
                 return false;
             }
             std::thread::yield_now();
         }
+        true
     }
 
     pub fn say_farewell(&self) {

@@ -1,5 +1,7 @@
 //! Loads libibverbs when it is first needed, and never unloads it.
 
+#![allow(unsafe_code)]
+
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 

@@ -3,6 +3,8 @@
 //! Frames are numbered, and each goes by a send or by a write to the peer's ring; the numbers keep
 //! the two in order. Every frame also says how many its sender has read, which opens the window.
 
+#![allow(unsafe_code)]
+
 use std::collections::VecDeque;
 use std::time::Instant;
 

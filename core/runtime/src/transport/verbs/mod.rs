@@ -31,7 +31,7 @@ use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{Data, Destination, PeerId, Released, Sent, Sink, Source, Urgency};
 use zerocopy::FromZeros;
 
-use super::{Network, Parting, TransportKind, Undelivered};
+use super::{Carrier, Parting, Setup, TransportKind, Undelivered};
 use crate::message::Rank;
 use crate::settings::Settings;
 use crate::sys::{Poller, Token};
@@ -98,7 +98,7 @@ impl Verbs {
     }
 
     fn token(&self, detail: u32) -> Token {
-        Token::Network { network: self.network, detail }
+        Token::Carrier { carrier: self.network, detail }
     }
 
     /// Uses a link, and notes whatever that has left to do.
@@ -112,6 +112,12 @@ impl Verbs {
         let result = action(link, &self.pins, &mut self.held_buffers);
         polling::enlist(link, &mut self.attended, &mut self.watched);
         Some(result)
+    }
+
+    /// Spare requests may have been added since the table was made.
+    fn make_room_for(&mut self, slot: u32) {
+        let len = self.held_buffers.len().max(slot as usize + 1);
+        self.held_buffers.resize_with(len, || (PeerId(0), None));
     }
 
     fn remove_link(&mut self, peer: PeerId) -> Option<Box<Link>> {
@@ -146,9 +152,13 @@ impl Verbs {
     }
 }
 
-impl Network for Verbs {
+impl Carrier for Verbs {
     fn kind(&self) -> TransportKind {
         TransportKind::Verbs
+    }
+
+    fn setup(&mut self) -> Option<&mut dyn Setup> {
+        Some(self)
     }
 
     fn send(
@@ -161,7 +171,8 @@ impl Network for Verbs {
         self.with_link(peer, |link, _, _| link.send(header, payload, urgency)).unwrap_or(Sent::Full)
     }
 
-    fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
+    fn send_data(&mut self, peer: PeerId, data: Data<'static>) -> usize {
+        self.make_room_for(data.slot);
         let sent = self.with_link(peer, |link, pins, held_buffers| {
             let (user, held) = &mut held_buffers[data.slot as usize];
             *user = peer;
@@ -191,7 +202,7 @@ impl Network for Verbs {
             }
             if self.held_buffers.iter().any(is_lent) {
                 // Taking back a buffer that the peer may write means halting the link first.
-                if !link.wait_for_device(Some(self.close_timeout), Link::has_delivered) {
+                if !link.await_delivery(self.close_timeout) {
                     self.given_up.extend(link.undelivered(rank));
                 }
             } else if !link.has_delivered() {
@@ -208,7 +219,8 @@ impl Network for Verbs {
             .for_each(|entry| entry.1 = None);
     }
 
-    fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'_>) -> Option<Key> {
+    fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'static>) -> Option<Key> {
+        self.make_room_for(slot);
         let (held, key) = self.with_link(peer, |link, pins, _| link.expose(pins, buffer))??;
         self.held_buffers[slot as usize] = (peer, Some(held));
         Some(key)
@@ -221,9 +233,16 @@ impl Network for Verbs {
         revoked.flatten().is_some()
     }
 
+    fn may_release(&mut self, peer: PeerId, slot: u32) -> bool {
+        let asked = self.with_link(peer, |link, _, held_buffers| {
+            Some(link.may_release(held_buffers.get_mut(slot as usize)?.1.as_mut()?))
+        });
+        asked.flatten().unwrap_or(true)
+    }
+
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {
         self.with_link(peer, |link, _, held_buffers| {
-            held_buffers[slot as usize].1.take().map(|held| link.release(held))
+            held_buffers.get_mut(slot as usize)?.1.take().map(|held| link.release(held))
         });
         Released::Untaken
     }

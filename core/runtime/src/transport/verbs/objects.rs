@@ -1,5 +1,7 @@
 //! Owners of the library's objects. Each holds what it was made from, so they end in order.
 
+#![allow(unsafe_code)]
+
 use std::io;
 use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, BorrowedFd};

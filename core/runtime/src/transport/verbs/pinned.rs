@@ -1,6 +1,8 @@
 //! Buffers that the user has registered for reuse. An entry dies before its memory can, so an
 //! address is never mistaken for an earlier owner's.
 
+#![allow(unsafe_code)]
+
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 

@@ -1,5 +1,7 @@
 //! A link's send queue. Few requests ask for a completion, and each that does retires all before it.
 
+#![allow(unsafe_code)]
+
 use std::fmt;
 use std::io;
 

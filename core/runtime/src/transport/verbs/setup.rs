@@ -1,5 +1,7 @@
 //! Making a link, on the path that selection has chosen.
 
+#![allow(unsafe_code)]
+
 use std::fmt::Write;
 use std::sync::Arc;
 use std::task::Poll;
@@ -91,7 +93,7 @@ impl Verbs {
             let failed = |cause| describe_failure("get memory for the links", &cause);
             self.links = table(places, || None).map_err(failed)?;
             self.held_buffers =
-                table(self.config.requests as usize, Default::default).map_err(failed)?;
+                table(self.config.request_slots() as usize, Default::default).map_err(failed)?;
         }
         self.attended.reserve(places);
         self.watched.reserve(places);

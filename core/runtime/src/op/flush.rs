@@ -4,9 +4,11 @@
 //! has had no chance to receive, so that time does not count.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::{Duration, Instant};
 
-use super::raw::Raw;
+use super::until::{Checked, Condition, Until};
+use super::{Detach, Interest, Raw};
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Rank;
@@ -15,6 +17,7 @@ use crate::sys::warn;
 /// How long peers that make calls get, unless the setting `close_timeout` says otherwise.
 const GRACE: Duration = Duration::from_secs(10);
 
+const CHECK_INTERVAL: Duration = Duration::from_millis(25);
 const PING_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The most that one round of answers counts for.
@@ -37,25 +40,27 @@ impl Grace {
 
     /// Says whether to give up. If so, it has printed one line on what is lost.
     pub fn is_over(&mut self, raw: Raw<'_>) -> bool {
-        self.try_is_over(raw).inspect_err(|error| warn(error.message())).unwrap_or(true)
+        raw.0
+            .with(|driver| self.check(driver))
+            .inspect_err(|error| warn(error.message()))
+            .unwrap_or(true)
     }
 
-    /// Like [`is_over`](Self::is_over), but the line is an error if `close_timeout` is the cause.
-    pub fn try_is_over(&mut self, raw: Raw<'_>) -> Result<bool> {
-        let Ok(mut driver) = raw.0.enter() else { return Ok(true) };
+    /// The line is an error if `close_timeout` is the cause.
+    fn check(&mut self, driver: &mut Driver) -> Result<bool> {
         let close_timeout = driver.connector.settings.close_timeout;
         let why = match close_timeout {
             Some(limit) if self.started.elapsed() >= limit => {
                 driver.connector.settings.cite("close_timeout")
             }
-            None if self.count_calls(&mut driver) >= GRACE => {
+            None if self.count_calls(driver) >= GRACE => {
                 format!("it made calls for {GRACE:?}")
             }
             _ => return Ok(false),
         };
         let words =
             |(rank, (count, bytes))| format!("{count} of {bytes} bytes in all to rank {rank}");
-        let list = Vec::from_iter(unfinished(&driver).into_iter().map(words)).join(", ");
+        let list = Vec::from_iter(unfinished(driver).into_iter().map(words)).join(", ");
         let rank = driver.engine.config().rank;
         let words = format!(
             "rank {rank} is closing, and drops sends that were not received: {list}; {why}"
@@ -81,6 +86,31 @@ impl Grace {
             }
         }
         self.spent
+    }
+}
+
+/// Waits for the sends whose owners have [left](super::Sending::leave) them, within their grace.
+pub fn flush() -> impl Detach<Output = ()> {
+    Until::new(Grace::start())
+}
+
+impl Condition for Grace {
+    type Output = ();
+
+    fn check(&mut self, driver: &mut Driver) -> Checked<()> {
+        // Each gets a round of progress, even with a `close_timeout` of 0.
+        driver.progress();
+        driver.dispatch();
+        match driver.detached.any_send() {
+            Some(id) if !Grace::check(self, driver)? => {
+                Ok(Continue(Interest::in_request(id).or(Interest::after(CHECK_INTERVAL))))
+            }
+            _ => Ok(Break(())),
+        }
+    }
+
+    fn late(&mut self, driver: &mut Driver) -> Error {
+        driver.errors().timeout(format_args!("sends whose requests were dropped"))
     }
 }
 

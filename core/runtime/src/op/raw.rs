@@ -1,0 +1,391 @@
+//! Sends and receives in terms of byte spans and request numbers, each with its fast path.
+//!
+//! A buffer of a call that does not block must outlive the operation, which is what the `unsafe`
+//! constructors of a `'static` [`Source`] or [`Destination`] promise. An operation has ended once
+//! its result has been taken or the endpoint has closed.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use spinwire_engine::{PeerState, Posting, SHORT_PAYLOAD};
+
+use super::transfer::{self, Receiving, Sending};
+use super::{
+    Completion, Destination, Exchange, Idle, Outgoing, Pattern, Received, Registration, RequestId,
+    Slot, Source,
+};
+use crate::driver::{Driver, Event, detached, requests};
+use crate::error::{Error, ErrorKind, Result};
+use crate::message::{FOREVER, Rank, Status};
+use crate::peers::Address;
+use crate::progress::Lock;
+
+/// An [`Endpoint`](crate::Endpoint), for bindings. It stays on its thread, as the endpoint may have to.
+#[derive(Clone, Copy)]
+pub struct Raw<'a>(pub(crate) &'a Lock, PhantomData<&'a Cell<()>>);
+
+/// The code that is inlined into callers is for these alone, which keeps it free of calls.
+#[inline(always)]
+fn if_short<'m, 'a>(message: &'m Outgoing<'a>) -> Option<&'m Outgoing<'a>> {
+    (message.payload.len() <= SHORT_PAYLOAD).then_some(message)
+}
+
+#[inline(always)]
+fn take(driver: &mut Driver, id: RequestId) -> Result<Option<Status>> {
+    let ended = driver.engine.take_result(id).map_err(|_| ErrorKind::StaleRequest)?;
+    ended.map(|completion| driver.conclude(completion)).transpose()
+}
+
+/// Blocking calls.
+impl<'a> Raw<'a> {
+    #[inline(always)]
+    pub(crate) fn new(lock: &'a Lock) -> Self {
+        Self(lock, PhantomData)
+    }
+
+    /// Sends a message, and returns once its buffer is free.
+    #[inline(always)]
+    pub fn send(self, message: Outgoing<'_>, timeout: Option<Duration>) -> Result<()> {
+        match self.0.if_sole(
+            #[inline(always)]
+            |driver| driver.send_fast(if_short(&message)?),
+        ) {
+            Some(()) => Ok(()),
+            None => self.send_slow(message, timeout),
+        }
+    }
+
+    #[inline(never)]
+    fn send_slow(self, message: Outgoing<'_>, timeout: Option<Duration>) -> Result<()> {
+        if self.send_fast(message) {
+            return Ok(());
+        }
+        Sending::run(self, message, timeout)
+    }
+
+    /// Sends a message if that needs no request, and says whether it did.
+    #[inline(always)]
+    pub fn send_fast(self, message: Outgoing<'_>) -> bool {
+        #[inline(never)]
+        fn by_any_transport(raw: Raw<'_>, message: Outgoing<'_>) -> bool {
+            raw.0.with(|driver| Ok(driver.send_at_once(message))).unwrap_or(false)
+        }
+        let sent = self.0.fast(
+            false,
+            #[inline(always)]
+            |driver| driver.send_fast(&message),
+        );
+        sent.is_some() || by_any_transport(self, message)
+    }
+
+    /// Sends a message if that needs no waiting, and says whether it did.
+    #[inline(always)]
+    pub fn try_send(self, message: Outgoing<'_>) -> Result<bool> {
+        self.0.with(|driver| {
+            if driver.engine.try_send(&mut driver.router, message) == Ok(true) {
+                return Ok(true);
+            }
+            driver.progress();
+            let sent = driver.engine.try_send(&mut driver.router, message);
+            sent.map_err(|refusal| driver.errors().refusal(refusal, message.dest))
+        })
+    }
+
+    /// Receives a message.
+    #[inline(always)]
+    pub fn recv(
+        self,
+        pattern: Pattern,
+        mut buffer: Destination<'_>,
+        timeout: Option<Duration>,
+    ) -> Result<Status> {
+        let may_spin = timeout != Some(Duration::ZERO);
+        match self.0.if_sole(
+            #[inline(always)]
+            |driver| driver.receive_fast(&pattern, &mut buffer, may_spin),
+        ) {
+            Some(envelope) => Ok(Status::of(envelope)),
+            None => self.recv_slow(pattern, buffer, timeout),
+        }
+    }
+
+    #[inline(never)]
+    fn recv_slow(
+        self,
+        pattern: Pattern,
+        mut buffer: Destination<'_>,
+        timeout: Option<Duration>,
+    ) -> Result<Status> {
+        let has_tried = self.0.if_sole(|_| Some(())).is_some() || timeout == Some(Duration::ZERO);
+        if !has_tried && let Some(received) = self.recv_fast(pattern, buffer.reborrow()) {
+            return Ok(Status::of(received.envelope));
+        }
+        Receiving::run(self, pattern, None, buffer, timeout)
+    }
+
+    /// Receives a message if it comes within microseconds and needs no request. Otherwise it
+    /// changes nothing.
+    #[inline(always)]
+    pub fn recv_fast(self, pattern: Pattern, mut buffer: Destination<'_>) -> Option<Received> {
+        self.0.fast(
+            true,
+            #[inline(always)]
+            |driver| {
+                let envelope = driver.receive_fast(&pattern, &mut buffer, true)?;
+                Some(Received { envelope, arrival: driver.engine.latest_arrival() })
+            },
+        )
+    }
+
+    /// Undoes [`recv_fast`](Self::recv_fast), by a copy of its buffer.
+    #[cold]
+    pub fn put_back(self, message: Received, buffer: Source<'_>) {
+        _ = self.0.with(|driver| {
+            detached::restore_copy(driver, message, buffer);
+            Ok(())
+        });
+    }
+
+    /// Sends one message and receives another, so that neither waits for the other.
+    pub fn sendrecv(
+        self,
+        message: Outgoing<'_>,
+        pattern: Pattern,
+        buffer: Destination<'_>,
+        timeout: Option<Duration>,
+    ) -> Result<Status> {
+        Exchange::run(self, message, pattern, buffer, timeout)
+    }
+
+    /// Receives a claimed message.
+    pub fn recv_claimed(self, claim: RequestId, buffer: Destination<'_>) -> Result<Status> {
+        Receiving::run(self, Pattern::new(0, 0, 0), Some(claim), buffer, FOREVER)
+    }
+}
+
+/// Requests, which their caller polls or finds in [`drain`](crate::Endpoint::drain).
+impl Raw<'_> {
+    /// Starts a send.
+    #[inline(always)]
+    pub fn isend(self, message: Outgoing<'static>) -> Result<RequestId> {
+        match self.0.if_sole(
+            #[inline(always)]
+            |driver| driver.start_send_fast(if_short(&message)?),
+        ) {
+            Some(id) => Ok(id),
+            None => self.isend_slow(message),
+        }
+    }
+
+    #[inline(never)]
+    fn isend_slow(self, message: Outgoing<'static>) -> Result<RequestId> {
+        self.0.with(|driver| match driver.start_send_fast(&message) {
+            Some(id) => Ok(id),
+            None => requests::send(driver, message, false, Slot::Reported),
+        })
+    }
+
+    /// Starts a receive.
+    #[inline(always)]
+    pub fn irecv(self, pattern: Pattern, mut buffer: Destination<'static>) -> Result<RequestId> {
+        match self.0.if_sole(
+            #[inline(always)]
+            |driver| driver.engine.post_if_ready(pattern, &mut buffer),
+        ) {
+            Some(id) => Ok(id),
+            None => self.irecv_slow(pattern, buffer),
+        }
+    }
+
+    #[inline(never)]
+    fn irecv_slow(self, pattern: Pattern, buffer: Destination<'static>) -> Result<RequestId> {
+        self.0.with(|driver| {
+            requests::post(driver, pattern, Posting::Receive(buffer), Slot::Reported)
+        })
+    }
+
+    /// Starts receiving a claimed message, under the same request.
+    pub fn irecv_claimed(self, claim: RequestId, buffer: Destination<'static>) -> Result<()> {
+        self.0
+            .with(|driver| requests::receive_claimed(driver, claim, buffer, Slot::Reported))
+            .map(drop)
+    }
+
+    /// The result of an operation if it has ended, which frees its request. Makes no progress.
+    #[inline(always)]
+    pub fn take(self, id: RequestId) -> Result<Option<Status>> {
+        #[inline(never)]
+        fn slow(raw: Raw<'_>, id: RequestId) -> Result<Option<Status>> {
+            raw.0.with(|driver| take(driver, id))
+        }
+        self.take_if_done(id).map_or_else(|| slow(self, id), |status| Ok(Some(status)))
+    }
+
+    #[inline(always)]
+    fn take_if_done(self, id: RequestId) -> Option<Status> {
+        let done = self.0.if_sole(
+            #[inline(always)]
+            |driver| driver.engine.take_if_done(id),
+        );
+        done.map(Status::of)
+    }
+
+    /// Like [`take`](Self::take), after a round of progress if the operation is pending.
+    #[inline(always)]
+    pub fn test(self, id: RequestId) -> Result<Option<Status>> {
+        #[inline(never)]
+        fn slow(raw: Raw<'_>, id: RequestId) -> Result<Option<Status>> {
+            raw.0.with(|driver| {
+                if !driver.engine.has_news(id) {
+                    driver.progress();
+                }
+                take(driver, id)
+            })
+        }
+        self.take_if_done(id).map_or_else(|| slow(self, id), |status| Ok(Some(status)))
+    }
+
+    /// Waits for an operation's result. A timeout leaves it pending.
+    #[inline(always)]
+    pub fn wait(self, id: RequestId, timeout: Option<Duration>) -> Result<Status> {
+        match self.take_if_done(id) {
+            Some(status) => Ok(status),
+            None => self.wait_slow(id, timeout),
+        }
+    }
+
+    #[inline(never)]
+    fn wait_slow(self, id: RequestId, timeout: Option<Duration>) -> Result<Status> {
+        let ended = self.0.wait(
+            timeout,
+            &mut Idle::default(),
+            &|each| each(Event::Request(id)),
+            #[inline(always)]
+            |driver| take(driver, id).transpose(),
+        )?;
+        ended.unwrap_or_else(|| Err(self.late(timeout, "a request")))
+    }
+
+    /// Cancels an operation if it has had no effect, and says whether it has now ended, cancelled
+    /// or not. Its result is still to be taken.
+    pub fn cancel(self, id: RequestId) -> Result<bool> {
+        self.0.with(|driver| requests::cancel(driver, id))
+    }
+
+    /// Does what a blocking call does at its deadline, and frees the request: a send is withdrawn,
+    /// and a receive backs out or, if it is too far along, finishes.
+    pub fn give_up(self, id: RequestId) -> Result<Status> {
+        transfer::allow_overtime(self, id)?;
+        self.abandon(id)
+    }
+
+    /// [`give_up`](Self::give_up) that allows a receive no overtime.
+    pub fn abandon(self, id: RequestId) -> Result<Status> {
+        transfer::see_out(self, id)?;
+        self.take(id)?.ok_or(ErrorKind::StaleRequest.into())
+    }
+
+    /// A round of progress, and then what a receive would get now, if anything. If it `claims`, a
+    /// message is set aside, to be received or discarded under the request that is given.
+    pub fn look(
+        self,
+        pattern: Pattern,
+        claims: bool,
+    ) -> Result<Option<(Completion, Option<RequestId>)>> {
+        self.0.with(|driver| {
+            driver.progress();
+            let found = match claims {
+                true => driver.engine.claim(&mut driver.router, pattern),
+                false => {
+                    let found = driver.engine.probe(&mut driver.router, pattern);
+                    found.map(|found| Some((found?, None)))
+                }
+            };
+            found.map_err(|refusal| driver.errors().refusal(refusal, pattern.source()))
+        })
+    }
+
+    /// Throws a claimed message away. Its send ends as delivered.
+    pub fn discard(self, claim: RequestId) -> Result<()> {
+        self.0.with(|driver| {
+            let discarded = driver.engine.discard(&mut driver.router, claim);
+            discarded.map_err(|_| ErrorKind::StaleRequest.into())
+        })
+    }
+
+    /// The error of a wait that has timed out. One with no time to wait does not list the backlog.
+    #[cold]
+    pub fn late(self, timeout: Option<Duration>, awaited: &str) -> Error {
+        if timeout == Some(Duration::ZERO) {
+            return ErrorKind::Timeout.into();
+        }
+        let (Ok(error) | Err(error)) =
+            self.0.with(|driver| Ok(driver.errors().timeout(format_args!("{awaited}"))));
+        error
+    }
+}
+
+/// For the libfabric provider, whose callers poll a queue of completions. A failed operation is an
+/// [`Outcome`](super::Outcome) there, with no words.
+impl Raw<'_> {
+    /// Sends a message if shared memory takes it right now, and says whether it did. It makes no
+    /// progress and no link: after `false`, use another way to send.
+    #[inline(always)]
+    pub fn send_if_ready(self, message: &Outgoing<'_>) -> bool {
+        let sent = self.0.if_sole(
+            #[inline(always)]
+            |driver| Some(driver.engine.send_if_ready(&mut driver.router.shm, message)),
+        );
+        sent == Some(true)
+    }
+
+    /// A round of progress, unless the endpoint is closed.
+    #[inline(always)]
+    pub fn poll(self) {
+        _ = self.0.with(
+            #[inline(always)]
+            |driver| {
+                driver.progress_fast();
+                Ok(())
+            },
+        );
+    }
+
+    /// Watches shared memory briefly, and says whether a frame is there for the next poll.
+    #[inline(always)]
+    pub fn await_frame(self) -> bool {
+        self.0.if_sole(|driver| driver.await_frame().then_some(())).is_some()
+    }
+
+    /// Takes the result of the request that ended first, which frees it. Makes no progress.
+    #[inline(always)]
+    pub fn take_next(self) -> Option<(RequestId, Completion)> {
+        self.0.with(|driver| Ok(driver.engine.take_next())).ok()?
+    }
+
+    /// Whether there is a link to this peer now.
+    pub fn is_linked(self, rank: Rank) -> bool {
+        let state = self
+            .0
+            .with(|Driver { engine, .. }| Ok(engine.peer_id(rank).map(|id| engine.state_of(id))));
+        matches!(state, Ok(Some(PeerState::Connected)))
+    }
+
+    /// Gives an address a rank, like [`connect`](crate::Endpoint::connect), but leaves making the
+    /// link to its first use.
+    pub fn add_peer(self, address: &Address) -> Result<Rank> {
+        self.0.with(|driver| driver.add_peer(address, true)).map(|(rank, _)| rank)
+    }
+
+    /// [`Endpoint::register`](crate::Endpoint::register) for memory that the caller owns.
+    ///
+    /// # Safety
+    /// The memory must stay mapped, and hold only plain data, until the result is dropped and the
+    /// operations on it that are pending then have ended.
+    #[allow(unsafe_code)]
+    pub unsafe fn register(self, memory: Source<'_>) -> Result<Registration> {
+        // SAFETY: the caller keeps the memory for as long as the result.
+        self.0.with(|driver| Ok(unsafe { Registration::new(&mut driver.router, memory) }))
+    }
+}
