@@ -477,6 +477,25 @@ int spw_recv(spw_endpoint *ep,
              spw_status *out);
 
 /**
+ * A `spw_send` and a `spw_recv` that do not wait for each other, so ranks can all call it at once,
+ * as in a ring. The buffers must not overlap. `out` gets the status of the receive.
+ *
+ * After a timeout or a lost peer, no message has been consumed, and `dest` gets all or none.
+ */
+int spw_sendrecv(spw_endpoint *ep,
+                 uint32_t dest,
+                 uint64_t send_tag,
+                 const void *send_buf,
+                 size_t len,
+                 uint32_t source,
+                 uint64_t recv_tag,
+                 uint64_t ignore,
+                 void *recv_buf,
+                 size_t capacity,
+                 int64_t timeout_ns,
+                 spw_status *out);
+
+/**
  * Starts a `spw_send`. Leave `buf` unchanged until the request has given its result.
  */
 int spw_isend(spw_endpoint *ep,

@@ -2,10 +2,12 @@
 //!
 //! The `spinwire_tests` crate describes how to run this over another transport.
 
+mod background;
 mod backing_out;
 mod barrier;
 mod completion;
 mod departure;
+mod exchanging;
 mod failing;
 mod guests;
 mod linking;
@@ -18,6 +20,7 @@ mod retrying;
 mod sending;
 mod sizes;
 mod sleeping;
+mod tasks;
 mod threads;
 
 use std::process::ExitCode;
@@ -45,6 +48,9 @@ fn main() -> ExitCode {
         guests::cases(),
         sleeping::cases(),
         threads::cases(),
+        exchanging::cases(),
+        tasks::cases(),
+        background::cases(),
     ];
     spinwire_tests::main(profiles, cases.concat())
 }

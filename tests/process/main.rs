@@ -8,6 +8,7 @@ mod descriptors;
 mod explaining;
 mod forgetting;
 mod forking;
+mod idling;
 mod impostor;
 mod leftovers;
 mod limits;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         descriptors::cases(),
         signals::cases(),
         stopping::cases(),
+        idling::cases(),
         explaining::cases(),
         chaos::cases(),
     ];

@@ -12,7 +12,14 @@ const STOPPED: u32 = 2;
 
 pub fn cases() -> Vec<Case> {
     let case = Case::job("stopping::a_stopped_peer_is_awaited", 3, awaited);
-    vec![case.set("peer_timeout", "2s")]
+    let in_mid_copy = |name: &str, body| {
+        Case::processes(format!("stopping::{name}"), 2, body).only(|it| it.name == "shm-pulled")
+    };
+    vec![
+        case.set("peer_timeout", "2s"),
+        in_mid_copy("a_stopped_sender_holds_up_no_receive", |me| stopped_in_mid_copy(me, false)),
+        in_mid_copy("a_stopped_sender_holds_up_no_close", |me| stopped_in_mid_copy(me, true)),
+    ]
 }
 
 fn is_stopped(pid: Pid) -> bool {
@@ -52,4 +59,41 @@ fn awaited(me: &Member, ep: &Endpoint) {
     }
     large.arrives(peer, receive);
     ep.finish([send]);
+}
+
+/// A sender that helps to copy spends nearly all its time in a chunk, so a stop finds it owing one.
+fn stopped_in_mid_copy(me: &Member, closes: bool) {
+    const LEN: usize = 64 << 20;
+    for round in 0..8u8 {
+        let (ep, topic) = (me.standalone(), |name| format!("{name}-{round}"));
+        if me.sends() {
+            me.tell(&topic("pid"), getpid().as_raw_pid());
+            let peer =
+                ep.connect(&me.hear(&topic("address")).parse().unwrap(), patience()).unwrap();
+            me.prove_link(&ep, peer);
+            let sent = ep.send(peer, 1, &vec![round + 1; LEN], patience());
+            assert!(sent.is_ok() || closes);
+            me.tell(&topic("sent"), "");
+            continue;
+        }
+        me.tell(&topic("address"), ep.address().unwrap());
+        let pid = Pid::from_raw(me.hear(&topic("pid")).parse().unwrap()).unwrap();
+        let peer = ep.probe(spinwire::ANY_SOURCE, 1, patience()).unwrap().source;
+        me.prove_link(&ep, peer);
+        let mut receive = ep.irecv(peer, 1, vec![0u8; LEN]).unwrap();
+        (0..8 + round).for_each(|_| _ = ep.progress().unwrap());
+        kill_process(pid, Signal::STOP).unwrap();
+        me.until("the stop", || is_stopped(pid).then_some(()));
+        if closes {
+            ep.close();
+        } else {
+            receive.wait(patience()).unwrap();
+        }
+        let mut buffer = receive.into_buffer();
+        assert!(closes || buffer.iter().all(|&byte| byte == round + 1));
+        buffer.fill(0);
+        kill_process(pid, Signal::CONT).unwrap();
+        me.hear(&topic("sent"));
+        assert!(buffer.iter().all(|&byte| byte == 0), "the sender wrote after the end");
+    }
 }

@@ -75,7 +75,6 @@ impl Config {
         let bytes = Arena::SLACK as u64
             + Peers::arena_bytes(self.peer_slots())
             + self.request_bytes()
-            + Buckets::arena_bytes(self.requests)
             + Unexpected::arena_bytes(self.unmatched_messages, self.cells());
         if bytes > usize::MAX as u64 { usize::MAX } else { bytes as usize }
     }
@@ -87,7 +86,8 @@ impl Config {
     }
 
     const fn request_bytes(&self) -> u64 {
-        Requests::arena_bytes(self.request_slots()) + 2 * Posted::arena_bytes(self.request_slots())
+        let slots = self.request_slots();
+        Requests::arena_bytes(slots) + 2 * Posted::arena_bytes(slots) + Buckets::arena_bytes(slots)
     }
 
     /// One more than the highest slot of a request.

@@ -58,7 +58,9 @@ fn the_manuals_file_is_read() {
 
 #[test]
 fn defaults_are_the_engines() {
-    assert_eq!(Settings::default().engine(1, 2), spinwire_engine::Config::new(1, 2));
+    let mut engines = spinwire_engine::Config::new(1, 2);
+    engines.spare_requests = super::SPARE_REQUESTS;
+    assert_eq!(Settings::default().engine(1, 2), engines);
 }
 
 #[test]

@@ -54,7 +54,7 @@ impl<'a> Engine<'a> {
             peers: Peers::new(arena, config.size, config.peer_slots()),
             needs_flush: false,
             payload_steps: 0,
-            waiting_sends: Buckets::new(arena, config.requests),
+            waiting_sends: Buckets::new(arena, config.request_slots()),
         };
         let (matcher, barrier) = (Matcher::new(arena, &config), Barrier::new(&config));
         Ok(Self { tables, matcher, fetcher: Fetcher::default(), barrier, config })
@@ -86,6 +86,8 @@ impl<'a> Engine<'a> {
         self.config.spare_requests = spare_requests;
         let (arena, slots) = (&mut Arena::new(arena), self.config.request_slots());
         self.tables.requests.relocate(arena, slots);
+        // Sends are filed again when a replay needs that.
+        self.tables.waiting_sends = Buckets::new(arena, slots);
         self.matcher.posted.relocate(arena, slots);
         self.matcher.probes.waiting.relocate(arena, slots);
     }

@@ -273,11 +273,6 @@ impl Driver {
         // The launcher is to hear of a failure before the peers, whose own may follow from it.
         let (connector, mut parts) = self.connector();
         connector.close(&mut parts, how);
-        self.end_links(how);
-    }
-
-    /// Afterwards no peer or device touches any buffer.
-    pub fn end_links(&mut self, how: Departure) {
         for peer in (0..self.engine.config().peer_slots()).map(PeerId) {
             if matches!(self.engine.state_of(peer), PeerState::Connecting | PeerState::Connected) {
                 self.engine.disconnect(&mut self.router, peer, how);

@@ -13,8 +13,6 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::task::Waker;
 use std::time::Duration;
 
-use spinwire_engine::Departure;
-
 use super::bias::Bias;
 use super::sleepers::{Signals, Sleepers};
 use crate::driver::Driver;
@@ -69,8 +67,8 @@ pub(super) struct CloseOnPanic<'a>(pub &'a Lock);
 
 impl Drop for CloseOnPanic<'_> {
     fn drop(&mut self) {
-        // Polling would probably meet the same bug again, and so abort.
-        self.0.close(|driver| driver.end_links(Departure::Lost));
+        // The engine's state may be broken, so only the transports are asked.
+        self.0.close(|driver| driver.router.cut_all());
     }
 }
 

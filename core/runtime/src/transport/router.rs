@@ -143,6 +143,13 @@ impl Router {
         on_route!(self, route, on_ready(detail));
     }
 
+    /// Ends every link behind the engine's back. Afterwards nothing touches any buffer.
+    pub fn cut_all(&mut self) {
+        for peer in (0..self.routes.len() as u32).map(PeerId) {
+            on_link!(self, close(peer, Parting::Cut));
+        }
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         self.carriers().filter_map(Carrier::deadline).min()
     }
