@@ -37,10 +37,7 @@ impl Engine<'_> {
         if self.tables.requests.is_full() || !self.send_if_ready(transport, message) {
             return None;
         }
-        let (id, request) = self.tables.requests.open(true)?;
-        request.envelope = message.envelope();
-        self.tables.requests.end(id.slot(), Outcome::Done);
-        Some(id)
+        self.tables.requests.open_done(message.envelope())
     }
 
     /// [`receive`](Self::receive), reported, if no message is stored and it would only be posted.
@@ -61,14 +58,10 @@ impl Engine<'_> {
         Some(id)
     }
 
-    /// [`take_result`](Self::take_result), if the operation is done.
+    /// [`take_result`](Self::take_result), if the operation is done and in no queue.
     #[inline(always)]
     pub fn take_if_done(&mut self, id: RequestId) -> Option<Envelope> {
-        let request = self.tables.requests.held(id)?;
-        let is_done = request.phase == Phase::Ended && request.outcome == Outcome::Done;
-        let envelope = (is_done && request.role.has_result()).then_some(request.envelope)?;
-        self.tables.requests.let_go(id.slot());
-        Some(envelope)
+        self.tables.requests.take_if_done(id)
     }
 
     /// Whether the engine has nothing to do, and a receive for `pattern` could only wait for a

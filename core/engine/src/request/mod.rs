@@ -138,6 +138,11 @@ lane!(
 
 impl Request {
     #[inline(always)]
+    fn is_held_as(&self, id: RequestId) -> bool {
+        u64::from(self.generation) == id.0 >> 32 && self.generation & 1 == 1
+    }
+
+    #[inline(always)]
     pub fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Ended | Phase::OwesReceipt)
     }

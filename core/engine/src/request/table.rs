@@ -5,6 +5,7 @@ use core::ops::{Index, IndexMut};
 use super::{Outcome, Phase, Recv, Refusal, Request, RequestId, Role, Send, Side, State};
 use crate::arena::Arena;
 use crate::config::Config;
+use crate::envelope::Envelope;
 use crate::list::{Links, List, NIL, some};
 use crate::peer::PeerId;
 
@@ -98,6 +99,19 @@ impl<'a> Requests<'a> {
         Self::open_from(self.table, &mut self.free, reported)
     }
 
+    /// Takes a free request for a reported operation that is done already.
+    #[inline(always)]
+    pub fn open_done(&mut self, envelope: Envelope) -> Option<RequestId> {
+        let (id, request) = Self::open_from(self.table, &mut self.free, true)?;
+        self.ended += 1;
+        (request.phase, request.outcome) = (Phase::Ended, Outcome::Done);
+        (request.envelope, request.order) = (envelope, self.ended);
+        if self.heeded & REPORTED != 0 {
+            self.tell_of_end(id.slot());
+        }
+        Some(id)
+    }
+
     /// [`open`](Self::open) for an ordinary request or a spare one.
     #[inline(always)]
     pub fn open_either(
@@ -131,9 +145,24 @@ impl<'a> Requests<'a> {
     /// The request that the caller holds under this name.
     #[inline(always)]
     pub fn held(&self, id: RequestId) -> Option<&Request> {
-        let request = self.table.get(id.slot() as usize)?;
-        let is_held = request.generation & 1 == 1;
-        (u64::from(request.generation) == id.0 >> 32 && is_held).then_some(request)
+        self.table.get(id.slot() as usize).filter(|request| request.is_held_as(id))
+    }
+
+    /// [`let_go`](Self::let_go) for an ordinary request that is done and in no queue.
+    #[inline(always)]
+    pub fn take_if_done(&mut self, id: RequestId) -> Option<Envelope> {
+        let request = self.table.get_mut(id.slot() as usize)?;
+        if !request.is_held_as(id)
+            || (request.phase, request.outcome) != (Phase::Ended, Outcome::Done)
+            || !request.role.has_result()
+            || request.at_end & self.heeded & REPORTED != 0
+            || id.slot() >= self.first_spare
+        {
+            return None;
+        }
+        (request.generation, request.phase) = (request.generation.wrapping_add(1), Phase::Free);
+        request.queue.next = core::mem::replace(&mut self.free, id.slot());
+        Some(request.envelope)
     }
 
     /// The state of a request that is known to be a send.
