@@ -18,6 +18,17 @@ static void exchange(size_t len, size_t capacity) {
     free(got);
 }
 
+/* Every rank calls it at once, which a large send followed by a receive would never survive. */
+static void shift(size_t len) {
+    unsigned char *sent = new_pattern(len, rank), *got = new_pattern(len, 99);
+    spw_status status;
+    OK(spw_sendrecv(ep, next, 0x100 + rank, sent, len, previous, 0x100, 0xff, got, len, PATIENCE,
+                    &status));
+    CHECK(is_status(status, previous, 0x100 + previous, len) && has_pattern(got, len, previous));
+    free(sent);
+    free(got);
+}
+
 /* Rank 0 learns each length before it has a buffer. */
 static void gather_unknown_lengths(void) {
     if (rank != 0) {
@@ -77,11 +88,12 @@ int main(void) {
     for (size_t i = 0; i < COUNT(lengths); i++) {
         exchange(lengths[i], lengths[i] / 2);
         exchange(lengths[i], lengths[i]);
+        shift(lengths[i]);
     }
     CHECK(strcmp(spw_transport(ep, next), "shm") == 0);
     uint64_t sent;
     OK(spw_peer_counter(ep, next, "messages_sent", &sent));
-    CHECK(sent == 2 * COUNT(lengths));
+    CHECK(sent == 3 * COUNT(lengths));
 
     OK(spw_barrier(ep, PATIENCE));
     gather_unknown_lengths();

@@ -32,6 +32,15 @@ TEST(every_size_crosses_shared_memory) {
     check(ep.counters().at("messages_received") >= std::size(SIZES));
 }
 
+TEST(both_ranks_call_sendrecv_at_once) {
+    for (const std::size_t size : SIZES) {
+        std::vector<unsigned char> received(size);
+        const Status status =
+            ep.sendrecv(other, own, pattern(size, own), other, other, received, PATIENCE);
+        check(status == Status{other, size, other} && received == pattern(size, other));
+    }
+}
+
 TEST(a_loan_is_read_in_place) {
     for (const std::size_t size : SIZES) {
         Loan loan = ep.loan(size, PATIENCE);

@@ -85,9 +85,9 @@ pub fn from_all_gather<'py>(
     all_gather: &Bound<'py, PyAny>,
     settings: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<Bound<'py, Endpoint>> {
-    let py = all_gather.py();
-    let gather = |own: &[u8], all: &mut [u8]| {
-        let gathered = all_gather.call1((PyBytes::new(py, own),))?.try_iter()?;
+    let (py, all_gather, config) = (all_gather.py(), all_gather.as_unbound(), config(settings)?);
+    let gather = |py: Python<'_>, own: &[u8], all: &mut [u8]| {
+        let gathered = all_gather.bind(py).call1((PyBytes::new(py, own),))?.try_iter()?;
         let pieces = gathered.map(|piece| piece?.extract()).collect::<PyResult<Vec<Vec<u8>>>>()?;
         if pieces.len() != size as usize || pieces.iter().any(|piece| piece.len() != own.len()) {
             return Err(invalid(format!(
@@ -98,9 +98,12 @@ pub fn from_all_gather<'py>(
         Ok(())
     };
     let mut raised = None;
-    let started =
-        spinwire::Endpoint::from_all_gather(&config(settings)?, rank, size, |own, all| {
-            gather(own, all).map_err(|error| raised.get_or_insert(error).to_string())
-        });
+    // Making the links waits for the other ranks, which may be threads of this process.
+    let started = py.detach(|| {
+        spinwire::Endpoint::from_all_gather(&config, rank, size, |own, all| {
+            let gathered = Python::attach(|py| gather(py, own, all));
+            gathered.map_err(|error| raised.get_or_insert(error).to_string())
+        })
+    });
     raised.map_or_else(|| Endpoint::open(py, started), Err)
 }

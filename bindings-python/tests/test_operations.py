@@ -190,6 +190,25 @@ def test_a_stalled_sender_keeps_no_receive_from_others(threads, kind, timeout):
         assert second.result(60) == 1
 
 
+@pytest.mark.parametrize("timeout", [None, 0.03])
+def test_a_sender_that_stalls_between_parts_is_passed(threads, timeout):
+    def receive():
+        while True:
+            with contextlib.suppress(TimeoutError):
+                return server.recv_object(timeout=timeout).tag
+
+    with spinwire.standalone() as server, spinwire.standalone() as slow:
+        first = threads.submit(receive)
+        slow.send(b"", slow.connect(server.address(), 60))
+        request = slow.isend_object([np.zeros(1 << 20), np.ones(1 << 20)], 1, 1)
+        time.sleep(0.1)
+        server.send_object("from itself", 0, 2)
+        assert first.result(60) == 2
+        second = threads.submit(receive)
+        request.wait(60)
+        assert second.result(60) == 1
+
+
 @pytest.mark.parametrize("call", ["recv", "recv_into", "recv_object", "probe", "claim"])
 def test_polling_finds_a_message_that_waits_at_its_sender(threads, call):
     with spinwire.standalone(unmatched_messages=0) as b, spinwire.standalone() as a:

@@ -96,6 +96,8 @@ pub(crate) struct Peer {
     pub announced: Announced,
     /// Looks for stalls since it last sent part of a payload that it was asked for.
     pub quiet_looks: u8,
+    /// It owes a message for as long as this many have been received from it.
+    pub owes_after: Option<u64>,
     is_holder: bool,
     /// Its loss has been, or will be, reported to a receive from any source.
     pub loss_noted: bool,

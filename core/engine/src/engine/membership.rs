@@ -136,7 +136,8 @@ impl Engine<'_> {
         }
         tables.peers.set_state(id, PeerState::Gone);
         let peer = &mut tables.peers[id];
-        (peer.ending, peer.credit, peer.quiet_looks) = (None, Credit::NONE, 0);
+        (peer.ending, peer.credit) = (None, Credit::NONE);
+        (peer.quiet_looks, peer.owes_after) = (0, None);
         let rank = peer.rank;
         replay::close(&mut tables.peers, id);
         barrier::on_flushed(&mut tables.peers, id, u64::MAX);

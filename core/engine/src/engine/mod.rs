@@ -126,6 +126,16 @@ impl<'a> Engine<'a> {
         self.fetcher.may_stall()
     }
 
+    /// Has a sender count as stalled unless another of its messages is received soon.
+    #[doc(hidden)]
+    pub fn expect_message(&mut self, rank: Rank) {
+        if let Some(id) = self.tables.peers.find(rank) {
+            let peer = &mut self.tables.peers[id];
+            peer.owes_after = Some(peer.counters.messages_received);
+            self.fetcher.watch_for_stalls();
+        }
+    }
+
     /// Whether [`pass_stalled`](Self::pass_stalled) has found this sender stalled.
     #[doc(hidden)]
     pub fn is_stalled(&self, rank: Rank) -> bool {

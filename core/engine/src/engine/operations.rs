@@ -355,6 +355,7 @@ impl Engine<'_> {
     pub fn allow_restart(&mut self, id: RequestId) {
         if self.tables.requests.held(id).is_some_and(|request| request.role == Role::Bound) {
             self.tables.requests[id.slot()].role = Role::Restartable;
+            self.fetcher.watch_for_stalls();
         }
     }
 

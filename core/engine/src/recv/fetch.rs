@@ -73,6 +73,11 @@ impl Fetcher {
         self.may_stall
     }
 
+    /// A receive from any source has come to depend on one sender.
+    pub fn watch_for_stalls(&mut self) {
+        self.may_stall = true;
+    }
+
     /// Says whether some sender is stalled.
     pub fn look_for_stalls(&mut self, tables: &mut Tables<'_>) -> bool {
         let (Tables { peers, requests, .. }, mut most) = (tables, 0);
@@ -83,8 +88,9 @@ impl Fetcher {
                     requests[slot].as_recv().is_some_and(|recv| recv.stage == RecvStage::Accepted)
                 };
                 let peer = &mut peers[id];
-                let owes =
-                    peer.transfers.iter(requests.table).any(is_asked) || self.paused.awaits(id);
+                let owes = peer.transfers.iter(requests.table).any(is_asked)
+                    || self.paused.awaits(id)
+                    || peer.owes_after == Some(peer.counters.messages_received);
                 peer.quiet_looks = if owes { peer.quiet_looks.saturating_add(1) } else { 0 };
                 most = most.max(peer.quiet_looks);
             },

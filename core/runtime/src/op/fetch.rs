@@ -12,7 +12,7 @@ use super::{
 };
 use crate::driver::multipart::{self, Next};
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::Status;
+use crate::message::{Rank, Status};
 use crate::progress::Deadline;
 
 /// Nothing announces that there is room for a buffer, so it asks this often.
@@ -198,12 +198,14 @@ impl<A: Allocate> Fetch<A> {
         }
     }
 
-    /// Whether it has the head of a sender that has since stalled.
+    /// Whose head it has.
+    fn sender(&self) -> Option<Rank> {
+        Some(self.head.as_ref()?.envelope()?.source)
+    }
+
     fn is_stalled(&self, raw: Raw<'_>) -> bool {
-        let head = self.head.as_ref().and_then(Receiving::envelope);
-        head.is_some_and(|head| {
-            matches!(raw.0.with(|it| Ok(it.engine.is_stalled(head.source))), Ok(true))
-        })
+        let is_stalled = |rank| matches!(raw.0.with(|it| Ok(it.engine.is_stalled(rank))), Ok(true));
+        self.sender().is_some_and(is_stalled)
     }
 
     /// The head goes last, so that no other receive finds it before its parts.
@@ -226,7 +228,14 @@ impl<A: Allocate> Operation for Fetch<A> {
             self.search_next(raw);
         }
         match self.advance(raw) {
-            Ok(Some(interest)) if self.takes_any_source() && !self.parts.is_empty() => {
+            Ok(Some(interest)) if self.takes_any_source() && self.sender().is_some() => {
+                // A sender announces each part only once the one before it has gone.
+                if let Some(sender) = self.sender().filter(|_| self.search.is_some()) {
+                    _ = raw.0.with(|driver| {
+                        driver.engine.expect_message(sender);
+                        Ok(())
+                    });
+                }
                 Some(interest.or(Interest::after(STALL_CHECK)))
             }
             Ok(interest) => interest,
