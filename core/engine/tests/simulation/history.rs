@@ -1,4 +1,4 @@
-//! The record of a run: every message and every receive, with its buffer and its fate.
+//! The record of a run: every message and every receive, with its buffer and its outcome.
 
 use std::ptr::NonNull;
 
@@ -133,4 +133,13 @@ pub struct Receive {
     pub result: Option<Completion>,
     /// The message that it has consumed, claimed or seen.
     pub message: Option<usize>,
+    pub is_task: bool,
+    pub put_back_at: Option<u64>,
+}
+
+impl Receive {
+    /// A claim's buffer may be too short to keep the whole message.
+    pub fn may_be_put_back(&self) -> bool {
+        self.is_task && self.kind == Kind::Receive
+    }
 }

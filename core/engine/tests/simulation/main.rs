@@ -11,6 +11,7 @@ mod overload;
 mod program;
 mod reference;
 mod retrying;
+mod tasks;
 mod world;
 
 use std::collections::BTreeSet;
@@ -81,14 +82,26 @@ fn backing_out_loses_nothing() {
 
 #[test]
 fn peers_come_and_go_alone() {
-    let scenario = Scenario { backs_out: true, comings_and_goings: true, has_liar: false };
+    let scenario = Scenario { backs_out: true, comings_and_goings: true, ..Scenario::default() };
     simulate(scenario, &["PeerLost", "Closed", "Lost"]);
+}
+
+#[test]
+fn tasks_put_messages_back() {
+    simulate(Scenario { has_tasks: true, ..Scenario::default() }, &["replays", "pulled"]);
+}
+
+#[test]
+fn tasks_put_messages_back_while_senders_withdraw_and_go() {
+    let scenario =
+        Scenario { backs_out: true, comings_and_goings: true, has_tasks: true, has_liar: false };
+    simulate(scenario, &["Withdrawn", "PeerLost"]);
 }
 
 #[test]
 fn a_hostile_peer_harms_only_its_own_link() {
     simulate(
-        Scenario { backs_out: true, comings_and_goings: false, has_liar: true },
+        Scenario { backs_out: true, has_liar: true, has_tasks: true, ..Scenario::default() },
         &["Misbehaved"],
     );
 }

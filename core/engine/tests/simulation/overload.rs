@@ -110,6 +110,18 @@ fn draining_takes_linear_work_with_no_room() {
     assert_linear(16, |world| send(world, 1, B, 20));
 }
 
+#[test]
+fn receiving_in_reverse_takes_linear_work() {
+    let [few, many] = [150, 1500].map(|count| {
+        let mut world = world(2, count as usize, 16);
+        (0..count).for_each(|tag| send(&mut world, 1, tag, 1));
+        world.settle();
+        (0..count).rev().for_each(|tag| receive(&mut world, 1, tag, 1));
+        world.net.frames_sent
+    });
+    assert!(many <= 13 * few, "{few} frames, then {many} for ten times the messages");
+}
+
 /// The figures in docs/performance.md. Three ranks stand for the job, whose others stay silent.
 #[test]
 fn a_rank_of_a_huge_job_works_in_its_arena() {

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use spinwire_engine::{Config, Departure, Outcome, RequestId};
 
-use crate::history::Wanted;
+use crate::history::{Kind, Wanted};
 use crate::link::{Features, pick};
 use crate::world::{Contact, Operation, World};
 
@@ -15,6 +15,7 @@ pub struct Scenario {
     pub backs_out: bool,
     pub comings_and_goings: bool,
     pub has_liar: bool,
+    pub has_tasks: bool,
 }
 
 pub struct Program {
@@ -23,7 +24,7 @@ pub struct Program {
     scenario: Scenario,
     tags: u64,
     /// How often each action is chosen. They differ by run, so that queues grow deep in some.
-    weights: [u32; 12],
+    weights: [u32; 14],
 }
 
 fn tiny_config(rng: &mut Rng, rank: usize, size: usize) -> Config {
@@ -43,7 +44,7 @@ impl Program {
         let configs: Vec<_> = (0..size).map(|rank| tiny_config(&mut rng, rank, size)).collect();
         let mut world = World::new(rng.u64(..), features, &configs);
         world.net.liar = scenario.has_liar.then_some(0);
-        let weights = [150, 60, 10, 50, 15, 20, 10, 25, 3, 3, 2, 10]
+        let weights = [150, 60, 10, 50, 15, 20, 10, 25, 3, 3, 2, 10, 40, 20]
             .map(|usual| usual * pick(&mut rng, &[1, 1, 4]));
         Self { world, tags: pick(&mut rng, &[1, 2, 4, 8]), rng, scenario, weights }
     }
@@ -90,6 +91,16 @@ impl Program {
             9 if !self.scenario.has_liar => self.come_to_rest(node, wanted),
             10 if self.scenario.comings_and_goings => self.come_or_go(node),
             11 => self.world.borrow(node, wanted),
+            12 if self.scenario.has_tasks => {
+                let kind = pick(&mut self.rng, &[Kind::Receive, Kind::Claim, Kind::Probe]);
+                self.world.start_task(node, kind, wanted);
+            }
+            13 if self.scenario.has_tasks => {
+                if let Some(id) = self.rng.choice(self.tasks(node)) {
+                    self.world.put_back(node, id);
+                    self.world.harvest(node);
+                }
+            }
             _ => _ = self.world.progress(node),
         }
     }
@@ -150,8 +161,20 @@ impl Program {
     }
 
     fn pick_open(&mut self, node: usize, claim: bool) -> Option<RequestId> {
-        let open = self.open(node, |operation| matches!(operation, Operation::Claim(_)) == claim);
+        let open = self.open(node, |operation| match operation {
+            Operation::Claim(_) => claim,
+            Operation::Send(_) | Operation::Receive(_) => !claim,
+            _ => false,
+        });
         self.rng.choice(open)
+    }
+
+    fn tasks(&self, node: usize) -> Vec<RequestId> {
+        self.open(node, |operation| match operation {
+            Operation::Receive(at) => self.world.receives[at].may_be_put_back(),
+            Operation::Claim(at) | Operation::Seeking(at) => self.world.receives[at].is_task,
+            _ => false,
+        })
     }
 
     fn come_or_go(&mut self, node: usize) {
@@ -192,6 +215,10 @@ impl Program {
         }
         let living = self.world.living();
         for &node in &living {
+            while let Some(id) = self.open(node, |it| matches!(it, Operation::Seeking(_))).pop() {
+                self.world.put_back(node, id);
+                self.world.harvest(node);
+            }
             for id in self.open(node, |operation| matches!(operation, Operation::Claim(_))) {
                 self.world.resolve_claim(node, id, Some(100));
             }

@@ -31,18 +31,18 @@ impl World {
         for node in self.living() {
             for &(operation, _) in self.nodes[node].open.values() {
                 let is_stuck = match operation {
-                    Operation::Claim(_) => false,
+                    Operation::Claim(_) | Operation::Holder(_) => false,
                     Operation::Send(at) => {
                         let Message { to, taker, .. } = self.messages[at];
                         let is_over =
                             |taker: &Receive| taker.result.is_some() || taker.kind == Kind::Discard;
                         !self.is_sound(to) || taker.is_some_and(|at| is_over(&self.receives[at]))
                     }
-                    Operation::Receive(at) => {
+                    Operation::Receive(at) | Operation::Seeking(at) => {
                         let Receive { wanted, kind, .. } = self.receives[at];
                         let mut contacts = self.nodes[node].contacts.iter();
                         let source = contacts.find(|known| Some(known.rank) == wanted.source);
-                        kind == Kind::Claim
+                        kind == Kind::Claim && operation == Operation::Receive(at)
                             || source.is_some_and(|source| !self.is_sound(source.node))
                             || waiting.iter().any(|sent| sent.to == node && wanted.accepts(sent))
                     }
@@ -72,7 +72,17 @@ impl World {
                 continue;
             }
             let queue = queues.entry((sent.from, sent.to)).or_default();
-            let first = queue.iter().position(|&at| receive.wanted.accepts(&self.messages[at]));
+            // A message that was put back stays ahead of those that it had passed in a replay.
+            let has_passed = self.nodes[sent.to].engine.counters().replays > 0
+                && self.was_away_since(sent, sent.started_at);
+            let may_skip = |other: &Message| {
+                self.was_away_since(other, receive.started_at)
+                    || has_passed && other.tag != sent.tag
+            };
+            let first = queue.iter().position(|&at| {
+                let other = &self.messages[at];
+                receive.wanted.accepts(other) && (at == got || !may_skip(other))
+            });
             assert_eq!(Some(got), first.map(|first| queue[first]), "{:?} {at}", receive.kind);
             if receive.kind != Kind::Probe {
                 queue.remove(first.unwrap());
@@ -104,6 +114,7 @@ impl World {
                 Some(_) if self.net.liar == Some(sent.from) => true,
                 Some(Outcome::Done) if sent.synchronous && self.is_sound(sent.to) => {
                     taker.is_some_and(|taker| taker.started_at < sent.ended_at)
+                        || self.was_away_since(sent, sent.started_at)
                 }
                 Some(Outcome::Done | Outcome::TimedOut) => true,
                 Some(Outcome::Cancelled) => taker.is_none_or(|taker| taker.result.is_none()),
@@ -114,11 +125,13 @@ impl World {
             assert!(sent.buffer.is_poisoned(), "message {at} was written to");
         }
         for (at, receive) in self.receives.iter().enumerate() {
-            let Some(result) = receive.result else { continue };
+            let is_over = receive.result.is_some()
+                || receive.put_back_at.is_some() && self.is_sound(receive.node);
             assert!(
-                receive.buffer.is_poisoned(),
+                !is_over || receive.buffer.is_poisoned(),
                 "receive {at}: a write was late or out of bounds"
             );
+            let Some(result) = receive.result else { continue };
             if result.outcome == Outcome::Withdrawn && self.net.liar.is_none() {
                 let sent = &self.messages[number(&result.envelope).unwrap()];
                 assert!(sent.taker.is_none() && sent.outcome != Some(Outcome::Done));
@@ -146,6 +159,10 @@ impl World {
                     None | Some(Departure::Closed) => reports.is_empty(),
                     _ if may_forget && reports.is_empty() => true,
                     _ if self.net.liar.is_some() => !reports.is_empty(),
+                    // Each that was fetching has a report, which a task may pass on.
+                    _ if self.receives.iter().any(|it| it.put_back_at.is_some()) => {
+                        !reports.is_empty()
+                    }
                     _ => reports == [false] || (!reports.is_empty() && !reports.contains(&false)),
                 };
                 assert!(is_right, "node {node} heard {reports:?} of rank {}", contact.rank);

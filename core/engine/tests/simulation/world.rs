@@ -17,6 +17,10 @@ pub enum Operation {
     Receive(usize),
     /// A claim that has no buffer yet.
     Claim(usize),
+    /// A posted claim or probe that has no message yet.
+    Seeking(usize),
+    /// A receive that has put its message back, and keeps it for the next.
+    Holder(usize),
 }
 
 /// Someone that a node can name.
@@ -32,7 +36,7 @@ pub struct Contact {
 
 pub struct Node {
     pub engine: Engine<'static>,
-    _arena: Buffer,
+    arenas: Vec<Buffer>,
     pub contacts: Vec<Contact>,
     /// By request, with whether its end is to be reported.
     pub open: BTreeMap<u64, (Operation, bool)>,
@@ -45,6 +49,22 @@ pub struct Node {
     pub in_barrier: bool,
     pub barrier_broken: bool,
     operations_ended: u64,
+}
+
+impl Node {
+    pub fn ensure_spare_request(&mut self) {
+        if !self.engine.has_spare_request() {
+            let mut config = *self.engine.config();
+            config.spare_requests = 2 * config.spare_requests + 1;
+            self.arenas.push(Buffer::with_room(config.growth_bytes()));
+            self.engine.grow(config.spare_requests, as_arena(self.arenas.last().unwrap()));
+        }
+    }
+}
+
+fn as_arena(buffer: &Buffer) -> &'static mut [MaybeUninit<u8>] {
+    // SAFETY: only the engine uses an arena, and the node keeps both.
+    unsafe { std::slice::from_raw_parts_mut(buffer.destination().as_ptr().cast(), buffer.room()) }
 }
 
 #[derive(Default)]
@@ -73,12 +93,9 @@ impl World {
 
     pub fn add_node(&mut self, config: Config) -> usize {
         let arena = Buffer::with_room(config.arena_bytes());
-        let start = arena.destination().as_ptr().cast::<MaybeUninit<u8>>();
-        // SAFETY: only the engine uses the arena, and the node keeps both.
-        let memory = unsafe { std::slice::from_raw_parts_mut(start, arena.room()) };
         self.nodes.push(Node {
-            engine: Engine::new(config, memory).unwrap(),
-            _arena: arena,
+            engine: Engine::new(config, as_arena(&arena)).unwrap(),
+            arenas: vec![arena],
             contacts: Vec::new(),
             open: BTreeMap::new(),
             left: None,
@@ -169,7 +186,7 @@ impl World {
         true
     }
 
-    fn record(&mut self, node: usize, kind: Kind, wanted: Wanted, buffer: Buffer) -> usize {
+    pub fn record(&mut self, node: usize, kind: Kind, wanted: Wanted, buffer: Buffer) -> usize {
         let (started_at, result, message) = (self.tick(), None, None);
         let ended_at = started_at;
         self.receives.push(Receive {
@@ -181,11 +198,13 @@ impl World {
             ended_at,
             result,
             message,
+            is_task: false,
+            put_back_at: None,
         });
         self.receives.len() - 1
     }
 
-    fn open(&mut self, node: usize, id: RequestId, operation: Operation, reported: bool) {
+    pub fn open(&mut self, node: usize, id: RequestId, operation: Operation, reported: bool) {
         assert!(self.nodes[node].open.insert(id.to_bits(), (operation, reported)).is_none());
     }
 
@@ -255,10 +274,14 @@ impl World {
     pub fn probe(&mut self, node: usize, wanted: Wanted) -> Option<Completion> {
         let (engine, mut port) = self.engine(node);
         let found = engine.probe(&mut port, wanted.pattern()).unwrap()?;
+        self.note_probe(node, wanted, found);
+        Some(found)
+    }
+
+    pub fn note_probe(&mut self, node: usize, wanted: Wanted, found: Completion) {
         let probe = self.record(node, Kind::Probe, wanted, Buffer::with_room(0));
         self.receives[probe].result = Some(found);
         self.receives[probe].message = self.identify(probe, &found);
-        Some(found)
     }
 
     pub fn claim(&mut self, node: usize, wanted: Wanted) {
@@ -405,16 +428,18 @@ impl World {
     }
 
     /// Takes the results of the operations that have ended.
-    fn harvest(&mut self, node: usize) {
+    pub fn harvest(&mut self, node: usize) {
+        self.harvest_tasks(node);
         let state = &mut self.nodes[node];
         let ended = state.engine.operations_ended();
         let is_news = std::mem::replace(&mut state.operations_ended, ended) != ended;
         let mut named: Vec<_> = std::iter::from_fn(|| state.engine.next_completion()).collect();
         for (bits, (operation, reported)) in state.open.clone() {
-            let (id, state) = (RequestId::from_bits(bits), &mut self.nodes[node]);
-            if let Operation::Claim(_) = operation {
+            let id = RequestId::from_bits(bits);
+            if !matches!(operation, Operation::Send(_) | Operation::Receive(_)) {
                 continue;
             }
+            let state = &mut self.nodes[node];
             let Some(result) = state.engine.take_result(id).unwrap() else { continue };
             assert!(is_news, "an operation ended uncounted");
             assert_eq!(state.engine.result(id), Err(Refusal::StaleRequest));
@@ -423,7 +448,8 @@ impl World {
             state.open.remove(&bits);
             match operation {
                 Operation::Send(message) => self.send_ended(message, result.outcome),
-                Operation::Receive(at) | Operation::Claim(at) => self.receive_ended(at, result),
+                Operation::Receive(at) => self.receive_ended(at, result),
+                _ => unreachable!(),
             }
         }
         assert_eq!(named, [], "completions named operations that had not just ended");
@@ -461,14 +487,14 @@ impl World {
         receive.buffer.poison(receive.buffer.room());
     }
 
-    fn take(&mut self, receive: usize, message: usize) {
+    pub fn take(&mut self, receive: usize, message: usize) {
         self.receives[receive].message = Some(message);
         // The reference matcher catches a message that ends up with two takers.
         self.messages[message].taker = Some(receive);
     }
 
     /// The honest message that a result describes, checked against what was sent.
-    fn identify(
+    pub fn identify(
         &self,
         receive: usize,
         Completion { outcome, envelope, .. }: &Completion,
