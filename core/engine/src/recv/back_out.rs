@@ -30,9 +30,19 @@ impl Receiver<'_, '_> {
                 self.unpost(slot, outcome)
             }
             Some(RecvStage::Acknowledging) => fetch::end(self.tables, slot, Phase::OwesReceipt),
+            Some(RecvStage::Relayed) if self.is_overtaken_relay(slot) => {}
             Some(_) if self.give_back(transport, slot) => self.end_empty(slot, outcome),
             _ => {}
         }
+    }
+
+    /// Whether a later receive may have passed the message that a relay waits for.
+    fn is_overtaken_relay(&mut self, slot: u32) -> bool {
+        let Self { tables, matcher, .. } = self;
+        let (recv, tag) = (*tables.requests.recv(slot), tables.requests[slot].envelope.tag);
+        let holder = recv.link.filter(|&from| tables.requests[from].phase == Phase::Receiving);
+        matcher.has_matched_since(&recv)
+            && holder.is_none_or(|from| later_tags(tables, from) & tag_bit(tag) != 0)
     }
 
     /// Leaves a receive's message, or its news of a loss, to the next receive, even if later

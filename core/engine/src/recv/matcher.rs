@@ -13,10 +13,11 @@ use crate::config::Config;
 use crate::credit::Credit;
 use crate::envelope::{ANY_SOURCE, Envelope, Pattern, Rank};
 use crate::lease::Lease;
+use crate::list::List;
 use crate::matching::{Announced, Body, Posted, Unexpected};
 use crate::memory::{Destination, Source};
 use crate::peer::{PeerId, PeerState, Peers};
-use crate::request::{Outcome, Phase, Recv, RecvStage, Requests, Role, State};
+use crate::request::{Outcome, Phase, Recv, RecvStage, Request, Requests, Role, Side, State};
 use crate::tables::Tables;
 
 pub(crate) struct Matcher<'a> {
@@ -247,6 +248,16 @@ impl<'a> Matcher<'a> {
         self.returned.pass(tables, from, slot);
         self.matches += 1;
         tables.requests.recv(slot).matches = self.matches;
+        // Its place among the transfers is an old one, so each that it passes is told.
+        let Request { pattern, envelope, arrival, .. } = tables.requests[slot];
+        let peer = tables.peers.find(envelope.source);
+        let mut next = peer.and_then(|peer| tables.peers[peer].transfers.first());
+        while let Some(transfer) = next {
+            next = List::<Side>::next(tables.requests.table, transfer);
+            if tables.requests[transfer].arrival < arrival {
+                tables.requests.recv(transfer).later_tags |= overtaken_tags(&pattern, envelope.tag);
+            }
+        }
         match tables.requests[slot].role.has_result() {
             true => self.fill_claim(tables, slot),
             false => tables.requests.signal(slot),

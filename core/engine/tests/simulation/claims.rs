@@ -6,7 +6,7 @@ use crate::history::Wanted;
 use crate::overload::{A, B, send, world};
 use crate::world::{Operation, World};
 
-fn request(world: &World, node: usize, operation: Operation) -> Option<RequestId> {
+pub fn request(world: &World, node: usize, operation: Operation) -> Option<RequestId> {
     let found = world.nodes[node].open.iter().find(|(_, open)| open.0 == operation);
     found.map(|(&bits, _)| RequestId::from_bits(bits))
 }

@@ -22,6 +22,9 @@ use program::{Program, Scenario};
 
 const USUAL_SEEDS: u64 = 1500;
 
+const EVERYTHING: Scenario =
+    Scenario { backs_out: true, comings_and_goings: true, has_tasks: true, has_liar: false };
+
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SPINWIRE_TEST_SEEDS") else { return 0..USUAL_SEEDS };
     let parse =
@@ -93,9 +96,7 @@ fn tasks_put_messages_back() {
 
 #[test]
 fn tasks_put_messages_back_while_senders_withdraw_and_go() {
-    let scenario =
-        Scenario { backs_out: true, comings_and_goings: true, has_tasks: true, has_liar: false };
-    simulate(scenario, &["Withdrawn", "PeerLost"]);
+    simulate(EVERYTHING, &["Withdrawn", "PeerLost"]);
 }
 
 #[test]

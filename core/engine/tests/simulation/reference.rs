@@ -99,7 +99,8 @@ impl World {
             for (earlier, its_own) in matched().take(index) {
                 let was_waiting = earlier.node == later.node && its_own.started_at > later.ended_at;
                 assert!(
-                    !(was_waiting && earlier.wanted.accepts(taken)),
+                    !(was_waiting && earlier.wanted.accepts(taken))
+                        || self.was_away_since(taken, earlier.started_at),
                     "a receive was passed over"
                 );
             }

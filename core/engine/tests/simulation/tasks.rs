@@ -2,8 +2,10 @@
 
 use spinwire_engine::{Config, Outcome, Posting, RequestId};
 
+use crate::claims::request;
 use crate::history::{Buffer, Kind, Message, Receive, Wanted};
 use crate::link::Features;
+use crate::overload::{self, A, B};
 use crate::world::{Operation, World};
 
 impl World {
@@ -144,4 +146,25 @@ fn a_hundred_patterns_wait_for_256_peers_with_no_room() {
     for (number, at) in claims.into_iter().enumerate() {
         assert_eq!(world.receives[at].message, Some(PEERS - 1 - number));
     }
+}
+
+#[test]
+fn a_receive_that_waits_for_a_holder_is_not_cancelled_once_it_is_overtaken() {
+    const LEN: usize = 5 * 1024;
+    let mut world = overload::world(2, 4, 16);
+    let long = world.message(1, world.nodes[1].contacts[0], A, LEN);
+    world.send(0, long, false);
+    overload::send(&mut world, 1, B, 1);
+    world.settle();
+    let task = world.start_task(0, Kind::Receive, Wanted::exactly(1, A));
+    let id = request(&world, 0, Operation::Receive(task)).unwrap();
+    let (engine, mut port) = world.engine(0);
+    assert!(!engine.put_back(&mut port, id, true));
+    world.nodes[0].open.insert(id.to_bits(), (Operation::Holder(task), false));
+
+    let first = world.receive(0, Wanted::exactly(1, A), LEN, false).unwrap();
+    let second = world.receive(0, Wanted::anything(0), 8, false).unwrap();
+    world.back_out(0, request(&world, 0, Operation::Receive(first)).unwrap(), false);
+    world.settle();
+    assert_eq!([first, second].map(|at| world.receives[at].message), [Some(0), Some(1)]);
 }
