@@ -63,11 +63,11 @@ impl Endpoint {
     /// Ends the link to a peer for good. Sends that have completed still arrive; pending
     /// operations with it end as [`ErrorKind::PeerLost`].
     pub fn disconnect(&self, rank: Rank) -> Result<()> {
-        if rank == self.rank {
-            let words = "an endpoint cannot disconnect from itself; close it instead";
-            return Err(Error::new(ErrorKind::InvalidRank, words));
-        }
         self.lock.with(|driver| match driver.errors().place_of(rank) {
+            _ if rank == self.rank => {
+                let words = "an endpoint cannot disconnect from itself; close it instead";
+                Err(Error::new(ErrorKind::InvalidRank, words))
+            }
             Err(error) if error.kind() == ErrorKind::PeerLost => Ok(()),
             place => place.map(|peer| driver.disconnect(peer)),
         })
