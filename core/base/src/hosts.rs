@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::io;
-use std::net::{IpAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use if_addrs::IfAddr;
 use ipnet::IpNet;
@@ -100,6 +100,60 @@ pub fn to_dial(theirs: &[IpAddr], ours: &[Host], pinned: &Interfaces) -> Vec<IpA
     addresses
 }
 
+/// Routes to a peer beside the `first`, each from another of our interfaces to one of the peer's
+/// addresses on its subnet.
+pub fn further_routes(
+    first: (IpAddr, IpAddr),
+    theirs: &[SocketAddr],
+    ours: &[Host],
+    pinned: &Interfaces,
+) -> Vec<(IpAddr, SocketAddr)> {
+    let owner = |address| ours.iter().find(|host| host.subnet.addr() == address);
+    let mut taken = Vec::from_iter(owner(first.0).map(|host| &host.interface));
+    let allowed = to_offer(ours, pinned);
+    let route = |to: &SocketAddr| {
+        let mut hosts = allowed.iter().filter_map(|&address| owner(address));
+        let leads_there = |host: &&Host| host.is_up && host.subnet.contains(&to.ip());
+        let host = hosts.find(|host| leads_there(host) && !taken.contains(&&host.interface))?;
+        taken.push(&host.interface);
+        Some((host.subnet.addr(), *to))
+    };
+    theirs
+        .iter()
+        .filter(|to| to.ip() != first.1 && owner(to.ip()).is_none())
+        .filter_map(route)
+        .collect()
+}
+
+/// The addresses that other hosts would be given. It is an error if none matches a pin.
+pub fn offered_hosts(settings: &Settings) -> Result<Vec<IpAddr>> {
+    let all = Host::all().map_err(|cause| Error::system("list network interfaces", cause))?;
+    let (usable, unusable): (Vec<_>, Vec<_>) =
+        all.iter().cloned().partition(|host| host.fault().is_none());
+    let hosts = to_offer(&usable, &settings.interface);
+    if !hosts.is_empty() || !settings.interface.is_pinned() {
+        return Ok(hosts);
+    }
+    let known =
+        Vec::from_iter(usable.iter().map(|host| format!("{} ({})", host.interface, host.subnet)));
+    let left_out = unusable.iter().filter_map(|host| {
+        settings.interface.position(&host.interface, host.subnet.addr())?;
+        Some(format!(
+            "; {} of {} is left out, since {}",
+            host.subnet.addr(),
+            host.interface,
+            host.fault()?
+        ))
+    });
+    let words = format!(
+        "{}, which matches no address of this host that can be used{}; choose from: {}",
+        settings.cite("interface"),
+        left_out.collect::<String>(),
+        known.join(", ")
+    );
+    Err(Error::new(ErrorKind::Settings, words))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -135,39 +189,25 @@ mod tests {
     }
 
     #[test]
+    fn each_further_route_has_an_interface_of_its_own() {
+        let theirs = addresses("10.1.0.2 10.1.0.3 172.17.0.1 10.7.0.2 10.9.0.2 fd00::2 10.0.0.2");
+        let theirs: Vec<_> = theirs.into_iter().map(|it| SocketAddr::new(it, 7)).collect();
+        let routes = |pinned| {
+            let first = ("10.1.0.1".parse().unwrap(), theirs[0].ip());
+            let routes =
+                further_routes(first, &theirs, &hosts(), &Interfaces::parse(pinned).unwrap());
+            routes.into_iter().flat_map(|(from, to)| [from, to.ip()]).collect::<Vec<_>>()
+        };
+        assert_eq!(routes(""), addresses("fd00::1 fd00::2"));
+        assert_eq!(routes("10.0.0.0/8"), addresses("10.0.0.1 10.0.0.2"));
+        assert!(routes("ib0").is_empty());
+    }
+
+    #[test]
     fn near_addresses_are_dialled_first_and_our_own_last() {
         let theirs = addresses("172.17.0.1 10.7.0.2 10.1.0.2 10.0.0.2");
         let order = |pinned| to_dial(&theirs, &hosts(), &Interfaces::parse(pinned).unwrap());
         assert_eq!(order(""), addresses("10.1.0.2 10.0.0.2 10.7.0.2 172.17.0.1"));
         assert_eq!(order("eth0"), addresses("10.0.0.2 10.1.0.2 10.7.0.2 172.17.0.1"));
     }
-}
-
-/// The addresses that other hosts would be given. It is an error if none matches a pin.
-pub fn offered_hosts(settings: &Settings) -> Result<Vec<IpAddr>> {
-    let all = Host::all().map_err(|cause| Error::system("list network interfaces", cause))?;
-    let (usable, unusable): (Vec<_>, Vec<_>) =
-        all.iter().cloned().partition(|host| host.fault().is_none());
-    let hosts = to_offer(&usable, &settings.interface);
-    if !hosts.is_empty() || !settings.interface.is_pinned() {
-        return Ok(hosts);
-    }
-    let known =
-        Vec::from_iter(usable.iter().map(|host| format!("{} ({})", host.interface, host.subnet)));
-    let left_out = unusable.iter().filter_map(|host| {
-        settings.interface.position(&host.interface, host.subnet.addr())?;
-        Some(format!(
-            "; {} of {} is left out, since {}",
-            host.subnet.addr(),
-            host.interface,
-            host.fault()?
-        ))
-    });
-    let words = format!(
-        "{}, which matches no address of this host that can be used{}; choose from: {}",
-        settings.cite("interface"),
-        left_out.collect::<String>(),
-        known.join(", ")
-    );
-    Err(Error::new(ErrorKind::Settings, words))
 }

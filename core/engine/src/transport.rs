@@ -156,6 +156,13 @@ pub trait Sink {
     /// `len` bytes were written to the start of the last data destination.
     fn data_landed(&mut self, peer: PeerId, header: Header, len: usize);
 
+    /// All of the exposed buffer that a data frame is for; `None` if nobody wants it any more. Ask
+    /// again after every return to the engine.
+    #[doc(hidden)]
+    fn exposed(&mut self, _peer: PeerId, _header: Header) -> Option<Destination<'_>> {
+        None
+    }
+
     /// Every queued frame up to `ticket` now needs no further call to arrive.
     fn flushed(&mut self, peer: PeerId, ticket: u64);
 

@@ -77,6 +77,8 @@ pub(crate) mod kind {
     pub const RETURN: u8 = 19;
     /// Asks whether the peer is making calls; 1 in the answer.
     pub const PING: u8 = 20;
+    /// From one end of a link to the other, about its rails. No engine sees it.
+    pub const NOTE: u8 = 21;
 }
 
 pub(crate) mod flag {
@@ -96,6 +98,8 @@ pub(crate) mod flag {
     pub const DENIED: u16 = 64;
     /// This `REPLAY` asks only for the first waiting send with its channel, and its word as the tag.
     pub const ONE_TAG: u16 = 128;
+    /// This `DATA` is for an exposed buffer, at the place that its immediate gives.
+    pub const ADDRESSED: u16 = 256;
 }
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -196,5 +200,38 @@ impl Header {
     #[inline(always)]
     pub const fn ends_data(&self) -> bool {
         self.kind == kind::END
+    }
+}
+
+/// For transports that have several rails.
+#[doc(hidden)]
+impl Header {
+    /// A frame for the peer's transport. All four values are the transport's own.
+    pub const fn note(topic: u16, rail: u8, count: u32, word: u64) -> Self {
+        Self { kind: kind::NOTE, channel: rail, flags: topic, immediate: count, word }
+    }
+
+    /// What [`note`](Self::note) was given.
+    #[inline(always)]
+    pub const fn as_note(&self) -> Option<(u16, u8, u32, u64)> {
+        match self.kind {
+            kind::NOTE => Some((self.flags, self.channel, self.immediate, self.word)),
+            _ => None,
+        }
+    }
+
+    /// This data header, for the chunk with this number in an exposed buffer.
+    pub const fn addressed(self, chunk: u32) -> Self {
+        Self { immediate: chunk, ..self.with_flag(flag::ADDRESSED, true) }
+    }
+
+    /// What [`addressed`](Self::addressed) was given.
+    pub const fn chunk(&self) -> Option<u32> {
+        if self.is_data() && self.has(flag::ADDRESSED) { Some(self.immediate) } else { None }
+    }
+
+    /// Whether two frames that carry or end a payload belong together.
+    pub const fn is_for_same_receive(&self, other: Self) -> bool {
+        self.word == other.word
     }
 }

@@ -37,6 +37,7 @@ constants! {
     // Modes: what a provider asks of its caller.
     FI_CONTEXT: u64 = 1 << 59;
     FI_CONTEXT2: u64 = 1 << 52;
+    FI_ASYNC_IOV: u64 = 1 << 57;
 
     // Orders.
     FI_ORDER_NONE: u64 = 0;

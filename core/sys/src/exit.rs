@@ -79,7 +79,8 @@ extern "C" fn drain_all() {
             return Vec::new();
         }
         // Idle ones too, which then close: their peers may be waiting for us to read, in a ring.
-        ours.filter_map(|(socket, terms)| Some((seize(socket)?, terms, Silence::new()))).collect()
+        ours.filter_map(|(socket, terms)| Some((seize(socket)?, terms, Silence::default())))
+            .collect()
     });
     let started = Instant::now();
     while !streams.is_empty() {

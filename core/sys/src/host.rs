@@ -19,6 +19,12 @@ pub fn place() -> Option<String> {
     Some(format!("{} {}", kernel_id()?, network.display()))
 }
 
+/// The processors that this thread may run on.
+pub fn allowed_cpus() -> Vec<usize> {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
+    (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
+}
+
 /// The text of a file of `/proc` or `/sys`, if it has any.
 pub fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned()).filter(|text| !text.is_empty())

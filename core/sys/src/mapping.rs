@@ -80,6 +80,7 @@ impl Mapping {
         self.start
     }
 
+    #[expect(clippy::len_without_is_empty, reason = "the kernel maps no empty range")]
     pub fn len(&self) -> usize {
         self.len
     }

@@ -1,7 +1,7 @@
 //! Moving bytes through a TCP socket, and asking the kernel about it.
 
 use std::io;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -61,6 +61,13 @@ pub fn listen(address: SocketAddr, poller: &Arc<Poller>) -> io::Result<Socket> {
 pub fn dial(address: SocketAddr, poller: &Arc<Poller>) -> io::Result<Socket> {
     let socket = Socket::new(address.as_any().address_family(), poller)?;
     socket.connect(&address).map(|()| socket)
+}
+
+/// [`dial`], from one of our addresses.
+pub fn dial_from(from: IpAddr, to: SocketAddr, poller: &Arc<Poller>) -> io::Result<Socket> {
+    let socket = Socket::new(to.as_any().address_family(), poller)?;
+    rustix::net::bind(&socket, &SocketAddr::new(from, 0))?;
+    socket.connect(&to).map(|()| socket)
 }
 
 /// Whether a call to this address would lead to this very host.
@@ -203,11 +210,13 @@ pub struct Silence {
     since: Instant,
 }
 
-impl Silence {
-    pub fn new() -> Self {
+impl Default for Silence {
+    fn default() -> Self {
         Self { packets: 0, since: Instant::now() }
     }
+}
 
+impl Silence {
     pub fn is_too_long(&mut self, socket: impl AsFd, now: Instant, timeout: Duration) -> bool {
         let heard = Heard::on(socket);
         if heard.packets == 0 || heard.packets != self.packets {

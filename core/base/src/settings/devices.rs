@@ -1,4 +1,4 @@
-//! The value of the setting `verbs_device`.
+//! The value of the settings `verbs_device` and `ofi_device`.
 
 use super::value::{self, Parsed, Show};
 
@@ -20,6 +20,15 @@ impl Devices {
              `spinwire info` lists them"
                 .into()
         })
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    /// Whether it allows any port of the device.
+    pub fn allows_device(&self, device: &str) -> bool {
+        self.0.is_empty() || self.0.iter().any(|(name, _)| name.eq_ignore_ascii_case(device))
     }
 
     pub fn allows(&self, device: &str, port: u8) -> bool {

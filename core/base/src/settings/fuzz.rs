@@ -38,6 +38,7 @@ fn samples() -> Vec<Vec<u8>> {
         "# A site\nunmatched-bytes = \"1.5 MiB\"\nWAIT = 'spin'\nport = \"7000-7063\"\n",
         "transports=^verbs,ofi\nrequire=tcp\nverbs_device=mlx5_0:1,mlx5_1",
         "interface=ib0,10.1.0.0/16,fd00::/8\nofi_provider=tcp;ofi_rxm",
+        "rails=2\nverbs_partition=0x8001\nverbs_traffic_class=106\nretry_time=auto",
         "peer_timeout=1h 30m 2s 5ms 7ns\nconnect_timeout=0.25",
         "rendezvous=[fd00::7]:7000\nguests=16\nsingle_copy=never",
         "rendezvous=/scratch/me\nshm_dir=run/job\nkey=correct horse battery staple",

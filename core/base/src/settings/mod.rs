@@ -1,6 +1,7 @@
 //! The settings, and where each came from.
 
 mod devices;
+mod fabric;
 pub mod fuzz;
 mod network;
 mod rendezvous;
@@ -12,6 +13,8 @@ mod transports;
 mod unrelated;
 mod value;
 
+pub use devices::Devices;
+pub use fabric::{Auto, MAX_RAILS, Partition};
 pub use network::Interfaces;
 pub use rendezvous::Rendezvous;
 use source::Assignment;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Origin;
 use super::devices::Devices;
+use super::fabric::{self, Auto, Partition};
 use super::network::{self, Interfaces};
 use super::rendezvous::Rendezvous;
 use super::transports::Transports;
@@ -62,8 +63,35 @@ settings! {
     /// The RDMA devices or ports that verbs may use, such as `mlx5_0` or `mlx5_0:1,mlx5_1:1`.
     verbs_device: Devices = "", Devices::parse;
 
+    /// The P_Key of the InfiniBand partition to use, such as `0x8001`. `auto` takes the first of
+    /// which both ends are full members, or else one end.
+    verbs_partition: Auto<Partition> = "auto", fabric::partition;
+
+    /// The service level of the packets that verbs sends, from 0 to 15.
+    verbs_service_level: u32 = "0", fabric::service_level;
+
+    /// Their traffic class, from 0 to 255: on RoCE v2, four times the DSCP plus the ECN bits.
+    /// `auto` takes the port's own, or else 106 on RoCE v2 and 0 elsewhere.
+    verbs_traffic_class: Auto<u32> = "auto", fabric::traffic_class;
+
+    /// The size from which verbs registers a buffer for one transfer instead of copying it. `auto`
+    /// measures both ways on the device.
+    verbs_register_from: Auto<u32> = "auto", fabric::size;
+
     /// A libfabric provider, such as `psm3` or `tcp;ofi_rxm`, to try before verbs and TCP, in place of the fabric's own.
     ofi_provider: Option<String> = "", value::provider;
+
+    /// The devices that libfabric may use, such as `cxi1` or `hfi1_0,hfi1_1`. With none, the ranks
+    /// of a host share out the best.
+    ofi_device: Devices = "", Devices::parse;
+
+    /// The most paths that carry one peer's large messages, up to 8. `auto` takes equally good RDMA
+    /// ports, and one TCP link.
+    rails: Auto<u32> = "auto", fabric::rails;
+
+    /// How long a verbs path, or an extra TCP rail, may deliver nothing before it is given up.
+    /// `auto` is about 4 seconds, or more if an InfiniBand subnet's own timeout calls for it.
+    retry_time: Auto<Duration> = "auto", fabric::retry_time;
 
     /// How many operations may be open at once.
     requests: u32 = "4096", value::count::<1>;

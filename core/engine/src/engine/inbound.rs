@@ -84,6 +84,12 @@ impl Sink for Inbound<'_, '_> {
         self.0.fetcher.on_landed(&mut self.0.tables, peer, header.word, len);
     }
 
+    fn exposed(&mut self, peer: PeerId, header: Header) -> Option<Destination<'_>> {
+        self.is_heard(peer).then_some(())?;
+        let (slot, len) = self.0.fetcher.exposed(&mut self.0.tables, peer, header.word)?;
+        Some(self.0.tables.requests[slot].destination.reborrow().take(len))
+    }
+
     fn flushed(&mut self, id: PeerId, ticket: u64) {
         send::waiting::on_flushed(&mut self.0.tables, id, ticket);
         barrier::on_flushed(&mut self.0.tables.peers, id, ticket);

@@ -352,6 +352,18 @@ impl Fetcher {
         Ok(Some((slot, moved..len)))
     }
 
+    /// The receive that has exposed its buffer under this name, if any, and how much of it.
+    pub fn exposed(
+        &mut self,
+        tables: &mut Tables<'_>,
+        peer: PeerId,
+        receive: u64,
+    ) -> Option<(u32, usize)> {
+        let slot = self.addressee(tables, peer, receive, 0)?;
+        let Recv { len, is_exposed, .. } = *tables.requests.recv(slot);
+        is_exposed.then_some((slot, len))
+    }
+
     /// `len` bytes were written to the start of the last [`next_bytes`](Self::next_bytes).
     pub fn on_landed(&self, tables: &mut Tables<'_>, peer: PeerId, receive: u64, len: usize) {
         if let Some(slot) = self.named(tables, peer, receive) {

@@ -26,8 +26,8 @@ use crate::key::{Key, Proof};
 use crate::peers::Address;
 use crate::peers::address::ANYONE;
 use crate::sys::{Socket, describe_failure, stream};
-use crate::transport::TransportKind;
 use crate::transport::selection::Facts;
+use crate::transport::{RailTicket, TransportKind};
 
 /// What is awaited.
 pub(super) enum Admission {
@@ -39,6 +39,8 @@ pub(super) enum Admission {
     Welcome(Greeting, Facts),
     /// Nothing more: the call is for the watch.
     Noted(Note),
+    /// Nothing more: the call is for a link that is there already.
+    Rail(RailTicket),
 }
 
 fn nonce() -> Result<Nonce, Failure> {
@@ -88,7 +90,7 @@ impl Connector {
             handshake.due = handshake.peer.and_then(|peer| self.answer_deadline(peer));
         }
         while let Stage::Admission(admission) = &handshake.stage {
-            if matches!(admission, Noted(_)) {
+            if matches!(admission, Noted(_) | Rail(_)) {
                 break;
             }
             let conversation = &mut handshake.conversation;
@@ -111,6 +113,7 @@ impl Connector {
                     }
                     Stage::Admission(Noted(note))
                 }
+                (Hello, Message::Rail(ticket)) => Stage::Admission(Rail(ticket)),
                 (&Challenge(greeting, key), Message::Challenge(challenge)) => {
                     conversation.seal = Some(Seal::new(key, &greeting, challenge, true));
                     let mut facts = self.facts(parts, conversation);

@@ -14,6 +14,7 @@ use super::seal::{Greeting, Nonce, Seal};
 use super::watch::Note;
 use crate::key::Proof;
 use crate::sys::Socket;
+use crate::transport::RailTicket;
 use crate::transport::selection::Facts;
 
 const MAGIC: [u8; 8] = *b"spinwire";
@@ -52,6 +53,8 @@ pub(super) enum Message {
         note: Note,
         proof: Proof,
     },
+    /// In place of a greeting: the socket is to be a further rail of a link.
+    Rail(RailTicket),
 }
 
 /// A message after the challenge.
@@ -99,6 +102,16 @@ impl Failure {
     pub fn junk() -> Self {
         Self::Because("what answered does not follow spinwire's protocol".into())
     }
+}
+
+pub(super) fn framed(body: &[u8]) -> Vec<u8> {
+    let prefix = Prefix { magic: MAGIC, version: VERSION.into(), len: (body.len() as u16).into() };
+    [prefix.as_bytes(), body].concat()
+}
+
+/// The first bytes on a socket that is dialled for a further rail.
+pub(super) fn rail_call(ticket: RailTicket) -> Vec<u8> {
+    framed(&serde_json::to_vec(&Message::Rail(ticket)).expect("messages are plain data"))
 }
 
 pub(super) struct Conversation {
@@ -151,10 +164,8 @@ impl Conversation {
         if body.len() > MAX_BODY {
             return Err(Failure::Because(format!("a handshake message is over {MAX_BODY} bytes")));
         }
-        let prefix =
-            Prefix { magic: MAGIC, version: VERSION.into(), len: (body.len() as u16).into() };
         let files: Vec<_> = files.iter().flatten().map(AsFd::as_fd).collect();
-        match self.socket.send_whole(&[prefix.as_bytes(), &body].concat(), &files) {
+        match self.socket.send_whole(&framed(&body), &files) {
             Ok(()) => {
                 self.seal.iter_mut().for_each(Seal::note_sent);
                 Ok(())

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use spinwire_engine::wire::VERSION;
 use spinwire_engine::{PeerId, PeerState};
 
 use super::contact::Contact;
-use super::conversation::{Conversation, Failure, Message};
+use super::conversation::{Conversation, Failure, Message, framed};
 use super::seal::{Greeting, Seal};
 use crate::driver::Driver;
 use crate::fuzz::Target;
@@ -46,10 +45,6 @@ const SHM_FACTS: &str = r#"{"ring_size":"Small","favours_long_frames":true,"can_
 
 /// The sizes of a bell and of small rings.
 const SHARED_BYTES: [usize; 2] = [4 << 10, 88 << 10];
-
-fn framed(body: &[u8]) -> Vec<u8> {
-    [b"spinwire", &VERSION.to_le_bytes()[..], &(body.len() as u16).to_le_bytes(), body].concat()
-}
 
 /// Calls a real endpoint at its local socket. If the input's first line is a caller's facts, the
 /// caller proves the key, and the other lines are its further messages. Otherwise the input is all
@@ -134,11 +129,13 @@ fn choose(input: &[u8]) -> bool {
 fn pairs_of_hosts() -> Vec<Vec<u8>> {
     let host = |kind: &str, gid: &str, ofi: &str| {
         let end = format!(
-            r#"{{"device":"mlx5_0","port":1,"gid_index":3,"gid":"{gid}","kind":"{kind}","lid":7,"prefix_len":120,"rate":100,"distance":0}}"#
+            r#"{{"device":"mlx5_0","port":1,"gid_index":3,"gid":"{gid}","kind":"{kind}","lid":7,"prefix_len":120,"rate":100,"distance":0,"card":0,"pkeys":[{{"index":0,"key":65535}}]}}"#
         );
         let verbs = format!(r#"{{"ends":[{end},{end}],"trouble":null}}"#);
         let ofi = format!(r#"{{{ofi},"is_asked_for":false,"job":{:?}}}"#, [0; 16]);
-        facts(&format!(r#"{{"name":"a","kernel":"1","verbs":{verbs},"ofi":{ofi}}}"#))
+        facts(&format!(
+            r#"{{"name":"a","kernel":"1","turn":1,"listening":[],"verbs":{verbs},"ofi":{ofi}}}"#
+        ))
     };
     let hosts = [
         host("RoceV2", "::ffff:10.0.0.1", r#""provider":"tcp","natives":[]"#),

@@ -12,6 +12,7 @@ use super::dial::Verdict;
 use super::negotiation::Negotiation;
 use super::{Connector, Parts};
 use crate::sys::{Token, describe_failure};
+use crate::transport::TransportKind;
 
 pub(super) struct Handshake {
     pub conversation: Conversation,
@@ -76,6 +77,12 @@ impl Connector {
             return self.with_watch(parts, |watch, caller| {
                 watch.take(caller, handshake.conversation, note)
             });
+        }
+        if let Stage::Admission(Admission::Rail(ticket)) = handshake.stage {
+            if let Some(tcp) = parts.router.setup(TransportKind::Tcp) {
+                tcp.adopt_rail(ticket, handshake.conversation.socket);
+            }
+            return;
         }
         if was_connecting && !handshake.is_connecting() {
             admitted = admitted.and_then(|()| handshake.watch(serial));

@@ -3,13 +3,14 @@
 //! For each step of [`Setup`](crate::transport::Setup), each end does its part, sends the result,
 //! and waits for the other's. So both see every failure, and move on together.
 
+use std::net::SocketAddr;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use rustix::net::RecvFlags;
 use spinwire_engine::PeerId;
 
-use super::conversation::{Conversation, Failure, Message};
+use super::conversation::{Conversation, Failure, Message, rail_call};
 use super::shortage::Shortage;
 use super::{Connector, Parts, notice};
 use crate::sys::describe_failure;
@@ -20,6 +21,9 @@ use crate::transport::{LinkContext, Offer, Router, TransportKind};
 
 /// How long a survey of the hardware serves, so that a server sees ports come and go.
 const SURVEY_LIFE: Duration = Duration::from_secs(5);
+
+/// How many of our addresses a peer may choose further TCP rails from.
+const RAIL_ADDRESSES: usize = 16;
 
 /// How often a trial is polled while the endpoint would otherwise sleep.
 const TRIAL_INTERVAL: Duration = Duration::from_micros(200);
@@ -73,11 +77,25 @@ impl Connector {
             HostFacts::default()
         } else {
             self.survey.take_if(|(made, _)| made.elapsed() > SURVEY_LIFE);
-            let survey = || (Instant::now(), HostFacts::survey(&self.settings));
-            self.survey.get_or_insert_with(survey).1.clone()
+            if self.survey.is_none() {
+                self.survey =
+                    Some((Instant::now(), HostFacts::survey(&self.settings, self.turn())));
+            }
+            let at = |&host| SocketAddr::new(host, self.address.port);
+            let listening = self.address.hosts.iter().take(RAIL_ADDRESSES).map(at).collect();
+            let surveyed = self.survey.as_ref().map(|survey| survey.1.clone());
+            HostFacts { listening, ..surveyed.unwrap_or_default() }
         };
         host.ofi.job = self.address.key.fabric_job();
         Facts::new(&self.settings, parts.router.shm.facts(conversation.is_local), host)
+    }
+
+    /// Our place among the ranks of this host. Endpoints with no job draw lots.
+    fn turn(&self) -> u32 {
+        match &self.launcher {
+            Some(job) => (0..job.rank()).filter(|&rank| job.is_near(rank)).count() as u32,
+            None => (self.address.id >> 8) as u16 as u32,
+        }
     }
 }
 
@@ -168,7 +186,7 @@ impl Negotiation {
         let (peer, socket) = (self.peer, &conversation.socket);
         let Candidates { is_dialer, ref ours, ref theirs, .. } = self.candidates;
         let (transport, path) = self.candidates.current().ok_or_else(none_left)?;
-        let link = LinkContext { peer, is_dialer, ours, theirs, socket, path };
+        let link = LinkContext { peer, is_dialer, ours, theirs, socket, path, rail_call };
         let nothing = |()| Offer::default();
         let result = match (router.setup(transport), self.step) {
             (None, _) => Err("this endpoint does not have it".into()),
@@ -178,7 +196,10 @@ impl Negotiation {
             }
             (Some(setup), Step::Trial) => match setup.trial(peer, self.presence.together) {
                 Poll::Ready(result) => result.map(nothing),
-                Poll::Pending if self.presence.answered_at.elapsed() < PING_INTERVAL => {
+                Poll::Pending
+                    if self.presence.answered_at.elapsed() < PING_INTERVAL
+                        && !setup.awaits_answer(peer) =>
+                {
                     return Ok(None);
                 }
                 Poll::Pending => {

@@ -21,14 +21,12 @@ pub struct Limits {
 
 impl Limits {
     pub(super) fn gather() -> Self {
-        let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
-        let cpus = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
         let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         Self {
             locked_memory: getrlimit(Resource::Memlock).current,
             descriptors: getrlimit(Resource::Nofile).current,
             shared_memory: memory_limit(Path::new("/sys/fs/cgroup"), &groups),
-            cpus: cpus.map(|cpu| cpu as u32).collect(),
+            cpus: crate::sys::host::allowed_cpus().into_iter().map(|cpu| cpu as u32).collect(),
         }
     }
 }

@@ -54,14 +54,14 @@ pub(super) fn report(
     devices: &[Device],
     reports: &mut [DeviceReport],
 ) -> Vec<TransportReport> {
-    let facts = HostFacts::new(String::new(), None, devices, settings);
+    let facts = HostFacts::new(String::new(), None, devices, settings, 0);
     let report = |transport: TransportKind| {
         let (state, detail) = match (settings.ban(transport), transport) {
             (Some(ban), _) => (State::Off, ban),
             (_, TransportKind::Loopback) => (State::Usable, "from an endpoint to itself".into()),
             (_, TransportKind::Shm) => judge(shm()),
             (_, TransportKind::Verbs) => verbs(&facts, reports),
-            (_, TransportKind::Ofi) => ofi(&facts),
+            (_, TransportKind::Ofi) => ofi(&facts, settings),
             (_, TransportKind::Tcp) => judge(tcp(settings)),
             (_, other) => unreachable!("{other} has no probe"),
         };
@@ -104,21 +104,22 @@ fn verbs(facts: &HostFacts, reports: &mut [DeviceReport]) -> (State, String) {
     }
 }
 
-fn ofi(facts: &HostFacts) -> (State, String) {
+fn ofi(facts: &HostFacts, settings: &Settings) -> (State, String) {
     let facts = &facts.ofi;
+    let probe = |provider| ofi::probe(provider, facts, settings);
     judge(match (&facts.provider, facts.natives.first()) {
-        (Some(provider), _) => ofi::probe(Some(provider)),
+        (Some(provider), _) => probe(Some(provider)),
         (_, Some(native)) => match &native.trouble {
             Some(trouble) => Err(trouble.clone()),
             None => {
-                let probes = native.fabric.providers().iter().map(|&name| ofi::probe(Some(name)));
+                let probes = native.fabric.providers().iter().map(|&name| probe(Some(name)));
                 let best = probes
                     .reduce(|best, next| best.or_else(|cause| next.or(Err(cause))))
                     .expect("a fabric has a provider");
                 best.map_err(|cause| format!("{}: {cause}", native.fabric.need(&native.device)))
             }
         },
-        _ if facts.is_asked_for => ofi::probe(None),
+        _ if facts.is_asked_for => probe(None),
         _ => return (State::Absent, HostFacts::NO_NEED_FOR_OFI.into()),
     })
 }

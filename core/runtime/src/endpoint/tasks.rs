@@ -130,6 +130,7 @@ impl AsyncEndpoint {
     }
 
     /// See [`Endpoint::sendrecv`]. It gives both buffers back.
+    #[expect(clippy::type_complexity, reason = "an alias would hide what it gives back")]
     pub fn sendrecv<S, R, T>(
         &self,
         dest: Rank,

@@ -13,6 +13,9 @@ pub(crate) enum Fabric {
 }
 
 impl Fabric {
+    /// Best first.
+    pub const ALL: [Self; 4] = [Self::Slingshot, Self::OmniPath, Self::Efa, Self::TrueScale];
+
     pub(super) fn of_driver(driver: &str) -> Option<Self> {
         match driver {
             "cxi" => Some(Self::Slingshot),
@@ -36,8 +39,7 @@ impl Fabric {
     /// Whether it is some fabric's own provider. That of Intel Ethernet, `psm3`, is one too,
     /// though no device selects it.
     pub fn is_native(provider: &str) -> bool {
-        let all = [Self::Slingshot, Self::OmniPath, Self::Efa, Self::TrueScale];
-        provider == "psm3" || all.iter().any(|fabric| fabric.providers().contains(&provider))
+        provider == "psm3" || Self::ALL.iter().any(|fabric| fabric.providers().contains(&provider))
     }
 
     /// What goes before the reason why a provider does not work.

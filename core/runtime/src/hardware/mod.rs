@@ -7,6 +7,7 @@ pub(crate) mod sample;
 mod survey;
 #[cfg(test)]
 pub(crate) mod tests;
+mod topology;
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -14,6 +15,7 @@ use std::net::Ipv6Addr;
 pub(crate) use fabric::Fabric;
 use serde::{Deserialize, Serialize};
 pub(crate) use survey::survey;
+pub(crate) use topology::Card;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Device {
@@ -22,8 +24,10 @@ pub(crate) struct Device {
     pub driver: String,
     /// It needs a connection manager, which the verbs transport does not use.
     pub is_iwarp: bool,
-    /// It hangs on the NUMA node that this thread runs on.
-    pub is_near: bool,
+    /// A software device has none.
+    pub card: Option<Card>,
+    /// In NUMA's units, where 10 is the thread's own node, if it is known.
+    pub distance: Option<u8>,
     pub ports: Vec<Port>,
 }
 
@@ -38,6 +42,30 @@ pub(crate) struct Port {
     pub rate: u32,
     pub lid: u32,
     pub gids: Vec<Gid>,
+    /// The partitions that it belongs to.
+    pub pkeys: Vec<Pkey>,
+    /// The class that the site has given all its traffic.
+    pub traffic_class: Option<u8>,
+}
+
+/// An entry of a port's table of partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pkey {
+    pub index: u8,
+    pub key: u16,
+}
+
+impl Pkey {
+    const FULL_MEMBER: u16 = 0x8000;
+
+    pub fn partition(self) -> u16 {
+        self.key & !Self::FULL_MEMBER
+    }
+
+    /// Two that are not cannot talk to each other.
+    pub fn is_full_member(self) -> bool {
+        self.key & Self::FULL_MEMBER != 0
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -101,6 +129,16 @@ impl Device {
     /// The fabric, if it is one that only libfabric drives at full speed.
     pub fn fabric(&self) -> Option<Fabric> {
         Fabric::of_driver(&self.driver)
+    }
+
+    /// What a port can carry through its card's slot, in Mbit/s.
+    pub fn rate_of(&self, port: &Port) -> u32 {
+        self.card.as_ref().and_then(|card| card.rate).map_or(port.rate, |slot| slot.min(port.rate))
+    }
+
+    pub fn shares_card_with(&self, other: &Self) -> bool {
+        let address = |device: &Self| Some(device.card.as_ref()?.address.clone());
+        self.name == other.name || address(self).is_some_and(|ours| Some(ours) == address(other))
     }
 
     /// Whether it has verbs' reliable connections, in some form.

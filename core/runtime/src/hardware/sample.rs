@@ -76,6 +76,34 @@ impl Sysfs {
         )
     }
 
+    /// Moves a device to a PCI address.
+    pub fn slot(self, name: &str, address: &str, speed: &str, lanes: u8) -> Self {
+        let link = self.root().join(format!("class/infiniband/{name}/device"));
+        let function = self.root().join("devices/pci0000:00").join(address);
+        fs::create_dir_all(function.parent().unwrap()).unwrap();
+        fs::rename(&link, &function).unwrap();
+        std::os::unix::fs::symlink(function, link).unwrap();
+        self.set(name, "device/current_link_speed", speed).set(
+            name,
+            "device/current_link_width",
+            &lanes.to_string(),
+        )
+    }
+
+    /// Node N has processor N, and this row of distances.
+    pub fn numa(self, distances: &[&str]) -> Self {
+        distances.iter().enumerate().fold(self, |tree, (node, row)| {
+            tree.file(&format!("devices/system/node/node{node}/cpu{node}/online"), "1")
+                .file(&format!("devices/system/node/node{node}/distance"), row)
+        })
+    }
+
+    pub fn pkeys(self, name: &str, keys: &[u16]) -> Self {
+        keys.iter().enumerate().fold(self, |tree, (index, key)| {
+            tree.set(name, &format!("ports/1/pkeys/{index}"), &format!("{key:#06x}"))
+        })
+    }
+
     pub fn state(self, name: &str, state: &str) -> Self {
         self.set(name, "ports/1/state", state)
     }

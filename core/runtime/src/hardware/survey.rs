@@ -6,21 +6,21 @@ use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
 use super::interfaces::{self, Interface};
-use super::{Device, Gid, GidKind, Netdev, Port};
-use crate::sys::host::read;
+use super::{Card, Device, Gid, GidKind, Netdev, Pkey, Port, topology};
+use crate::sys::host::{allowed_cpus, read};
 
 /// Every RDMA and Slingshot device, in the order of their names.
 pub(crate) fn survey() -> Vec<Device> {
-    survey_tree(Path::new("/sys"), interfaces::list, rustix::thread::sched_getcpu())
+    survey_tree(Path::new("/sys"), interfaces::list, &allowed_cpus())
 }
 
 pub(super) fn survey_tree(
     root: &Path,
     interfaces: impl FnOnce() -> Vec<Interface>,
-    cpu: usize,
+    cpus: &[usize],
 ) -> Vec<Device> {
     let interfaces = LazyCell::new(interfaces);
-    let tree = || Tree { root, interfaces: &interfaces, cpu };
+    let tree = || Tree { root, interfaces: &interfaces, cpus };
     let rdma = entries(&root.join("class/infiniband")).into_iter();
     let slingshot = entries(&root.join("class/cxi")).into_iter();
     rdma.map(|(name, path)| tree().rdma_device(name, &path))
@@ -31,22 +31,30 @@ pub(super) fn survey_tree(
 struct Tree<'a> {
     root: &'a Path,
     interfaces: &'a [Interface],
-    cpu: usize,
+    cpus: &'a [usize],
 }
 
 impl Tree<'_> {
     fn device(&self, name: String, driver: String, path: &Path) -> Device {
-        let is_near = read(path.join("device/numa_node")).is_some_and(|node| {
-            self.root.join(format!("devices/system/node/node{node}/cpu{}", self.cpu)).exists()
-        });
-        Device { name, driver, is_iwarp: false, is_near, ports: Vec::new() }
+        let function = path.join("device");
+        let (card, distance) =
+            (Card::of(&function), topology::distance(self.root, &function, self.cpus));
+        Device { name, driver, is_iwarp: false, card, distance, ports: Vec::new() }
     }
 
     fn rdma_device(&self, name: String, path: &Path) -> Device {
         let driver = driver(path);
         let ports = numbered(&path.join("ports")).into_iter();
+        let port = |(number, directory): (u8, PathBuf)| {
+            // As in "Global tclass=106". Only NVIDIA's own build of the driver has the file.
+            let forced = read(path.join(format!("tc/{number}/traffic_class")));
+            let class = |text: String| {
+                text.lines().find_map(|line| line.strip_prefix("Global tclass=")?.parse().ok())
+            };
+            Port { traffic_class: forced.and_then(class), ..self.port(number, &directory, &driver) }
+        };
         Device {
-            ports: ports.map(|(number, path)| self.port(number, &path, &driver)).collect(),
+            ports: ports.map(port).collect(),
             is_iwarp: is_iwarp(path),
             ..self.device(name, driver, path)
         }
@@ -56,8 +64,6 @@ impl Tree<'_> {
         let link_layer = read(path.join("link_layer")).unwrap_or_else(|| "Unknown".into());
         // As in "2.5 Gb/sec (1X SDR)".
         let rate = read(path.join("rate")).and_then(|rate| rate.split(' ').next()?.parse().ok());
-        let lid = read(path.join("lid"))
-            .and_then(|lid| u32::from_str_radix(lid.trim_start_matches("0x"), 16).ok());
         let gid = |(index, file): (u8, PathBuf)| {
             let address: Ipv6Addr = read(file)?.parse().ok()?;
             let attribute = |name: &str| read(path.join(format!("gid_attrs/{name}/{index}")));
@@ -89,8 +95,10 @@ impl Tree<'_> {
             state: labelled(path.join("state")).unwrap_or_else(|| "in an unknown state".into()),
             link_layer,
             rate: rate.map_or(0, |gigabits: f64| (gigabits * 1000.0) as u32),
-            lid: lid.unwrap_or(0),
+            lid: hexadecimal(path.join("lid")).unwrap_or(0),
             gids,
+            pkeys: pkeys(&path.join("pkeys")),
+            traffic_class: None,
         }
     }
 
@@ -121,6 +129,20 @@ fn driver(device: &Path) -> String {
     module.trim_start_matches("ib_").trim_end_matches("_core").into()
 }
 
+/// A port that shows no table is in the default partition.
+fn pkeys(directory: &Path) -> Vec<Pkey> {
+    let pkey = |(index, file)| Some(Pkey { index, key: hexadecimal(file)?.try_into().ok()? });
+    let table: Vec<_> = numbered(directory).into_iter().filter_map(pkey).collect();
+    match table.is_empty() {
+        true => vec![Pkey { index: 0, key: u16::MAX }],
+        false => table.into_iter().filter(|pkey| pkey.partition() != 0).collect(),
+    }
+}
+
+fn hexadecimal(file: PathBuf) -> Option<u32> {
+    u32::from_str_radix(read(file)?.trim_start_matches("0x"), 16).ok()
+}
+
 fn is_iwarp(device: &Path) -> bool {
     labelled(device.join("node_type")).is_some_and(|kind| kind == "rnic")
 }
@@ -131,7 +153,7 @@ fn labelled(path: PathBuf) -> Option<String> {
 }
 
 /// Sorted, with `mlx5_2` before `mlx5_10`.
-fn entries(directory: &Path) -> Vec<(String, PathBuf)> {
+pub(super) fn entries(directory: &Path) -> Vec<(String, PathBuf)> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let mut entries: Vec<(String, _)> =
         entries.map(|entry| (entry.file_name().to_string_lossy().into(), entry.path())).collect();

@@ -14,7 +14,7 @@ pub(crate) fn survey_of(tree: &Sysfs, subnets: &[(&str, &str)]) -> Vec<Device> {
             ipnet::IpNet::V6(net) => (net.addr(), net.prefix_len()),
         }),
     };
-    survey_tree(tree.root(), || subnets.iter().map(interface).collect(), 0)
+    survey_tree(tree.root(), || subnets.iter().map(interface).collect(), &[0])
 }
 
 fn trouble(tree: Sysfs) -> Option<String> {
@@ -24,7 +24,7 @@ fn trouble(tree: Sysfs) -> Option<String> {
 
 #[test]
 fn a_host_without_devices_is_not_asked_for_its_interfaces() {
-    assert!(survey_tree(Sysfs::new().root(), || panic!("it was asked"), 0).is_empty());
+    assert!(survey_tree(Sysfs::new().root(), || panic!("it was asked"), &[0]).is_empty());
 }
 
 #[test]
@@ -84,7 +84,9 @@ fn devices_are_known_by_their_drivers_and_listed_in_order() {
         .file("class/cxi/cxi0/device/numa_node", "1")
         .file("devices/system/node/node1/cpu0/online", "1");
     let devices = survey_of(&tree, &[]);
-    let seen = devices.iter().map(|one| (&*one.name, &*one.driver, one.fabric(), one.is_near));
+    let seen = devices
+        .iter()
+        .map(|one| (&*one.name, &*one.driver, one.fabric(), one.distance == Some(10)));
     assert_eq!(
         seen.collect::<Vec<_>>(),
         [
@@ -95,6 +97,29 @@ fn devices_are_known_by_their_drivers_and_listed_in_order() {
             ("cxi0", "cxi", Some(Fabric::Slingshot), true),
         ]
     );
+}
+
+#[test]
+fn a_device_is_as_far_as_the_farthest_processor_that_the_thread_may_use() {
+    let tree = Sysfs::new().infiniband("a", "mlx5_core", DEFAULT_PREFIX, 1);
+    let tree = tree.set("a", "device/numa_node", "2").numa(&["10 12 32", "12 10 21", "32 21 10"]);
+    let distance = |cpus| survey_tree(tree.root(), Vec::new, cpus)[0].distance;
+    assert_eq!([&[2][..], &[1], &[0, 1, 2]].map(distance), [Some(10), Some(21), Some(32)]);
+}
+
+#[test]
+fn a_slot_bounds_its_ports_and_a_virtual_function_is_on_its_parents_card() {
+    let tree = ["a", "b", "c"]
+        .iter()
+        .fold(Sysfs::new(), |tree, name| tree.infiniband(name, "mlx5_core", DEFAULT_PREFIX, 1));
+    let tree =
+        tree.slot("a", "0000:3b:00.0", "8.0 GT/s PCIe", 8).slot("b", "0000:3b:01.2", "Unknown", 0);
+    let tree = tree.slot("c", "0000:5e:00.0", "16.0 GT/s PCIe", 16);
+    let function = tree.root().join("class/infiniband/b/device/physfn");
+    std::os::unix::fs::symlink("../0000:3b:00.0", function).unwrap();
+    let [a, b, c] = &survey_of(&tree, &[])[..] else { panic!() };
+    assert_eq!([a, b, c].map(|it| it.rate_of(&it.ports[0])), [63_015, 63_015, 100_000]);
+    assert!(a.shares_card_with(b) && !a.shares_card_with(c));
 }
 
 #[test]

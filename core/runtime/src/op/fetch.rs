@@ -187,10 +187,9 @@ impl<A: Allocate> Fetch<A> {
                     return if is_short { Err(failure) } else { Ok(None) };
                 }
                 let mut latest = self.parts.pop().or_else(|| self.head.take());
-                latest
-                    .as_mut()
-                    .and_then(Receiving::take_buffer)
-                    .map(|it| self.allocator.recycle(it));
+                if let Some(buffer) = latest.as_mut().and_then(Receiving::take_buffer) {
+                    self.allocator.recycle(buffer);
+                }
             }
             if !self.search_next(raw) {
                 return Ok(None);

@@ -31,7 +31,7 @@ impl Limits {
         stream::leave_timeouts_to_caller(socket)
             .map_err(|cause| describe_failure("set up a socket", &cause))?;
         let at_exit = DrainAtExit::new(socket, rank, self.peer_timeout, self.close_timeout);
-        Ok(Delivery { silence: Silence::new(), _at_exit: at_exit })
+        Ok(Delivery { silence: Silence::default(), _at_exit: at_exit })
     }
 
     /// Says whether it is time to ask [`is_cut_off`](Self::is_cut_off) of every socket.

@@ -10,6 +10,7 @@ mod router;
 pub(crate) mod selection;
 mod setup;
 pub(crate) mod shm;
+mod stripes;
 mod tcp;
 pub(crate) mod verbs;
 
@@ -17,7 +18,7 @@ pub(crate) use carrier::Carrier;
 pub(crate) use parting::{Parting, Undelivered};
 pub use registration::Registration;
 pub(crate) use router::Router;
-pub(crate) use setup::{LinkContext, Offer, Setup};
+pub(crate) use setup::{LinkContext, Offer, RailTicket, Setup};
 pub use spinwire_base::kind::TransportKind;
 #[cfg(any(test, fuzzing))]
 pub(crate) use tcp::fuzz::STREAM;

@@ -5,15 +5,13 @@ use std::os::fd::OwnedFd;
 use std::task::Poll;
 use std::time::Duration;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use spinwire_engine::PeerId;
 
 use crate::message::Rank;
 use crate::sys::Socket;
-use crate::transport::selection::Facts;
-use crate::transport::selection::Path;
-use crate::transport::selection::VerbsEnd;
+use crate::transport::selection::{Facts, Path, PortPair};
 
 /// Both ends take these steps together, and neither starts one before both have passed the one
 /// before. After a failure at either end both call [`abandon`](Self::abandon), and go on to the
@@ -32,14 +30,22 @@ pub(crate) trait Setup {
         Poll::Ready(Ok(()))
     }
 
+    /// Whether a pending trial needs to know now that the peer is making calls.
+    fn awaits_answer(&self, _peer: PeerId) -> bool {
+        false
+    }
+
     /// Puts the link to use, and gives its payload limit, which must be the same at both ends.
     /// The peer may have begun to send. The socket is unwatched, and its end means the peer's.
     fn adopt(&mut self, peer: PeerId, rank: Rank, socket: Socket) -> Result<usize, String>;
 
+    /// Takes a socket that a caller has dialled for a further rail, if its ticket is good.
+    fn adopt_rail(&mut self, _ticket: RailTicket, _socket: Socket) {}
+
     /// Undoes whatever the earlier steps did, if anything.
     fn abandon(&mut self, peer: PeerId);
 
-    /// One line on how a link that is in use works.
+    /// How a link that is in use works: one line, and one for each rail if it has several.
     fn describe(&self, peer: PeerId) -> String;
 }
 
@@ -52,13 +58,28 @@ pub(crate) struct LinkContext<'a> {
     pub theirs: &'a Facts,
     pub socket: &'a Socket,
     pub path: &'a Path,
+    /// Gives the bytes that make a listener hand a socket to [`Setup::adopt_rail`].
+    pub rail_call: fn(RailTicket) -> Vec<u8>,
+}
+
+/// Admits one socket to one link. The listener chooses it, and tells only that link's peer.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct RailTicket {
+    /// The peer's place at the listener.
+    pub place: u32,
+    pub rail: u8,
+    pub secret: [u64; 2],
 }
 
 impl LinkContext<'_> {
-    /// For verbs, our end of the path and then the peer's, which is untrusted.
-    pub fn verbs_ends(&self) -> Option<(&VerbsEnd, &VerbsEnd)> {
-        let Path::Verbs { dialer, listener } = self.path else { return None };
-        Some(if self.is_dialer { (dialer, listener) } else { (listener, dialer) })
+    /// For verbs, the ordered path and then any further rails. The peer's ends are untrusted.
+    pub fn port_pairs(&self) -> &[PortPair] {
+        if let Path::Verbs(pairs) = self.path { pairs } else { &[] }
+    }
+
+    /// Puts ours first, of two things that are the dialer's and the listener's.
+    pub fn ours_first<'t, T>(&self, [dialer, listener]: &'t [T; 2]) -> [&'t T; 2] {
+        if self.is_dialer { [dialer, listener] } else { [listener, dialer] }
     }
 
     /// For ofi, the provider to use. With none, the choice is libfabric's.

@@ -69,6 +69,8 @@ pub(super) struct Context<P> {
     last_key: u64,
     /// The provider's own room in each operation, which `FI_CONTEXT` and `FI_CONTEXT2` ask for.
     scratch: Vec<fi_context2>,
+    /// Each operation's buffer and its descriptor, which `FI_ASYNC_IOV` lets the provider read later.
+    vectors: Vec<(iovec, *mut c_void)>,
     purposes: Vec<Option<P>>,
     free: Vec<u16>,
 }
@@ -92,6 +94,10 @@ impl<P: Copy> Context<P> {
             regions: Vec::with_capacity(3 * links + 1),
             last_key: 0,
             scratch: vec![fi_context2::ZERO; OPERATIONS],
+            vectors: vec![
+                (iovec { iov_base: ptr::null_mut(), iov_len: 0 }, ptr::null_mut());
+                OPERATIONS
+            ],
             purposes: vec![None; OPERATIONS],
             free: (0..OPERATIONS as u16).rev().collect(),
         };
@@ -130,7 +136,7 @@ impl<P: Copy> Context<P> {
                     call!((*domain).ops, cq_open(domain, &mut attributes, out, none))
                 })
             };
-            let has_descriptor = can_wake(&self.info.provider()) && open_queue(FI_WAIT_FD) == 0;
+            let has_descriptor = can_wake(&self.info) && open_queue(FI_WAIT_FD) == 0;
             if !has_descriptor {
                 check("fi_cq_open", open_queue(FI_WAIT_NONE))?;
             }
@@ -221,7 +227,7 @@ impl<P: Copy> Context<P> {
         }
     }
 
-    /// Its completion means that the peer's host has the bytes.
+    /// Its completion means that the peer's host has the bytes, but see [`Quirks`](super::provider::Quirks).
     ///
     /// # Safety
     /// The span is registered here, and stays readable until the completion or this context's end.
@@ -252,11 +258,13 @@ impl<P: Copy> Context<P> {
         };
         let vector = iovec { iov_base: span.start.cast(), iov_len: span.len };
         // SAFETY: the region is open.
-        let mut descriptor =
+        let descriptor =
             span.region.0.map_or(ptr::null_mut(), |region| unsafe { region.as_ref().mem_desc });
+        self.vectors[index] = (vector, descriptor);
+        let kept = &mut self.vectors[index];
         let code = start(fi_msg_tagged {
-            msg_iov: &vector,
-            desc: &mut descriptor,
+            msg_iov: &raw const kept.0,
+            desc: &raw mut kept.1,
             iov_count: 1,
             context: self.scratch.as_mut_ptr().wrapping_add(index).cast(),
             ..fi_msg_tagged::ZERO

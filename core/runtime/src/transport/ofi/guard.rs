@@ -2,47 +2,56 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::{OsStr, OsString};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{env, mem, ptr};
 
-/// Providers can be told these things only through the environment.
-const VARIABLES: [(&str, &str); 3] = [
-    // The PSM libraries take the signals for crashes as they are loaded.
-    ("IPATH_NO_BACKTRACE", "1"),
-    ("HFI_NO_BACKTRACE", "1"),
-    // The default monitor patches `munmap`. Without one, no registration is cached.
-    ("FI_MR_CACHE_MONITOR", "disabled"),
-];
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-/// While it lives, the environment suits libfabric. Afterwards that and the signal handlers are
-/// as they were.
+/// The PSM libraries take the signals for crashes as they are loaded, unless these are set.
+const VARIABLES: [&str; 2] = ["IPATH_NO_BACKTRACE", "HFI_NO_BACKTRACE"];
+
+/// How the variables start that providers set for their own libraries, such as `PSM2_MULTI_EP`.
+const THEIR_PREFIXES: [&str; 4] = ["PSM", "HFI_", "IPATH_", "FI_"];
+
+/// What providers have set. They get it back under each guard, and nobody else sees it.
+type Stash = Vec<(OsString, OsString)>;
+
+/// While it lives, the environment suits libfabric. Afterwards that, the signal handlers and the
+/// thread's processors are as they were.
 pub(super) struct Guard {
     handlers: Vec<(libc::c_int, libc::sigaction)>,
-    added: Vec<&'static str>,
-    _turn: MutexGuard<'static, ()>,
+    processors: Option<CpuSet>,
+    /// The names of the variables that were there.
+    before: Vec<OsString>,
+    suggested: Vec<OsString>,
+    stash: MutexGuard<'static, Stash>,
 }
 
 impl Guard {
     pub fn new() -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        static STASH: Mutex<Stash> = Mutex::new(Vec::new());
+        let stash = STASH.lock().unwrap_or_else(PoisonError::into_inner);
         let handlers = (1..=libc::SIGRTMAX()).filter_map(|signal| Some((signal, handler(signal)?)));
-        let mut guard = Self { handlers: handlers.collect(), added: Vec::new(), _turn };
-        VARIABLES.into_iter().for_each(|(name, value)| guard.suggest(name, value));
+        let mut guard = Self {
+            handlers: handlers.collect(),
+            processors: sched_getaffinity(None).ok(),
+            before: env::vars_os().map(|(name, _)| name).collect(),
+            suggested: Vec::new(),
+            stash,
+        };
+        VARIABLES.into_iter().for_each(|name| guard.suggest(name, "1"));
+        guard.stash.clone().into_iter().for_each(|(name, value)| guard.suggest(name, value));
         guard
     }
 
-    pub fn has_set(&self, name: &str) -> bool {
-        self.added.contains(&name)
-    }
-
     /// Sets a variable, unless the user has.
-    pub fn suggest(&mut self, name: &'static str, value: &str) {
-        if env::var_os(name).is_none() {
+    pub fn suggest(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) {
+        if env::var_os(&name).is_none() {
             // SAFETY: Rust's own readers take a lock. C code that reads the environment in another
             // thread at this moment is not excluded, which docs/ofi.md states, with the remedy.
-            unsafe { env::set_var(name, value) };
-            self.added.push(name);
+            unsafe { env::set_var(&name, value) };
+            self.suggested.push(name.as_ref().into());
         }
     }
 }
@@ -55,9 +64,20 @@ impl Drop for Guard {
                 unsafe { libc::sigaction(*signal, before, ptr::null_mut()) };
             }
         }
-        for name in &self.added {
+        if let Some(before) = self.processors.filter(|&it| sched_getaffinity(None) != Ok(it)) {
+            _ = sched_setaffinity(None, &before);
+        }
+        let is_theirs = |name: &OsStr| {
+            THEIR_PREFIXES.iter().any(|it| name.as_encoded_bytes().starts_with(it.as_bytes()))
+        };
+        for (name, value) in
+            env::vars_os().filter(|(name, _)| is_theirs(name) && !self.before.contains(name))
+        {
             // SAFETY: as for setting it.
-            unsafe { env::remove_var(name) };
+            unsafe { env::remove_var(&name) };
+            if !self.suggested.contains(&name) {
+                self.stash.push((name, value));
+            }
         }
     }
 }

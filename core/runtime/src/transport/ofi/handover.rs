@@ -26,7 +26,7 @@ use zerocopy::IntoBytes;
 
 use super::context::{Posted, Span};
 use super::frame::{PIECE_TAG, Prefix, Terms, kind};
-use super::link::{Link, Stage};
+use super::link::{Contact, Link, Stage};
 use super::outbox::Room;
 use super::port::{Port, Purpose};
 
@@ -155,6 +155,7 @@ impl Link {
         if self.sender.is_engaged() {
             return 0;
         }
+        let may_use_provider = !self.avoids_provider();
         let (sender, identity) = (&mut self.sender, (data.slot, data.header, data.offset));
         match sender.piece.as_ref().filter(|piece| piece.identity == identity) {
             Some(Piece { verdict: None, .. }) => return 0,
@@ -172,7 +173,7 @@ impl Link {
         (sender.piece, sender.step) = (None, Sending::Idle);
         let most = (LARGEST_PIECE >> sender.stalls).min(port.context.info.longest_message());
         let bytes = data.bytes.take(most);
-        if bytes.len() >= SMALLEST_PIECE && sender.to_copy == 0 && !self.is_away {
+        if bytes.len() >= SMALLEST_PIECE && sender.to_copy == 0 && may_use_provider {
             (sender.piece, sender.step) =
                 (Some(Piece { identity, bytes, verdict: None }), Sending::Wanted);
             return 0;
@@ -260,6 +261,9 @@ impl Link {
     }
 
     fn lend(&mut self, port: &mut Port, tag: u32) {
+        if self.contact != Contact::Safe {
+            return self.retract();
+        }
         let bytes = self.sender.piece.as_ref().map_or(Source::EMPTY, |piece| piece.bytes);
         let Ok(span) = port.context.register(bytes.as_ptr().cast_mut(), bytes.len(), FI_SEND)
         else {

@@ -9,10 +9,11 @@ use std::sync::OnceLock;
 
 use spinwire_fabric_abi::*;
 
-/// The oldest version that has the symbol versions below.
-const API: u32 = version(1, 9);
+/// The interface that we ask for, if the library has it. With an older one, `efa` does without
+/// the device's RDMA on early parts.
+const API: u32 = version(1, 18);
 
-const MODES: u64 = FI_CONTEXT | FI_CONTEXT2;
+const MODES: u64 = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV;
 const REGISTRATION_MODES: c_int =
     FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_ENDPOINT;
 
@@ -73,11 +74,14 @@ impl Library {
         })
     }
 
+    pub fn version_number(&self) -> u32 {
+        // SAFETY: it only returns a number.
+        unsafe { (self.version)() }
+    }
+
     /// Such as `1.17`.
     pub fn version(&self) -> String {
-        // SAFETY: it only returns a number.
-        let version = unsafe { (self.version)() };
-        format!("{}.{}", version >> 16, version & 0xffff)
+        format!("{}.{}", self.version_number() >> 16, self.version_number() & 0xffff)
     }
 
     /// Words for an error number of either sign.
@@ -104,7 +108,15 @@ impl Library {
             (domain.mr_mode, domain.data_progress) = (REGISTRATION_MODES, FI_PROGRESS_MANUAL);
             (*hints.fabric_attr).prov_name =
                 name.map_or(ptr::null_mut(), |name| libc::strdup(name.as_ptr()));
-            if (self.getinfo)(API, ptr::null(), ptr::null(), 0, hints, &mut list) != 0 {
+            if (self.getinfo)(
+                API.min(self.version_number()),
+                ptr::null(),
+                ptr::null(),
+                0,
+                hints,
+                &mut list,
+            ) != 0
+            {
                 return Vec::new();
             }
         }

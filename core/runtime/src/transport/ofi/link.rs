@@ -14,6 +14,7 @@ use super::frame::{PAYLOAD_LIMIT, Pass, Prefix, WINDOW, kind, parse};
 use super::handover::{PieceReceiver, PieceSender};
 use super::outbox::{Outbox, Room};
 use super::port::{Arrival, Inbox, Port, Purpose, register};
+use super::provider::Quirks;
 use super::side_socket::SideSocket;
 use crate::message::Rank;
 use crate::transport::Undelivered;
@@ -23,6 +24,9 @@ const CONFIRMATION_TIME: Duration = Duration::from_millis(2);
 
 /// Keeps one peer from filling the provider's queues.
 const MOST_IN_FLIGHT: u32 = 64;
+
+/// An answer that took no longer shows that the peer is making calls now.
+pub(super) const FRESH_ANSWER: Duration = Duration::from_millis(250);
 
 const ACKNOWLEDGE_FRAMES: usize = WINDOW / 4;
 const ACKNOWLEDGE_BYTES: usize = 64 << 10;
@@ -50,6 +54,22 @@ pub(super) enum Stage {
     },
     /// It is kept only while the provider holds some of its frames.
     Over,
+}
+
+/// Whether the provider may be given a send to the peer. See [`Quirks::aborts_first_send`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Contact {
+    Safe,
+    /// It would be the first, so frames take the socket.
+    Unproved,
+    /// The same, until the peer promptly acknowledges so many frames.
+    Asked(u64, Instant),
+}
+
+impl Contact {
+    fn first(quirks: Quirks) -> Self {
+        if quirks.aborts_first_send { Self::Unproved } else { Self::Safe }
+    }
 }
 
 /// Shows which way the traffic went.
@@ -89,6 +109,13 @@ pub(super) struct Link {
     waiting: Option<(u64, Instant)>,
     /// The provider seems to be waiting for the peer, so it is given no more.
     pub is_away: bool,
+    quirks: Quirks,
+    pub contact: Contact,
+    /// While it is connecting: how long the peer is known to have been making calls, how much of
+    /// that passed before contact was safe, and whether an earlier trial has failed at either end.
+    pub together: Duration,
+    pub unproved: Duration,
+    pub is_suspected: bool,
     owes_name: bool,
     /// It has no context any more, and the engine has yet to be told.
     pub is_cut_off: bool,
@@ -100,6 +127,8 @@ pub(super) struct Link {
     arrivals: [Option<Arrival>; WINDOW],
     /// The frames and bytes that the peer does not know we have.
     unacknowledged: (usize, usize),
+    /// One of those is awaited, and only we can say that it has come.
+    owes_receipt: bool,
 
     pub sender: PieceSender,
     pub receiver: PieceReceiver,
@@ -129,12 +158,18 @@ impl Link {
             era: 0,
             waiting: None,
             is_away: false,
+            quirks: port.quirks,
+            contact: Contact::first(port.quirks),
+            together: Duration::ZERO,
+            unproved: Duration::ZERO,
+            is_suspected: false,
             owes_name: false,
             is_cut_off: false,
             expected: 0,
             drained: 0,
             arrivals: [None; WINDOW],
             unacknowledged: (0, 0),
+            owes_receipt: false,
             sender: PieceSender::default(),
             receiver: PieceReceiver::default(),
             tally: Tally::default(),
@@ -175,8 +210,12 @@ impl Link {
         if !self.name.is_empty() {
             self.address = port.context.resolve(&self.name).ok_or("the peer's name is refused")?;
         }
-        self.owes_name = true;
+        (self.owes_name, self.contact) = (true, Contact::first(self.quirks));
         Ok(())
+    }
+
+    pub fn avoids_provider(&self) -> bool {
+        self.is_away || self.contact != Contact::Safe
     }
 
     /// Ends it in the next round. Until then it gives the provider nothing.
@@ -199,7 +238,10 @@ impl Link {
         let prefix = Prefix { secret, link, acknowledged, kind, header, ..Prefix::default() };
         let is_pushed = self.outbox.push(prefix, payload, room);
         if is_pushed {
-            self.unacknowledged = (0, 0);
+            (self.unacknowledged, self.owes_receipt) = ((0, 0), false);
+            if self.contact == Contact::Unproved && kind != kind::EMPTY {
+                self.contact = Contact::Asked(self.outbox.made, Instant::now());
+            }
         }
         is_pushed
     }
@@ -228,7 +270,7 @@ impl Link {
         }
         self.post(port);
         let is_stuck_receipt = header.ends_operation() && self.posted < self.outbox.made;
-        if urgency == Urgency::Now || self.is_away || is_stuck_receipt {
+        if urgency == Urgency::Now || self.avoids_provider() || is_stuck_receipt {
             self.copy_to_socket();
         }
         if urgency == Urgency::Now { Sent::Done } else { Sent::Queued(self.outbox.made) }
@@ -238,7 +280,7 @@ impl Link {
     pub fn post(&mut self, port: &mut Port) {
         self.posted = self.posted.max(self.outbox.safe).max(self.due_in_socket);
         // A frame that overtook the socket's backlog would hold one of the peer's buffers.
-        if self.is_away || self.is_backlogged() {
+        if self.avoids_provider() || self.is_backlogged() {
             return;
         }
         while self.posted < self.outbox.made && self.in_flight < MOST_IN_FLIGHT {
@@ -261,7 +303,7 @@ impl Link {
         self.in_flight -= 1;
         self.is_away &= result.is_err() && self.in_flight > 0;
         match result {
-            Ok(()) => self.outbox.confirm(number),
+            Ok(()) => self.outbox.confirm(number, !self.quirks.completes_early),
             // The frame stays unconfirmed, so the socket will take it.
             Err(code) => self.tally.last_error = Some(code),
         }
@@ -300,7 +342,7 @@ impl Link {
             self.copy_to_socket();
         }
         let (frames, bytes) = self.unacknowledged;
-        if frames >= ACKNOWLEDGE_FRAMES || bytes >= ACKNOWLEDGE_BYTES {
+        if self.owes_receipt || frames >= ACKNOWLEDGE_FRAMES || bytes >= ACKNOWLEDGE_BYTES {
             self.push(kind::EMPTY, Header::default(), Source::EMPTY, Room::Reserved);
         }
         self.write_backlog();
@@ -308,7 +350,7 @@ impl Link {
         let Outbox { safe, made, .. } = self.outbox;
         match self.waiting {
             _ if safe == made => self.waiting = None,
-            _ if self.is_away => self.copy_to_socket(),
+            _ if self.avoids_provider() => self.copy_to_socket(),
             Some((frame, since)) if frame == safe => {
                 if since.elapsed() >= CONFIRMATION_TIME {
                     self.is_away = self.in_flight > 0;
@@ -420,6 +462,15 @@ impl Link {
         if !self.outbox.acknowledge(prefix.acknowledged) {
             return Err("it acknowledged a frame that was never sent");
         }
+        self.owes_receipt |=
+            self.quirks.completes_early && matches!(prefix.kind, kind::ENGINE | kind::MOVED);
+        if let Contact::Asked(frames, since) = self.contact
+            && self.outbox.acknowledged >= frames
+        {
+            let is_there = self.side_socket.as_ref().is_some_and(|socket| !socket.has_hung_up());
+            let is_proved = is_there && since.elapsed() < FRESH_ANSWER;
+            self.contact = if is_proved { Contact::Safe } else { Contact::Unproved };
+        }
         match prefix.kind {
             _ if payload.len() > PAYLOAD_LIMIT => return Err("it sent too long a frame"),
             kind::ENGINE => sink.frame(self.peer, prefix.header, payload),
@@ -440,6 +491,7 @@ impl Link {
         self.address = port.context.resolve(&self.name)?;
         self.stranded += std::mem::take(&mut self.in_flight);
         (self.era, self.is_away) = (self.era.wrapping_add(1), false);
+        self.contact = Contact::first(self.quirks);
         self.copy_to_socket();
         Some(())
     }

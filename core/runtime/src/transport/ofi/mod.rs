@@ -36,7 +36,7 @@ use spinwire_engine::{Data, Departure, PeerId, Released, Sent, Sink, Source, Urg
 
 use super::delivery::Limits;
 use super::{Carrier, Parting, Setup, TransportKind, Undelivered};
-use crate::settings::Settings;
+use crate::settings::{Devices, Settings};
 use crate::sys::{Poller, Token, stream};
 
 /// The token of the provider's descriptor. A socket's is its link's number.
@@ -70,6 +70,9 @@ pub(crate) struct Ofi {
     cut_off: Vec<Undelivered>,
     places: usize,
     trial_time: Duration,
+    /// Whether any trial has passed, once there has been one.
+    has_worked: Option<bool>,
+    devices: Devices,
     poller: Arc<Poller>,
     network: u8,
 }
@@ -88,6 +91,8 @@ impl Ofi {
             cut_off: Vec::new(),
             places: places as usize,
             trial_time: settings.handshake_timeout.max(SHORTEST_TRIAL),
+            has_worked: None,
+            devices: settings.ofi_device.clone(),
             poller: poller.clone(),
             network,
         }

@@ -7,7 +7,7 @@ use std::io::IoSlice;
 use spinwire_engine::{Destination, Source};
 use zerocopy::IntoBytes;
 
-use super::frame::{PREFIX_BYTES, Prefix, WINDOW};
+use super::frame::{PREFIX_BYTES, Prefix, WINDOW, kind};
 use crate::sys::{Mapping, describe_failure};
 
 const BYTES: u64 = 256 << 10;
@@ -28,6 +28,8 @@ struct Record {
     start: u64,
     len: u16,
     is_confirmed: bool,
+    /// It is the engine's, so an operation may end on the word that it has arrived.
+    is_awaited: bool,
 }
 
 pub(super) struct Outbox {
@@ -36,7 +38,7 @@ pub(super) struct Outbox {
     end: u64,
     // Each of these counts frames.
     pub made: u64,
-    acknowledged: u64,
+    pub acknowledged: u64,
     /// They need no further call to arrive.
     pub safe: u64,
     /// They are in the socket, or need not be; and so many bytes of the next are.
@@ -76,8 +78,12 @@ impl Outbox {
         let Some(start) = self.place(payload.len(), room) else { return false };
         let prefix = Prefix { number: self.made as u32, len: payload.len() as u16, ..prefix };
         let len = PREFIX_BYTES + payload.len();
-        self.records[self.made as usize % WINDOW] =
-            Record { start, len: len as u16, is_confirmed: false };
+        self.records[self.made as usize % WINDOW] = Record {
+            start,
+            len: len as u16,
+            is_confirmed: false,
+            is_awaited: prefix.kind == kind::ENGINE,
+        };
         // SAFETY: `place` found these bytes within our memory and free. A provider may still read
         // the frame that was here, but the peer has that one, and knows a repeat by its tag.
         let mut place = unsafe { Destination::from_raw(self.frame(self.made).0, len) };
@@ -94,9 +100,10 @@ impl Outbox {
         (self.memory.start().as_ptr().wrapping_add((start % BYTES) as usize), len.into())
     }
 
-    /// The provider has delivered a frame.
-    pub fn confirm(&mut self, number: u64) {
-        if number >= self.safe {
+    /// The provider has completed a frame. Unless it `is_trusted` to have delivered it, one that
+    /// is awaited needs the peer's own word, or the socket.
+    pub fn confirm(&mut self, number: u64, is_trusted: bool) {
+        if number >= self.safe && (is_trusted || !self.record(number).is_awaited) {
             self.records[number as usize % WINDOW].is_confirmed = true;
             self.advance_safe();
         }

@@ -9,7 +9,7 @@ use spinwire_fabric_abi::FI_RECV;
 
 use super::context::{Completion, Context, Posted, Span};
 use super::frame::{FRAME_BYTES, PIECE_TAG};
-use super::provider::Wish;
+use super::provider::{Quirks, Wish};
 use crate::sys::{Mapping, await_readable, describe_failure};
 
 const BUFFERS: usize = 128;
@@ -36,6 +36,7 @@ pub(super) struct Arrival {
 pub(super) struct Port {
     pub context: Context<Purpose>,
     pub provider: String,
+    pub quirks: Quirks,
     pub inbox: Inbox,
     /// Distinguishes the pieces that are on their way here.
     pub last_tag: u32,
@@ -56,11 +57,18 @@ impl Port {
             .map_err(|cause| describe_failure("map buffers for libfabric", &cause))?;
         let info = wish.choose()?;
         let provider = info.provider();
-        let _guard = wish.guard();
+        let _guard = wish.guard(Some(&provider));
         let mut context = Context::open(info, links)?;
         let whole = register(&mut context, &memory, FI_RECV)?;
         let inbox = Inbox { whole, unposted: (0..BUFFERS as u16).collect(), _memory: memory };
-        let mut port = Self { context, provider, inbox, last_tag: 0, was_idle: true };
+        let mut port = Self {
+            context,
+            quirks: Quirks::of(&provider),
+            provider,
+            inbox,
+            last_tag: 0,
+            was_idle: true,
+        };
         port.post_buffers();
         Ok(port)
     }

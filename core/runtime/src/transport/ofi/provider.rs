@@ -2,18 +2,25 @@
 
 use std::net::IpAddr;
 
+use spinwire_fabric_abi::version;
+
 use super::frame::FRAME_BYTES;
 use super::guard::Guard;
 use super::library::{Info, Library, is_own};
 use crate::hardware::Fabric;
+use crate::settings::{Devices, Settings};
+use crate::transport::selection::OfiFacts;
 
 /// Peers on a PSM fabric reach each other only if they have the same one.
 pub(crate) type JobId = [u8; 16];
 
 /// Names what libfabric would use, or says what is missing. No hardware context is opened.
-pub(crate) fn probe(provider: Option<&str>) -> Result<String, String> {
-    let wish = Wish { provider: provider.map(Into::into), address: None, job: JobId::default() };
-    wish.choose().map(|info| info.to_string())
+pub(crate) fn probe(
+    provider: Option<&str>,
+    facts: &OfiFacts,
+    settings: &Settings,
+) -> Result<String, String> {
+    Wish::new(provider, facts, &settings.ofi_device).choose().map(|info| info.to_string())
 }
 
 fn providers(library: &'static Library) -> Vec<String> {
@@ -39,15 +46,47 @@ pub(super) fn job_variable(provider: &str) -> Option<&'static str> {
     }
 }
 
-/// The PSM family signals a descriptor only from within our calls, so it would never wake us.
-pub(super) fn can_wake(provider: &str) -> bool {
-    job_variable(provider).is_none()
+/// Whether its descriptor becomes readable when it has work, and only then.
+pub(super) fn can_wake(info: &Info) -> bool {
+    match core(&info.provider()) {
+        // Before that, it does not turn the device's interrupts on.
+        "cxi" => info.library.version_number() >= version(2, 1),
+        // The PSM family signals a descriptor only from within our calls.
+        provider => job_variable(provider).is_none(),
+    }
+}
+
+/// The ways in which a provider falls short of what libfabric's manual says.
+#[derive(Clone, Copy)]
+pub(super) struct Quirks {
+    /// It completes a send before the peer's host has it, whatever it is asked for.
+    pub completes_early: bool,
+    /// Its first send to a peer waits for that peer, and ends the process if no answer comes.
+    pub aborts_first_send: bool,
+}
+
+impl Quirks {
+    pub fn of(provider: &str) -> Self {
+        Self {
+            completes_early: job_variable(provider).is_some(),
+            aborts_first_send: matches!(core(provider), "psm" | "psm2" | "psm3"),
+        }
+    }
 }
 
 /// The usual spelling of a UUID.
 fn spell(job: JobId) -> String {
-    let hex = format!("{:032x}", u128::from_be_bytes(job));
+    let hex = hexadecimal(job);
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
+
+fn hexadecimal(job: JobId) -> String {
+    format!("{:032x}", u128::from_be_bytes(job))
+}
+
+/// The device behind a domain. `efa` has two domains for each.
+fn device_of(info: &Info) -> String {
+    info.domain().trim_end_matches("-rdm").into()
 }
 
 /// What an endpoint is to be opened for.
@@ -58,9 +97,25 @@ pub(super) struct Wish {
     /// The address to prefer, where the provider uses IP.
     pub address: Option<IpAddr>,
     pub job: JobId,
+    /// The devices that the settings allow, and the one that is this rank's share.
+    allowed: Devices,
+    device: Option<String>,
+    has_soft_roce: bool,
 }
 
 impl Wish {
+    /// `facts` are our own.
+    pub fn new(provider: Option<&str>, facts: &OfiFacts, allowed: &Devices) -> Self {
+        Self {
+            provider: provider.map(Into::into),
+            address: None,
+            job: facts.job,
+            allowed: allowed.clone(),
+            device: provider.and_then(|name| Some(facts.native_to(name)?.device.clone())),
+            has_soft_roce: facts.has_soft_roce,
+        }
+    }
+
     pub fn is_met_by(&self, provider: &str) -> bool {
         self.provider.as_ref().is_none_or(|name| name == provider || name == core(provider))
             && !self.is_imitated_by(provider)
@@ -71,17 +126,23 @@ impl Wish {
         self.provider.as_deref().is_some_and(|name| Fabric::is_native(name) && name != provider)
     }
 
-    /// A guard under which providers may start.
-    pub fn guard(&self) -> Guard {
+    /// A guard under which a provider may start. libfabric reads some variables only once, and
+    /// then keeps them for an MPI in this process too. So each is set only where it is needed.
+    pub fn guard(&self, provider: Option<&str>) -> Guard {
         let mut guard = Guard::new();
-        // Every provider reads its variables when libfabric starts, whichever is asked for.
-        for variable in ["psm", "psm2", "psm3", "opx"].into_iter().filter_map(job_variable) {
-            guard.suggest(variable, &spell(self.job));
+        match provider.map(core) {
+            Some("psm") => guard.suggest("FI_PSM_UUID", spell(self.job)),
+            Some("opx") => guard.suggest("FI_OPX_UUID", hexadecimal(self.job)),
+            Some(native) if Fabric::is_native(native) => {}
+            _ => {
+                // Otherwise `ofi_rxm` reposts a late frame's buffer to a connection that it has freed.
+                guard.suggest("FI_OFI_RXM_USE_SRX", "1");
+                if self.has_soft_roce {
+                    // It sizes its queues by this, and the default is more than that device has.
+                    guard.suggest("FI_UNIVERSE_SIZE", "16");
+                }
+            }
         }
-        // `ofi_rxm` sizes its queues by this, and the default is more than some devices have.
-        guard.suggest("FI_UNIVERSE_SIZE", "16");
-        // Otherwise it reposts a late frame's buffer to a connection that it has just freed.
-        guard.suggest("FI_OFI_RXM_USE_SRX", "1");
         guard
     }
 
@@ -91,7 +152,7 @@ impl Wish {
                         own messages; set `ofi_provider` to another"
                 .into());
         }
-        let guard = self.guard();
+        let _guard = self.guard(self.provider.as_deref());
         let library = Library::load().map_err(|cause| {
             format!(
                 "libfabric cannot be loaded ({cause}); install {}, or put its directory in \
@@ -99,12 +160,21 @@ impl Wish {
                 self.package()
             )
         })?;
-        let found = self.best_of(library.offers(self.provider.as_deref()));
-        let mut info = found.ok_or_else(|| self.explain_absence(library))?;
-        // Unlike the variable, this holds even if something else started libfabric before us.
+        let offers = library.offers(self.provider.as_deref());
+        let mut devices: Vec<_> = offers.iter().map(device_of).collect();
+        devices.dedup();
+        let mut info = self.best_of(offers).ok_or_else(|| match devices.join(", ") {
+            devices if devices.is_empty() || !self.allowed.is_pinned() => {
+                self.explain_absence(library)
+            }
+            devices => format!(
+                "the setting `ofi_device` names no device of libfabric's; choose from {devices}"
+            ),
+        })?;
+        // Unlike their variables, this binds nobody else, and holds whoever started libfabric.
         let provider = info.provider();
-        let is_ours = job_variable(&provider).is_some_and(|name| guard.has_set(name));
-        if is_ours && matches!(core(&provider), "psm2" | "psm3") {
+        let is_users = job_variable(&provider).and_then(std::env::var_os).is_some();
+        if !is_users && matches!(core(&provider), "psm2" | "psm3") {
             info.set_authorisation_key(self.job);
         }
         Ok(info)
@@ -112,13 +182,16 @@ impl Wish {
 
     fn best_of(&self, mut offers: Vec<Info>) -> Option<Info> {
         offers.retain(|info| {
-            info.longest_message() >= FRAME_BYTES && !self.is_imitated_by(&info.provider())
+            info.longest_message() >= FRAME_BYTES
+                && !self.is_imitated_by(&info.provider())
+                && self.allowed.allows_device(&device_of(info))
         });
         let provider = offers.first()?.provider();
         offers.retain(|info| info.provider() == provider);
         offers.into_iter().min_by_key(|info| {
             let address = info.ip_address();
             (
+                self.device.as_ref().is_some_and(|device| *device != device_of(info)),
                 address.is_none() || address != self.address,
                 // Later peers may be on other hosts.
                 address.is_some_and(|address| address.is_loopback()),
@@ -159,7 +232,8 @@ mod tests {
 
     #[test]
     fn a_layer_does_not_stand_in_for_a_native_provider() {
-        let wish = |name: &str| Wish { provider: Some(name.into()), address: None, job: [0; 16] };
+        let wish =
+            |name| Wish::new(Some(name), &OfiFacts::default(), &Settings::default().ofi_device);
         assert!(wish("psm").is_imitated_by("psm;ofi_rxd"));
         assert!(!wish("psm").is_imitated_by("psm") && !wish("psm").is_met_by("psm;ofi_rxd"));
         assert!(!wish("psm;ofi_rxd").is_imitated_by("psm;ofi_rxd"));

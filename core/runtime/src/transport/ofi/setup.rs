@@ -10,7 +10,7 @@ use spinwire_engine::{PeerId, Source};
 
 use super::Ofi;
 use super::frame::{PAYLOAD_LIMIT, Pass, kind};
-use super::link::{Link, Stage, Tally};
+use super::link::{Contact, FRESH_ANSWER, Link, Stage, Tally};
 use super::outbox::Room;
 use super::port::Port;
 use super::provider::{Wish, job_variable};
@@ -26,7 +26,11 @@ struct Terms {
     address_format: u32,
     name: Vec<u8>,
     pass: Pass,
+    is_suspected: bool,
 }
+
+/// The time that a trial gets once an earlier one has failed, and none has ever passed.
+const BRIEF_TRIAL: Duration = Duration::from_millis(500);
 
 const SKIPPED: &str = "the peer skipped a step of connecting";
 
@@ -36,11 +40,8 @@ impl Ofi {
         let listener = if shared.is_dialer { shared.theirs } else { shared.ours };
         let local = rustix::net::getsockname(shared.socket).ok();
         let local = local.and_then(|local| SocketAddr::try_from(local).ok());
-        let wish = Wish {
-            provider: shared.ofi_provider().map(Into::into),
-            address: local.map(|local| local.ip().to_canonical()),
-            job: listener.host.ofi.job,
-        };
+        let mut wish = Wish::new(shared.ofi_provider(), &shared.ours.host.ofi, &self.devices);
+        (wish.address, wish.job) = (local.map(|it| it.ip().to_canonical()), listener.host.ofi.job);
         let (Some(Port { provider, .. }), Some(granted)) = (&self.port, &self.wish) else {
             self.port = Some(Port::open(&wish, self.places)?);
             self.wish = Some(wish);
@@ -83,12 +84,14 @@ impl Setup for Ofi {
             address_format: port.context.info.address_format(),
             name: port.context.name.clone(),
             pass,
+            is_suspected: self.has_worked == Some(false),
         }))
     }
 
     fn join(&mut self, shared: &LinkContext<'_>, theirs: Offer) -> Result<(), String> {
-        let theirs: Terms = theirs.read()?;
+        let (theirs, has_failed) = (theirs.read::<Terms>()?, self.has_worked == Some(false));
         let (link, port) = self.connecting(shared.peer)?;
+        link.is_suspected = has_failed || theirs.is_suspected;
         let provider = &port.provider;
         if theirs.provider != *provider {
             return Err(format!(
@@ -112,21 +115,39 @@ impl Setup for Ofi {
         self.run_provider();
         let limit = self.trial_time;
         let (link, port) = self.connecting(peer)?;
+        let limit = if link.is_suspected { BRIEF_TRIAL } else { limit };
+        let answer_time = together - std::mem::replace(&mut link.together, together);
+        if !answer_time.is_zero() && answer_time < FRESH_ANSWER {
+            link.contact = Contact::Safe;
+        }
         link.post(port);
         if link.outbox.safe > 0 && link.has_next_arrival() {
+            self.has_worked = Some(true);
             return Poll::Ready(Ok(()));
         }
         let cause = match link.tally.last_error {
             Some(code) => format!("failed ({})", port.context.info.library.explain(code)),
-            None if together > limit => format!("did not cross within {limit:?}"),
+            // The time that it took to find the peer in a call is not the fabric's.
+            None if link.contact != Contact::Safe => {
+                link.unproved = together;
+                return Poll::Pending;
+            }
+            None if together - link.unproved > limit => format!("did not cross within {limit:?}"),
             None => return Poll::Pending,
         };
-        Poll::Ready(Err(format!(
+        let failure = format!(
             "a trial message by {} on {} {cause}; check the fabric with `fi_pingpong -e rdm -p \
              '{0}'`",
             port.provider,
             port.context.info.domain()
-        )))
+        );
+        // A fabric that has worked is not to blame for one peer.
+        self.has_worked.get_or_insert(false);
+        Poll::Ready(Err(failure))
+    }
+
+    fn awaits_answer(&self, peer: PeerId) -> bool {
+        self.links.of(peer).is_some_and(|link| link.contact != Contact::Safe)
     }
 
     fn adopt(&mut self, peer: PeerId, rank: Rank, socket: Socket) -> Result<usize, String> {

@@ -3,12 +3,16 @@
 mod candidates;
 mod facts;
 mod ofi;
+mod pairing;
 #[cfg(test)]
 mod tests;
 mod verbs;
 
 pub(crate) use candidates::Candidates;
 pub(crate) use facts::{Facts, HostFacts};
+pub(crate) use ofi::OfiFacts;
+pub(crate) use pairing::PortPair;
+use pairing::Wishes;
 pub(crate) use verbs::VerbsEnd;
 
 use crate::transport::TransportKind;
@@ -25,14 +29,10 @@ pub(crate) struct Candidate {
 pub(crate) enum Path {
     /// The socket by which the two met.
     Socket,
-    Verbs {
-        dialer: VerbsEnd,
-        listener: VerbsEnd,
-    },
+    /// The ordered path, and then any further rails.
+    Verbs(Vec<PortPair>),
     /// With no provider, the user asked for libfabric and left the choice to it.
-    Ofi {
-        provider: Option<String>,
-    },
+    Ofi { provider: Option<String> },
 }
 
 #[derive(Clone, Debug)]
@@ -83,9 +83,12 @@ pub(crate) fn select(dialer: &Facts, listener: &Facts, is_local_socket: bool) ->
         return candidates(TransportKind::Shm, Ok(vec![Path::Socket]));
     }
     let (one, other) = (&dialer.host, &listener.host);
+    // Ranks that have the same place on their hosts then use their adapters evenly.
+    let wishes =
+        Wishes { rails: dialer.rails_with(listener), turn: one.turn.max(other.turn) as usize };
     let mut order = [
         candidates(TransportKind::Shm, Err(why_not_shm(one, other))),
-        candidates(TransportKind::Verbs, verbs::paths(&one.verbs, &other.verbs)),
+        candidates(TransportKind::Verbs, pairing::paths(&one.verbs, &other.verbs, wishes)),
         candidates(TransportKind::Ofi, ofi::paths(&one.ofi, &other.ofi)),
         candidates(TransportKind::Tcp, Ok(vec![Path::Socket])),
     ];

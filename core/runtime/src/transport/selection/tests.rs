@@ -7,7 +7,13 @@ use crate::hardware::sample::{DEFAULT_PREFIX, Sysfs};
 use crate::hardware::tests::survey_of;
 use crate::transport::shm::Shm;
 
-fn node(name: &str, tree: Sysfs, subnets: &[(&str, &str)], settings: &[(&str, &str)]) -> Facts {
+type Words<'a> = &'a [(&'a str, &'a str)];
+
+fn node(name: &str, tree: Sysfs, subnets: Words<'_>, settings: Words<'_>) -> Facts {
+    rank_on(name, &tree, subnets, settings, 0)
+}
+
+fn rank_on(name: &str, tree: &Sysfs, subnets: Words<'_>, settings: Words<'_>, turn: u32) -> Facts {
     let mut config = Config::new();
     for (setting, value) in settings {
         config.set(setting, value).unwrap();
@@ -15,7 +21,7 @@ fn node(name: &str, tree: Sysfs, subnets: &[(&str, &str)], settings: &[(&str, &s
     let settings = config.resolve().unwrap();
     let shm = Shm::new(&settings.engine(0, 2), settings.single_copy, 0).unwrap().facts(true);
     let host =
-        HostFacts::new(name.into(), Some(name.into()), &survey_of(&tree, subnets), &settings);
+        HostFacts::new(name.into(), Some(name.into()), &survey_of(tree, subnets), &settings, turn);
     // As the peer would get them.
     serde_json::from_slice(&serde_json::to_vec(&Facts::new(&settings, shm, host)).unwrap()).unwrap()
 }
@@ -46,7 +52,7 @@ fn attempts(pair: &[Facts; 2]) -> Vec<String> {
         let end = |end: &VerbsEnd| format!("{}:{}/{}", end.device, end.port, end.gid_index);
         attempts.push(match path {
             Path::Socket => transport.to_string(),
-            Path::Verbs { dialer, listener } => format!("{} {}", end(dialer), end(listener)),
+            Path::Verbs(rails) => rails[0].ends.each_ref().map(end).join(" "),
             Path::Ofi { provider } => format!("ofi {}", provider.as_deref().unwrap_or("any")),
         });
         dialer.fail(true, "no");
@@ -100,7 +106,7 @@ fn infiniband_takes_verbs_and_a_failure_is_a_notice() {
 }
 
 #[test]
-fn ports_are_paired_by_subnet_then_speed_then_nearness() {
+fn infiniband_ports_are_paired_within_a_subnet_by_speed_and_nearness() {
     let other_prefix = "fec0:0000:0000:0001";
     let rails = |prefixes: [&str; 2]| {
         let tree = Sysfs::new().infiniband("a", "mlx5_core", prefixes[0], 1);
@@ -120,6 +126,133 @@ fn ports_are_paired_by_subnet_then_speed_then_nearness() {
         candidates.fail(true, "no");
         assert_eq!(candidates.downgrade(), None, "another path of verbs is no downgrade");
     }
+}
+
+/// Devices `a`, `b` and so on, on one subnet.
+fn adapters(count: u8, module: &str) -> Sysfs {
+    (0..count).fold(Sysfs::new(), |tree, index| {
+        tree.infiniband(&char::from(b'a' + index).to_string(), module, DEFAULT_PREFIX, 1)
+    })
+}
+
+/// The first path's rails, between the ranks with this turn on two like hosts.
+fn rails(tree: &Sysfs, settings: Words<'_>, turn: u32) -> Vec<PortPair> {
+    let pair = [rank_on("x", tree, &[], settings, turn), rank_on("y", tree, &[], &[], turn)];
+    let Some((_, Path::Verbs(rails))) = candidates(&pair).current().map(|it| (it.0, it.1.clone()))
+    else {
+        panic!()
+    };
+    rails
+}
+
+fn devices(tree: &Sysfs, settings: Words<'_>, turn: u32) -> String {
+    rails(tree, settings, turn).iter().map(|rail| &*rail.ends[0].device).collect()
+}
+
+#[test]
+fn equally_good_ports_are_rails_and_ranks_take_turns_to_lead() {
+    let tree = adapters(3, "mlx5_core");
+    assert_eq!([0, 1, 2, 3].map(|turn| devices(&tree, &[], turn)), ["abc", "bca", "cab", "abc"]);
+    assert_eq!([0, 1].map(|turn| devices(&tree, &[("rails", "1")], turn)), ["a", "b"]);
+    assert_eq!(devices(&tree, &[("rails", "2")], 2), "ca");
+}
+
+#[test]
+fn a_narrow_far_or_second_port_is_a_rail_only_if_more_are_asked_for() {
+    let wide = |tree: Sysfs, name, address| tree.slot(name, address, "16.0 GT/s PCIe", 16);
+    let two = || wide(adapters(2, "mlx5_core"), "b", "0000:5e:00.0");
+    let narrow = two().slot("a", "0000:3b:00.0", "8.0 GT/s PCIe", 8);
+    let far = two().numa(&["10 21", "21 10"]).set("a", "device/numa_node", "1").set(
+        "b",
+        "device/numa_node",
+        "0",
+    );
+    for tree in [narrow, far] {
+        assert_eq!([devices(&tree, &[], 0), devices(&tree, &[], 1)], ["b", "b"]);
+        assert_eq!(devices(&tree, &[("rails", "4")], 0), "ba");
+    }
+    let one_card = wide(wide(adapters(3, "mlx5_core"), "a", "0000:3b:00.0"), "b", "0000:3b:00.1");
+    assert_eq!([devices(&one_card, &[], 0), devices(&one_card, &[], 1)], ["ac", "ca"]);
+    assert_eq!(devices(&one_card, &[("rails", "4")], 0), "acb");
+    let crawling = two().set("a", "ports/1/rate", "10 Gb/sec (1X QDR)");
+    assert_eq!(devices(&crawling, &[("rails", "4")], 0), "b");
+}
+
+#[test]
+fn fast_routed_ports_come_before_a_slow_one_on_the_same_subnet_which_still_gets_a_try() {
+    let host = |number: u8| {
+        let addresses: Vec<_> = (0..3).map(|rail| format!("10.{rail}.{number}.1")).collect();
+        let (names, front) = (["a", "b", "c"], format!("192.0.2.{number}"));
+        let tree = names
+            .iter()
+            .zip(&addresses)
+            .fold(Sysfs::new(), |tree, (name, address)| tree.roce(name, &[(0, 2, address, name)]));
+        let tree = tree.roce("z", &[(0, 2, &front, "z")]).set("z", "ports/1/rate", "25 Gb/sec");
+        let subnets: Vec<_> =
+            addresses.iter().chain([&front]).map(|it| format!("{it}/24")).collect();
+        let subnets: Vec<_> =
+            ["a", "b", "c", "z"].into_iter().zip(subnets.iter().map(|it| &**it)).collect();
+        node("h", tree, &subnets, &[])
+    };
+    let tried = attempts(&[host(1), host(2)]);
+    assert_eq!(tried, ["a:1/0 a:1/0", "b:1/0 b:1/0", "c:1/0 c:1/0", "z:1/0 z:1/0", "tcp"]);
+}
+
+#[test]
+fn the_partition_is_one_in_which_the_two_can_talk() {
+    let pair = |ours: &[u16], theirs: &[u16], setting| {
+        let end = |keys| infiniband().pkeys("mlx5_0", keys);
+        candidates(&two(end(ours), end(theirs), &[("verbs_partition", setting)]))
+    };
+    let indices = |ours, theirs, setting| match pair(ours, theirs, setting).current() {
+        Some((_, Path::Verbs(rails))) => rails[0].pkeys.map(|pkey| pkey.index),
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(indices(&[0x7fff, 0, 0x8005], &[0x7fff, 0x8005], "auto"), [2, 1]);
+    assert_eq!(indices(&[0xffff, 0x8005], &[0x7fff, 0x8005], "auto"), [1, 1]);
+    assert_eq!(indices(&[0x7fff], &[0x8005, 0xffff], "auto"), [0, 1]);
+    assert_eq!(indices(&[0xffff, 0x8005], &[0xffff, 0x8005], "0x5"), [1, 1]);
+    let notice = pair(&[0x7fff], &[0x7fff, 0x8005], "auto").downgrade().unwrap();
+    assert_has(&notice, &["share no partition", "mlx5_0:1 has 0x7fff", "has 0x8005, 0x7fff"]);
+    let notice = pair(&[0xffff], &[0xffff], "0x8005").downgrade().unwrap();
+    assert_has(&notice, &["`verbs_partition` is \"0x0005\"", "has only 0xffff"]);
+}
+
+#[test]
+fn a_ports_own_traffic_class_is_found() {
+    let tree = |text| {
+        Sysfs::new().roce("a", &[(0, 2, "10.0.0.1", "e")]).set("a", "tc/1/traffic_class", text)
+    };
+    let class = |text| rails(&tree(text), &[], 0)[0].ends[0].traffic_class;
+    assert_eq!([class("Global tclass=160"), class("")], [Some(160), None]);
+}
+
+#[test]
+fn ranks_share_out_the_best_devices_of_a_native_fabric() {
+    let shares = |tree: Sysfs, settings| -> String {
+        let share =
+            |turn| rank_on("x", &tree, &[], settings, turn).host.ofi.natives.remove(0).device;
+        (0..4).map(share).collect()
+    };
+    let omni_path = || adapters(3, "hfi1");
+    assert_eq!(shares(omni_path(), &[]), "abca");
+    assert_eq!(shares(omni_path().state("a", "1: DOWN"), &[]), "bcbc");
+    assert_eq!(shares(omni_path().slot("b", "0000:3b:00.0", "8.0 GT/s PCIe", 4), &[]), "acac");
+    assert_eq!(shares(omni_path(), &[("ofi_device", "C")]), "cccc");
+    let other_plane = "fec0:0000:0000:0001:0002:c903:0000:0001";
+    assert_eq!(shares(omni_path().set("c", "ports/1/gids/0", other_plane), &[]), "abab");
+    let slingshot = Sysfs::new().numa(&["10 21", "21 10"]);
+    let slingshot = [1, 0, 0].iter().enumerate().fold(slingshot, |tree, (index, node)| {
+        tree.file(&format!("class/cxi/cxi{index}/device/numa_node"), &node.to_string())
+    });
+    assert_eq!(shares(slingshot, &[]), "cxi1cxi2cxi1cxi2");
+
+    let apart =
+        two(card("a", "hfi1"), card("a", "hfi1").set("a", "ports/1/gids/0", other_plane), &[]);
+    assert_eq!(attempts(&apart), ["tcp"]);
+    assert_has(&candidates(&apart).downgrade().unwrap(), &["different subnets of Omni-Path"]);
+    let misnamed = candidates(&two(omni_path(), omni_path(), &[("ofi_device", "d")]));
+    assert_has(&misnamed.downgrade().unwrap(), &["names no device; choose from a, b, c"]);
 }
 
 #[test]

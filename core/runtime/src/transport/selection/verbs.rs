@@ -1,4 +1,4 @@
-//! Pairs the RDMA ports of two hosts, by link state, GID type and subnet.
+//! The RDMA ports that an endpoint offers, and whether two of them can reach each other.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -7,12 +7,12 @@ use std::net::Ipv6Addr;
 use serde::{Deserialize, Serialize};
 
 use super::facts::brief;
-use super::{Blame, HostFacts, Path, Rejection};
+use super::{Blame, HostFacts};
+pub(super) use crate::hardware::Pkey;
 use crate::hardware::{Device, GidKind, Port};
 use crate::settings::Settings;
 
-/// Each failed trial takes a while, so only the likeliest paths get one.
-const MAX_PATHS: usize = 4;
+const MAX_PKEYS: usize = 8;
 const MAX_ENDS: usize = 48;
 const LISTED_ENDS: usize = 3;
 
@@ -27,9 +27,19 @@ pub(crate) struct VerbsEnd {
     pub lid: u32,
     /// How many bits of the GID name its subnet.
     prefix_len: u8,
-    rate: u32,
-    /// 0 on this thread's NUMA node, 1 on another, and 2 in another network namespace.
-    distance: u8,
+    /// In Mbit/s, as far as its slot allows.
+    pub rate: u32,
+    /// From this thread, by NUMA. One that is not known is the greatest.
+    pub(super) distance: u8,
+    /// The same number for all ports of one card.
+    pub(super) card: u8,
+    /// It belongs to another network namespace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_foreign: bool,
+    /// Those that the settings allow, with full memberships first.
+    pub(super) pkeys: Vec<Pkey>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic_class: Option<u8>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,13 +58,17 @@ impl VerbsFacts {
         let (mut ends, mut troubles) = (Vec::new(), Vec::new());
         for &(device, port) in &ports {
             if settings.verbs_device.allows(&device.name, port.number) {
-                match device.trouble(port) {
-                    Some(trouble) => troubles.push(trouble),
-                    None => ends.extend(ends_of(device, port).into_iter().enumerate()),
+                let card = ports.iter().position(|(other, _)| other.shares_card_with(device));
+                match device.trouble(port).map_or_else(|| pkeys_of(device, port, settings), Err) {
+                    Err(trouble) => troubles.push(trouble),
+                    Ok(pkeys) => {
+                        let own = ends_of(device, port, card.unwrap_or_default() as u8, &pkeys);
+                        ends.extend(own.into_iter().enumerate())
+                    }
                 }
             }
         }
-        ends.sort_by_key(|(place, end)| (*place, Reverse(end.rate), end.distance));
+        ends.sort_by_key(|(place, end)| (*place, end.is_foreign, Reverse(end.rate), end.distance));
         let trouble = (ends.is_empty() && !ports.is_empty()).then(|| match &troubles[..] {
             [] => {
                 let names = ports.iter().map(|(device, port)| (&device.name, port.number));
@@ -69,21 +83,42 @@ impl VerbsFacts {
         Self { ends, trouble: trouble.map(brief) }
     }
 
-    fn obstacle(&self) -> Option<(Blame, String)> {
+    pub(super) fn obstacle(&self) -> Option<(Blame, String)> {
         self.ends.is_empty().then(|| match &self.trouble {
             Some(trouble) => (Blame::Fault, trouble.clone()),
             None => (Blame::Absence, HostFacts::NO_VERBS_DEVICE.into()),
         })
     }
 
-    fn summary(&self) -> String {
+    pub(super) fn summary(&self) -> String {
         let listed: Vec<_> = self.ends.iter().take(LISTED_ENDS).map(VerbsEnd::to_string).collect();
         listed.join(", ") + if self.ends.len() > LISTED_ENDS { ", ..." } else { "" }
     }
 }
 
+fn pkeys_of(device: &Device, port: &Port, settings: &Settings) -> Result<Vec<Pkey>, String> {
+    let (mut pkeys, wanted) = (port.pkeys.clone(), settings.verbs_partition.0);
+    pkeys.retain(|pkey| wanted.is_none_or(|wanted| wanted.0 == pkey.partition()));
+    pkeys.sort_by_key(|pkey| !pkey.is_full_member());
+    pkeys.truncate(MAX_PKEYS);
+    if !pkeys.is_empty() {
+        return Ok(pkeys);
+    }
+    let name = format!("port {}:{}", device.name, port.number);
+    let keys: Vec<_> = port.pkeys.iter().map(|pkey| format!("{:#06x}", pkey.key)).collect();
+    Err(match keys.join(", ") {
+        keys if keys.is_empty() => {
+            format!("{name} is in no partition; add it to one in the subnet manager")
+        }
+        keys => format!(
+            "{}, but {name} has only {keys}; choose one of those",
+            settings.cite("verbs_partition")
+        ),
+    })
+}
+
 /// Best first.
-fn ends_of(device: &Device, port: &Port) -> Vec<VerbsEnd> {
+fn ends_of(device: &Device, port: &Port, card: u8, pkeys: &[Pkey]) -> Vec<VerbsEnd> {
     let ends = port.gids.iter().map(|gid| {
         let netdev = gid.netdev.as_ref();
         let is_foreign = netdev.is_some_and(|netdev| netdev.is_foreign);
@@ -96,12 +131,16 @@ fn ends_of(device: &Device, port: &Port) -> Vec<VerbsEnd> {
             kind: gid.kind,
             lid: port.lid,
             prefix_len: netdev.and_then(|netdev| netdev.prefix_len).unwrap_or(unknown_len),
-            rate: port.rate,
-            distance: if is_foreign { 2 } else { u8::from(!device.is_near) },
+            rate: device.rate_of(port),
+            distance: device.distance.unwrap_or(u8::MAX),
+            card,
+            is_foreign,
+            pkeys: pkeys.into(),
+            traffic_class: port.traffic_class,
         }
     });
     let mut ends: Vec<_> = ends.collect();
-    ends.sort_by_key(|end| (end.distance, end.is_link_local(), end.kind, !end.is_ipv4()));
+    ends.sort_by_key(|end| (end.is_foreign, end.is_link_local(), end.kind, !end.is_ipv4()));
     ends
 }
 
@@ -114,8 +153,21 @@ impl VerbsEnd {
         self.kind.is_roce() && self.gid.is_unicast_link_local()
     }
 
+    /// Whether the two name the same device and port, on whichever hosts.
+    pub fn is_on_port_of(&self, other: &Self) -> bool {
+        (&self.device, self.port) == (&other.device, other.port)
+    }
+
+    /// Each end's entry for a partition in which the two can talk.
+    pub(super) fn partition_with(&self, other: &Self) -> Option<[Pkey; 2]> {
+        let pairs = self.pkeys.iter().flat_map(|&a| other.pkeys.iter().map(move |&b| [a, b]));
+        let limited = |pair: &[Pkey; 2]| pair.iter().filter(|pkey| !pkey.is_full_member()).count();
+        let shared = pairs.filter(|pair| pair[0].partition() == pair[1].partition());
+        shared.filter(|pair| limited(pair) < 2).min_by_key(limited)
+    }
+
     /// How likely the two are to reach each other, if they can at all.
-    fn reach(&self, other: &Self) -> Option<Reach> {
+    pub(super) fn reach(&self, other: &Self) -> Option<Reach> {
         let common_bits = (self.gid.to_bits() ^ other.gid.to_bits()).leading_zeros();
         let shares_subnet = common_bits >= self.prefix_len.min(other.prefix_len).into();
         let form = |end: &Self| (end.kind, end.is_ipv4(), end.is_link_local());
@@ -142,43 +194,9 @@ impl fmt::Display for VerbsEnd {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reach {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reach {
     SameSubnet,
     IfRouted,
     IfOnOneLink,
-}
-
-pub(crate) fn paths(dialer: &VerbsFacts, listener: &VerbsFacts) -> Result<Vec<Path>, Rejection> {
-    Rejection::check([dialer, listener], VerbsFacts::obstacle)?;
-    let pairs = dialer.ends.iter().flat_map(|a| listener.ends.iter().map(move |b| (a, b)));
-    let mut pairs: Vec<_> = pairs.filter_map(|(a, b)| Some((a.reach(b)?, a, b))).collect();
-    pairs.sort_by_key(|&(reach, a, b)| {
-        let is_foreign = a.distance.max(b.distance) > 1;
-        // Separate rails often share a subnet prefix, and like names tend to be on one rail.
-        let crosses_rails = (&a.device, a.port) != (&b.device, b.port);
-        let distance = a.distance.saturating_add(b.distance);
-        (is_foreign, reach, Reverse(a.rate.min(b.rate)), a.kind, crosses_rails, distance)
-    });
-    let (mut paths, mut taken) = (Vec::new(), Vec::new());
-    for (_, a, b) in pairs {
-        let ports = (&a.device, a.port, &b.device, b.port, a.kind);
-        if paths.len() < MAX_PATHS && !taken.contains(&ports) {
-            taken.push(ports);
-            paths.push(Path::Verbs { dialer: a.clone(), listener: b.clone() });
-        }
-    }
-    if paths.is_empty() {
-        let mut sides = [dialer.summary(), listener.summary()];
-        sides.sort();
-        let [one, other] = sides;
-        return Err(Rejection::mutual(
-            Blame::Fault,
-            format!(
-                "the two share no fabric: one has {one} and the other {other}; run on hosts of \
-                 one fabric, or set `transports` to \"^verbs\" if this is meant"
-            ),
-        ));
-    }
-    Ok(paths)
 }

@@ -19,6 +19,9 @@ pub(crate) const STREAM: Target = Target { name: "stream", samples, run };
 #[derive(Debug, Default, PartialEq)]
 struct Heard {
     frames: Vec<(Header, Vec<u8>)>,
+    notes: Vec<(u16, u8, u32, u64)>,
+    /// Where chunks land.
+    exposed: Vec<u8>,
     end: Option<Departure>,
 }
 
@@ -57,6 +60,11 @@ impl Sink for Listener {
         self.heard.add(header, self.window[..len].into());
     }
 
+    fn exposed(&mut self, _: PeerId, _: Header) -> Option<Destination<'_>> {
+        self.heard.exposed.resize(1000, 0);
+        Some(self.heard.exposed[..].as_mut().into())
+    }
+
     fn flushed(&mut self, _: PeerId, _: u64) {}
 
     fn ended(&mut self, _: PeerId, _: Departure) {}
@@ -65,13 +73,20 @@ impl Sink for Listener {
 fn hear(bytes: &[u8], piece: usize, window: usize) -> Heard {
     let [theirs, ours] = Socket::pair(&Arc::new(Poller::new().unwrap()));
     let mut listener = Listener { heard: Heard::default(), window: vec![0; window] };
-    let mut inbox = Inbox::new().unwrap();
+    let (mut inbox, mut notes) = (Inbox::new().unwrap(), Vec::new());
+    let mut on_note = |note| {
+        notes.push(note);
+        true
+    };
     let outcome = bytes.chunks(piece).try_for_each(|piece| {
         theirs.send_whole(piece, &[]).unwrap();
-        while inbox.read(&ours, PeerId(1), &mut listener)? {}
+        while inbox.read(&ours, PeerId(1), &mut listener, &mut on_note)? {}
         Ok(())
     });
-    Heard { end: outcome.err(), ..listener.heard }
+    // A chunk that does not fit is noticed with its first byte, or just before it.
+    let end =
+        outcome.and_then(|()| inbox.read(&ours, PeerId(1), &mut listener, &mut on_note)).err();
+    Heard { end, notes, ..listener.heard }
 }
 
 fn run(input: &[u8]) -> bool {
@@ -85,7 +100,9 @@ fn run(input: &[u8]) -> bool {
 
 fn samples() -> Vec<Vec<u8>> {
     let head = |kind: u8, len: u32| {
-        let header = Header::read_from_bytes(&[kind; 16]).unwrap();
+        // The fourth byte marks a chunk.
+        let bytes = [[kind & 0x7f, 0, 0, kind >> 7], [0; 4], [kind; 4], [kind; 4]].concat();
+        let header = Header::read_from_bytes(&bytes).unwrap();
         Head { len, header }.as_bytes().to_vec()
     };
     let body = |kind, len| [head(kind, len), (0..len).map(|at| at as u8).collect()].concat();
@@ -94,6 +111,7 @@ fn samples() -> Vec<Vec<u8>> {
     vec![
         [vec![1], frame(0, VALID), frame(8, VOID), frame(3, VALID), goodbye()].concat(),
         [vec![7], data(40), frame(8, VALID), data(0), data(300), goodbye()].concat(),
+        [vec![9], body(0x85, 700), body(21, 0), vec![VALID], data(9), goodbye()].concat(),
         [vec![250], frame(5000, VALID), data(5000), frame(1, VALID), goodbye()].concat(),
     ]
 }

@@ -10,6 +10,7 @@ use spinwire_engine::{Departure, PeerId, Sink};
 use super::burst::Burst;
 use super::inbox::Inbox;
 use super::outbox::{Flow, Outbox};
+use super::rails::{Ordered, Rails};
 use crate::message::Rank;
 use crate::sys::{Socket, Token, stream};
 use crate::transport::delivery::{Delivery, Limits};
@@ -20,6 +21,7 @@ pub(super) struct Link {
     pub socket: Socket,
     pub outbox: Outbox,
     inbox: Inbox,
+    pub rails: Option<Box<Rails>>,
     pub token: Token,
     /// What the poller watches it for.
     interest: EventFlags,
@@ -43,6 +45,7 @@ impl Link {
             delivery,
             outbox: Outbox::new()?,
             inbox: Inbox::new()?,
+            rails: None,
             socket,
             token,
             interest: EventFlags::empty(),
@@ -98,12 +101,7 @@ impl Link {
 
     /// Says whether a full socket has room again.
     pub fn unblock(&mut self) -> bool {
-        let has_room =
-            self.outbox.flow == Flow::Blocked && stream::await_room(&self.socket, Duration::ZERO);
-        if has_room {
-            self.outbox.flow = Flow::Open;
-        }
-        has_room
+        self.outbox.unblock(&self.socket)
     }
 
     /// Delivers what has arrived, and says whether anything had.
@@ -111,7 +109,8 @@ impl Link {
         if self.has_ended {
             return false;
         }
-        let departure = match (self.inbox.read(&self.socket, peer, sink), self.verdict) {
+        let on_note = &mut |note| self.rails.as_mut().is_some_and(|rails| rails.hear(note));
+        let departure = match (self.inbox.read(&self.socket, peer, sink, on_note), self.verdict) {
             (Ok(true), _) => {
                 self.streak = self.streak.saturating_add(1);
                 self.arrivals = self.arrivals.saturating_add(1);
@@ -125,6 +124,14 @@ impl Link {
         true
     }
 
+    /// The caller is to [`flush`](Self::flush) what `action` has queued.
+    pub fn with_rails<T>(
+        &mut self,
+        action: impl FnOnce(&mut Rails, &mut Ordered<'_>) -> T,
+    ) -> Option<T> {
+        Some(action(self.rails.as_mut()?, &mut Ordered(&mut self.outbox, &self.socket)))
+    }
+
     pub fn is_cut_off(&mut self, limits: &Limits, now: Instant) -> bool {
         limits.is_cut_off(&mut self.delivery, &self.socket, now)
     }
@@ -133,7 +140,8 @@ impl Link {
     pub fn close(mut self: Box<Self>, parting: Parting, token: Token) -> Option<Closing> {
         self.unwatch();
         let rank = parting.recipient().filter(|_| !self.has_ended)?;
-        self.token = token;
+        // Rails carry only operations that have not ended, and those end with the link.
+        (self.token, self.rails) = (token, None);
         self.outbox.take_back(None);
         let says_goodbye = matches!(parting, Parting::Close(_));
         if says_goodbye {

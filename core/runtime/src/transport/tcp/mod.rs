@@ -10,21 +10,27 @@ pub(super) mod fuzz;
 mod inbox;
 mod link;
 mod outbox;
+mod rail;
+mod rails;
+mod setup;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use frame::PAYLOAD_LIMIT;
 use link::{Closing, Link};
 use outbox::Flow;
-use spinwire_engine::wire::Header;
-use spinwire_engine::{Data, Departure, PeerId, Released, Sent, Sink, Source, Urgency};
+use rails::{Ordered, Rails};
+use spinwire_engine::wire::{Header, Key};
+use spinwire_engine::{
+    Data, Departure, Destination, PeerId, Released, Sent, Sink, Source, Urgency,
+};
 
 use super::delivery::Limits;
-use super::{Carrier, LinkContext, Offer, Parting, Setup, TransportKind, Undelivered};
-use crate::message::Rank;
-use crate::settings::Settings;
-use crate::sys::{Poller, Socket, Token, describe_failure, stream, table};
+use super::stripes::STRIPED_FROM;
+use super::{Carrier, Parting, Setup, TransportKind, Undelivered};
+use crate::settings::{Interfaces, Settings};
+use crate::sys::{Poller, Token};
 
 const MAX_HOT: usize = 4;
 
@@ -39,6 +45,11 @@ const IDLE_AFTER: Duration = Duration::from_millis(50);
 /// The `detail` of a token that stands for any closed link.
 const CLOSED: u32 = u32::MAX;
 
+/// In a `detail`, beside the place of a peer: one of its extra rails is meant.
+const RAIL: u32 = 1 << 30;
+
+const USUAL_RETRY_TIME: Duration = Duration::from_secs(4);
+
 pub(crate) struct Tcp {
     network: u8,
     poller: Arc<Poller>,
@@ -50,6 +61,12 @@ pub(crate) struct Tcp {
     hot: Vec<PeerId>,
     /// Links to serve in the next round, whether hot or not.
     due: Vec<PeerId>,
+    /// Links whose extra rails are in use, and so are due in every round.
+    striping: Vec<PeerId>,
+    pending: HashMap<PeerId, setup::Pending>,
+    interfaces: Interfaces,
+    wants_rails: bool,
+    retry_time: Duration,
     closed: Vec<Closing>,
     /// What closed links held when their hosts went silent.
     cut_off: Vec<Undelivered>,
@@ -73,6 +90,11 @@ impl Tcp {
             count: 0,
             hot: Vec::new(),
             due: Vec::new(),
+            striping: Vec::new(),
+            pending: HashMap::new(),
+            interfaces: settings.interface.clone(),
+            wants_rails: settings.rails.0.is_some_and(|most| most > 1),
+            retry_time: settings.retry_time.0.unwrap_or(USUAL_RETRY_TIME),
             closed: Vec::new(),
             cut_off: Vec::new(),
             round: 1,
@@ -91,6 +113,23 @@ impl Tcp {
         if self.link(peer).is_some_and(|link| !std::mem::replace(&mut link.is_due, true)) {
             self.due.push(peer);
         }
+    }
+
+    /// A link's extra rails, which the next rounds will serve.
+    fn rouse_rails(&mut self, peer: PeerId) -> Option<&mut Rails> {
+        let rails = self.links.get_mut(peer.index())?.as_mut()?.rails.as_deref_mut()?;
+        if !std::mem::replace(&mut rails.is_active, true) {
+            self.striping.push(peer);
+        }
+        Some(rails)
+    }
+
+    #[inline(never)]
+    fn serve_rails(&mut self, peer: PeerId, sink: &mut dyn Sink) -> bool {
+        self.rouse_rails(peer);
+        let Some(link) = self.link(peer) else { return false };
+        let moved = link.with_rails(|rails, ordered| rails.serve(ordered, peer, sink));
+        link.flush(peer, sink) | (moved == Some(true))
     }
 
     /// Finds the links that are ready but not hot. Others' events stay in the poller for them.
@@ -120,10 +159,11 @@ impl Tcp {
         } else {
             link.watch();
         }
+        let is_striping = link.rails.as_ref().is_some_and(|it| it.is_active || it.has_news());
         if arrived && !is_hot && self.hot.len() < MAX_HOT {
             self.hot.push(peer);
         }
-        sent | arrived
+        sent | arrived | (is_striping && self.serve_rails(peer, sink))
     }
 
     /// Returns hot links to the poller: all of them, or those that are silent.
@@ -155,43 +195,6 @@ impl Tcp {
     }
 }
 
-impl Setup for Tcp {
-    fn offer(&mut self, _: &LinkContext<'_>) -> Result<Offer, String> {
-        Ok(Offer::default())
-    }
-
-    fn join(&mut self, _: &LinkContext<'_>, _: Offer) -> Result<(), String> {
-        Ok(())
-    }
-
-    fn adopt(&mut self, peer: PeerId, rank: Rank, socket: Socket) -> Result<usize, String> {
-        let failed = |cause| describe_failure("get memory for a link", &cause);
-        if self.links.is_empty() {
-            self.links = table(self.places, || None).map_err(failed)?;
-        }
-        let delivery = self.limits.adopt(&socket, rank)?;
-        let token = Token::Carrier { carrier: self.network, detail: peer.0 };
-        let mut link = Link::new(socket, delivery, token).map_err(failed)?;
-        link.watch();
-        self.links[peer.index()] = Some(Box::new(link));
-        self.count += 1;
-        self.hot.reserve(MAX_HOT);
-        self.due.reserve(self.count);
-        self.closed.reserve(self.count);
-        self.mark_due(peer);
-        Ok(PAYLOAD_LIMIT)
-    }
-
-    fn abandon(&mut self, _: PeerId) {}
-
-    fn describe(&self, peer: PeerId) -> String {
-        let link = self.links.get(peer.index()).and_then(Option::as_ref);
-        let ends = link.and_then(|link| stream::ends(&link.socket));
-        let ends = ends.map(|(ours, theirs)| format!("from {ours} to {theirs}; "));
-        format!("{}messages of up to {PAYLOAD_LIMIT} bytes go at once", ends.unwrap_or_default())
-    }
-}
-
 impl Carrier for Tcp {
     fn kind(&self) -> TransportKind {
         TransportKind::Tcp
@@ -210,6 +213,9 @@ impl Carrier for Tcp {
     ) -> Sent {
         let round = self.round;
         let Some(link) = self.link(peer) else { return Sent::Full };
+        if let Some(sent) = link.rails.as_mut().and_then(|rails| rails.hold_back(header)) {
+            return sent;
+        }
         let Link { outbox, socket, .. } = link;
         let was_empty = outbox.is_empty();
         let sent = if urgency == Urgency::Now || header.ends_data() || header.ends_operation() {
@@ -230,8 +236,12 @@ impl Carrier for Tcp {
 
     fn send_data(&mut self, peer: PeerId, data: Data<'static>) -> usize {
         self.mark_due(peer);
+        let is_striped = data.window.is_some() && self.rouse_rails(peer).is_some();
         let Some(link) = self.link(peer) else { return 0 };
-        let taken = link.outbox.lend(&link.socket, data.slot, data.header, data.bytes);
+        let taken = match is_striped {
+            true => link.with_rails(|rails, ordered| rails.send_data(ordered, data)).unwrap_or(0),
+            false => link.outbox.lend(&link.socket, data.slot, data.header, data.bytes),
+        };
         link.rewatch();
         taken
     }
@@ -241,6 +251,7 @@ impl Carrier for Tcp {
         if self.count > self.hot.len() && self.round >= self.survey_round {
             self.survey();
         }
+        (0..self.striping.len()).for_each(|at| self.mark_due(self.striping[at]));
         let (mut moved, hot) = (false, self.hot.len());
         for index in 0..hot {
             moved |= self.serve(self.hot[index], true, sink);
@@ -270,23 +281,41 @@ impl Carrier for Tcp {
         self.count -= 1;
         self.hot.retain(|&other| other != peer);
         self.due.retain(|&other| other != peer);
+        self.striping.retain(|&other| other != peer);
         let mut closed =
             link.close(parting, Token::Carrier { carrier: self.network, detail: CLOSED });
         self.closed.extend(closed.take_if(|closed| !closed.linger()));
     }
 
+    /// Nothing is kept, since each chunk asks the engine for its buffer.
+    fn expose(&mut self, peer: PeerId, _: u32, buffer: Destination<'static>) -> Option<Key> {
+        let is_long = buffer.len() >= STRIPED_FROM;
+        (is_long && self.rouse_rails(peer)?.expect_chunks()).then_some(Key::default())
+    }
+
+    fn revoke(&mut self, _: PeerId, _: u32) -> bool {
+        true
+    }
+
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {
-        self.link(peer).into_iter().for_each(|link| link.outbox.take_back(Some(slot)));
+        if let Some(link) = self.link(peer) {
+            link.outbox.take_back(Some(slot));
+            link.rails.iter_mut().for_each(|rails| rails.take_back(slot));
+        }
         Released::Untaken
     }
 
     fn wants_polling(&self) -> bool {
-        self.has_moved || self.moved_at.is_some() || !self.due.is_empty()
+        self.has_moved
+            || self.moved_at.is_some()
+            || !self.due.is_empty()
+            || !self.striping.is_empty()
     }
 
     fn on_ready(&mut self, detail: u32) {
         match detail {
             CLOSED => self.closed.retain_mut(|closed| !closed.linger()),
+            peer if peer & RAIL != 0 => _ = self.rouse_rails(PeerId(peer & !RAIL)),
             peer => self.mark_due(PeerId(peer)),
         }
     }
@@ -300,6 +329,14 @@ impl Carrier for Tcp {
         if is_idle || self.hot.len() == MAX_HOT {
             self.cool(is_idle);
         }
+        let links = &mut self.links;
+        self.striping.retain(|peer| {
+            let stays = |rails: &mut Rails, ordered: &mut Ordered<'_>| {
+                rails.is_active = rails.on_tick(ordered, now) < IDLE_AFTER;
+                rails.is_active
+            };
+            links[peer.index()].as_mut().and_then(|link| link.with_rails(stays)) == Some(true)
+        });
         self.on_ready(CLOSED);
         if self.limits.is_check_due(now) {
             self.drop_silent_hosts(now);
@@ -308,7 +345,10 @@ impl Carrier for Tcp {
 
     fn deadline(&self) -> Option<Instant> {
         let lingering = self.closed.iter().map(|closed| self.ticked_at + closed.interval());
-        lingering.chain((self.count > 0).then_some(self.limits.check_at)).min()
+        let rails = |peer: &PeerId| self.links[peer.index()].as_ref()?.rails.as_deref();
+        let is_awaited = self.striping.iter().filter_map(rails).any(Rails::is_busy);
+        let question = is_awaited.then(|| self.ticked_at + self.retry_time / rail::QUESTIONS);
+        lingering.chain(question).chain((self.count > 0).then_some(self.limits.check_at)).min()
     }
 
     fn request_waking(&mut self) {

@@ -1,6 +1,7 @@
 //! What a link has yet to hand to its socket.
 
 use std::io;
+use std::time::Duration;
 
 use spinwire_engine::wire::Header;
 use spinwire_engine::{Sent, Source};
@@ -42,7 +43,7 @@ pub(super) struct Outbox {
     held: Option<HeldPayload>,
     pub flow: Flow,
     /// All that has ever been written, and the value of that at which the last message has been.
-    streamed: u64,
+    pub streamed: u64,
     messages_end: u64,
 }
 
@@ -148,6 +149,15 @@ impl Outbox {
             let goodbye = Head { len: GOODBYE, header: Header::default() };
             self.buffer.extend_from_slice(goodbye.as_bytes());
         }
+    }
+
+    /// Says whether a full socket has room again.
+    pub fn unblock(&mut self, socket: &Socket) -> bool {
+        let has_room = self.flow == Flow::Blocked && stream::await_room(socket, Duration::ZERO);
+        if has_room {
+            self.flow = Flow::Open;
+        }
+        has_room
     }
 
     /// Writes as much as the socket takes, and says whether anything changed.

@@ -57,7 +57,9 @@ declare! {
         _before_post_send: [usize; 4],
         post_send = "ops.post_send":
             Option<unsafe extern "C" fn(*mut Qp, *mut SendWr, *mut *mut SendWr) -> c_int>,
-        _other_operations: [usize; 6],
+        post_recv = "ops.post_recv":
+            Option<unsafe extern "C" fn(*mut Qp, *mut RecvWr, *mut *mut RecvWr) -> c_int>,
+        _other_operations: [usize; 5],
         cmd_fd: c_int,
         async_fd: c_int,
     } "..";
@@ -82,7 +84,9 @@ declare! {
         _errors: [u32; 2],
         pkey_tbl_len: u16,
         lid: u16,
-        _subnet: [u8; 10],
+        _manager: [u8; 5],
+        subnet_timeout: u8,
+        _link: [u8; 4],
         link_layer: u8,
         flags: u8,
         // Later versions are longer, but the function that we call fills only this much.
@@ -206,6 +210,7 @@ declare! {
         ACCESS_LOCAL_WRITE: c_uint = 1,
         ACCESS_REMOTE_WRITE: c_uint = 2,
         ACCESS_REMOTE_READ: c_uint = 4,
+        ACCESS_RELAXED_ORDERING: c_uint = 1 << 20,
         WR_RDMA_WRITE: c_uint = 0,
         WR_SEND_WITH_IMM: c_uint = 3,
         WR_RDMA_READ: c_uint = 4,
@@ -243,6 +248,9 @@ declare! {
         EVENT_QP_LAST_WQE_REACHED: c_uint = 16,
     }
 }
+
+/// What a buffer needs for the peer to write a payload to it.
+pub const ACCESS_PAYLOAD: c_uint = ACCESS_LOCAL_WRITE | ACCESS_REMOTE_WRITE;
 
 const_assert_eq!(size_of::<Wc>(), 48);
 const_assert_eq!(size_of::<SendWr>(), 128);

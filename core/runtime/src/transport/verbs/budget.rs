@@ -15,27 +15,45 @@ pub(super) struct Plan {
     pub payload: usize,
     /// Buffers in the shared receive queue.
     pub buffers: usize,
+    /// Otherwise the device has none, and each link has buffers of its own.
+    pub is_shared: bool,
     /// Each link's bytes for frames on their way out. A power of two.
     pub outbox: usize,
 }
 
 /// Largest first.
 pub(super) const PLANS: [Plan; 5] = [
-    Plan { payload: 8192, buffers: 512, outbox: 128 << 10 },
-    Plan { payload: 8192, buffers: 256, outbox: 64 << 10 },
-    Plan { payload: 8192, buffers: 64, outbox: 32 << 10 },
-    Plan { payload: 2048, buffers: 64, outbox: 8 << 10 },
-    Plan { payload: 1024, buffers: 16, outbox: 4 << 10 },
+    Plan::shared(8192, 512, 128 << 10),
+    Plan::shared(8192, 256, 64 << 10),
+    Plan::shared(8192, 64, 32 << 10),
+    Plan::shared(2048, 64, 8 << 10),
+    Plan::shared(1024, 16, 4 << 10),
 ];
 
+/// This gives a window of 32 frames, where each link must have buffers for all of its window.
+const MOST_UNSHARED: usize = 128;
+
 impl Plan {
+    const fn shared(payload: usize, buffers: usize, outbox: usize) -> Self {
+        Self { payload, buffers, is_shared: true, outbox }
+    }
+
+    pub fn unshared(self) -> Self {
+        Self { buffers: self.buffers.min(MOST_UNSHARED), is_shared: false, ..self }
+    }
+
+    /// A link's own pool also has room for credits, and for buffers that wait to be posted.
+    pub const fn pool_buffers(&self) -> usize {
+        if self.is_shared { self.buffers } else { self.window() * 3 / 2 }
+    }
+
     /// A buffer has room for a header, and starts on a cache line.
     pub const fn stride(&self) -> usize {
         self.payload + 64
     }
 
     pub const fn pool_bytes(&self) -> usize {
-        (self.buffers * self.stride()).next_multiple_of(4096)
+        (self.pool_buffers() * self.stride()).next_multiple_of(4096)
     }
 
     /// How many frames one peer may have sent that we have not read.
@@ -48,7 +66,9 @@ impl Plan {
     }
 
     pub fn link_bytes(&self) -> usize {
-        self.outbox + Mailbox::bytes(self.window())
+        self.outbox
+            + Mailbox::bytes(self.window())
+            + if self.is_shared { 0 } else { self.pool_bytes() }
     }
 
     /// Those that leave two thirds of the limit to links and large messages, and the smallest.
@@ -82,7 +102,7 @@ pub(super) fn describe_shortage(action: &str, plan: Plan, cause: &io::Error) -> 
              plus up to {} KiB for each peer, besides the driver's queues; raise the limit with \
              `ulimit -l unlimited`, or in the settings of the scheduler or container",
             limit >> 10,
-            plan.pool_bytes() >> 10,
+            if plan.is_shared { plan.pool_bytes() >> 10 } else { 0 },
             plan.link_bytes() >> 10,
         ),
         None => describe_failure(action, cause),

@@ -10,15 +10,13 @@ use std::time::{Duration, Instant};
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{Data, Destination, Sent, Source, Urgency};
 
-use super::abi::{ACCESS_LOCAL_WRITE, ACCESS_REMOTE_WRITE, Sge};
-use super::ending::DEVICE_PATIENCE;
+use super::abi::{ACCESS_PAYLOAD, Sge};
+use super::hold::Hold;
 use super::link::Link;
-use super::objects::{Keys, Region};
-use super::pinned::{Pins, Use};
+use super::pinned::Pins;
 use super::sender::Remote;
+use crate::transport::stripes::STRIPED_FROM;
 
-/// Below this, copying through frames costs less than registering a buffer for one transfer.
-const WORTH_REGISTERING: usize = 64 << 10;
 const MAX_WRITE: usize = 1 << 20;
 /// A withdrawal waits for at most this many bytes to cross.
 const MAX_UNDER_WAY: usize = 4 << 20;
@@ -27,19 +25,12 @@ const MAX_HELD_ENDS: usize = 32;
 /// On a healthy fabric the answer to a revocation comes well within this.
 const REVOCATION_WAIT: Duration = Duration::from_micros(100);
 
-/// What keeps a buffer registered.
-#[expect(dead_code, reason = "they are held until dropped")]
-enum Hold {
-    ForTransfer(Region),
-    ByUser(Use),
-}
-
 /// An operation's buffer, while the device may use it.
 pub(super) struct HeldBuffer {
-    keys: Keys,
-    _hold: Hold,
+    hold: Hold,
+    slot: u32,
     /// A receive's number among the buffers exposed to its peer; 0 for a send.
-    pub window: u64,
+    window: u64,
     /// A send's buffer is free once this many of the link's writes are retired.
     writes: u64,
     releasing_since: Option<Instant>,
@@ -98,42 +89,39 @@ impl Link {
     unsafe fn hold_buffer(
         &mut self,
         pins: &Pins,
-        bytes: Source<'_>,
-        access: u32,
+        (slot, bytes, access): (u32, Source<'_>, u32),
+        least: usize,
     ) -> Option<HeldBuffer> {
-        let device = self.sender.pair.device();
-        let (keys, _hold) = match pins.find(device, bytes, access != 0) {
-            Some((keys, in_use)) => (keys, Hold::ByUser(in_use)),
-            None if (WORTH_REGISTERING..pins.limit).contains(&bytes.len()) => {
-                // SAFETY: the engine lends the buffer for just this until it is released.
-                let region = unsafe { Region::new(device, bytes.as_ptr(), bytes.len(), access) };
-                let region = region.ok()?;
-                self.tally.registrations += 1;
-                (region.keys, Hold::ForTransfer(region))
-            }
-            None => return None,
-        };
-        Some(HeldBuffer { keys, _hold, window: 0, writes: 0, releasing_since: None })
+        // SAFETY: as the caller promises.
+        let hold = unsafe { Hold::new(self.sender.pair.device(), pins, bytes, access, least) }?;
+        self.tally.registrations += hold.cost();
+        Some(HeldBuffer { hold, slot, window: 0, writes: 0, releasing_since: None })
     }
 
-    pub fn expose(&mut self, pins: &Pins, buffer: Destination<'_>) -> Option<(HeldBuffer, Key)> {
-        if buffer.len() <= self.terms.payload_limit {
-            return None;
-        }
+    pub fn expose(
+        &mut self,
+        pins: &Pins,
+        slot: u32,
+        buffer: Destination<'_>,
+    ) -> Option<(HeldBuffer, Key)> {
+        let bytes = Some(buffer.as_source()).filter(|it| it.len() > self.terms.payload_limit)?;
         // SAFETY: it is a receive's buffer, which the engine releases before the receive ends.
         let held = unsafe {
-            let bytes = Source::from_raw(buffer.as_ptr(), buffer.len());
-            self.hold_buffer(pins, bytes, ACCESS_LOCAL_WRITE | ACCESS_REMOTE_WRITE)?
-        };
+            self.hold_buffer(pins, (slot, bytes, ACCESS_PAYLOAD), self.terms.register_from)
+        }?;
         self.bulk.windows += 1;
         let window = self.bulk.windows;
-        let key = [buffer.as_ptr() as u64, window << 32 | u64::from(held.keys.remote)];
+        if bytes.len() >= STRIPED_FROM {
+            // SAFETY: as above.
+            self.with_rails(|rails, link| unsafe { rails.expose(link, pins, slot, bytes, window) });
+        }
+        let key = [buffer.as_ptr() as u64, window << 32 | u64::from(held.hold.keys.remote)];
         Some((HeldBuffer { window, ..held }, key))
     }
 
     /// Whether the peer has not begun to write this exposed buffer, and never will. For any other
     /// that it has not begun, it will now send frames.
-    pub fn revoke(&mut self, window: u64) -> bool {
+    pub fn revoke(&mut self, &HeldBuffer { window, slot, .. }: &HeldBuffer) -> bool {
         if self.control.revoked_below <= window {
             self.control.revoked_below = self.bulk.windows + 1;
             let start = Instant::now();
@@ -142,20 +130,30 @@ impl Link {
             }
         }
         let (control, progress) = self.answer;
-        window < control.revoked_below && progress.window < window
+        let is_revoked = window < control.revoked_below && progress.window < window;
+        if is_revoked {
+            self.rails.iter_mut().for_each(|rails| rails.release(slot));
+        }
+        is_revoked
     }
 
     /// Decides, once for each of the peer's buffers, whether to write it or to send frames.
     fn begin_writing(&mut self, pins: &Pins, data: &Data<'static>) -> Option<HeldBuffer> {
-        let number = (data.window?[1] >> 32) as u32;
+        let (number, key) = data.window.map(|[_, word]| ((word >> 32) as u32, word as u32))?;
         let ahead = number.wrapping_sub(self.bulk.peers_window as u32);
         if ahead == 0 || data.offset > 0 {
             return None;
         }
         self.bulk.peers_window = self.bulk.peers_window.wrapping_add(ahead.into());
+        // The peer has paid for its own registration already.
+        let least = self.terms.register_from / 2;
         // SAFETY: it is a send's buffer, which the engine releases before the send ends.
-        let held = unsafe { self.hold_buffer(pins, data.bytes, 0) }?;
-        self.mailbox.claim_window(self.bulk.peers_window).then_some(held)
+        let held = unsafe { self.hold_buffer(pins, (data.slot, data.bytes, 0), least) }?;
+        self.mailbox.claim_window(self.bulk.peers_window).then_some(())?;
+        self.with_rails(|rails, link| {
+            rails.begin(link, pins, data, number, [held.hold.keys.local, key])
+        });
+        Some(held)
     }
 
     pub fn send_data(
@@ -172,27 +170,37 @@ impl Link {
             let sent = self.send(data.header, piece, Urgency::Now);
             return if sent == Sent::Full { 0 } else { piece.len() };
         };
-        let len = data.bytes.len().min(MAX_WRITE).min(self.terms.max_write);
-        if !self.post_held_write() {
-            return 0;
+        if let Some(Some(len)) = self.with_rails(|rails, link| rails.send_data(link, data)) {
+            return len;
         }
+        let len = data.bytes.len().min(MAX_WRITE).min(self.terms.max_write);
+        let span = Sge {
+            addr: data.bytes.as_ptr() as u64,
+            length: len as u32,
+            lkey: held.hold.keys.local,
+        };
+        let writes = self.write(span, Remote { address, key: key as u32 }.at(data.offset));
+        writes.map(|writes| held.writes = writes).map_or(0, |()| len)
+    }
+
+    /// Takes on a write from a held buffer if there is room, and gives its count among the link's.
+    pub fn write(&mut self, span: Sge, to: Remote) -> Option<u64> {
+        let len = span.length as usize;
+        self.post_held_write().then_some(())?;
         if self.bulk.under_way + len > MAX_UNDER_WAY {
             self.sender.reap();
         }
         if self.sender.bulk_retired == self.bulk.writes {
             self.bulk.under_way = 0;
         } else if self.bulk.under_way + len > MAX_UNDER_WAY {
-            return 0;
+            return None;
         }
-        let span =
-            Sge { addr: data.bytes.as_ptr() as u64, length: len as u32, lkey: held.keys.local };
         let bulk = &mut self.bulk;
-        bulk.held_write = Some((span, Remote { address, key: key as u32 }.at(data.offset)));
+        bulk.held_write = Some((span, to));
         (bulk.writes, bulk.under_way, bulk.has_written) =
             (bulk.writes + 1, bulk.under_way + len, true);
-        held.writes = bulk.writes;
         self.post_held_write();
-        len
+        Some(self.bulk.writes)
     }
 
     /// Says whether no write is held any longer.
@@ -243,16 +251,21 @@ impl Link {
     /// Starts no further write from the buffer, and says whether the device is done with it or
     /// never will be.
     pub fn may_release(&mut self, held: &mut HeldBuffer) -> bool {
+        let are_rails_free = self.with_rails(|rails, link| {
+            let is_free = rails.stop(held.slot, &mut held.writes);
+            is_free || rails.attend(link) && rails.stop(held.slot, &mut held.writes)
+        });
         if held.writes == self.bulk.writes && self.bulk.held_write.take().is_some() {
             held.writes -= 1;
             self.bulk.writes = held.writes;
         }
         let is_free = |link: &Self| link.sender.bulk_retired >= held.writes;
         if is_free(self) || self.sender.reap() && is_free(self) {
-            return true;
+            // A rail that is stuck fails by itself, and the link lives on.
+            return are_rails_free.unwrap_or(true) || !self.is_device_working(false);
         }
         let since = *held.releasing_since.get_or_insert_with(Instant::now);
-        !self.is_device_working(since.elapsed() > DEVICE_PATIENCE)
+        !self.is_device_working(since.elapsed() > self.terms.patience)
     }
 
     /// On return the device has finished with the buffer. Only ending a link calls this without
@@ -264,5 +277,6 @@ impl Link {
         if self.sender.bulk_retired < held.writes {
             self.sender.pair.halt();
         }
+        self.rails.iter_mut().for_each(|rails| rails.release(held.slot));
     }
 }

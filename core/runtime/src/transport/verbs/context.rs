@@ -1,4 +1,4 @@
-//! What all of an endpoint's links on one device share: the receive queue and its buffers.
+//! What all of an endpoint's links on one device share: the queue of arrivals, and their buffers.
 
 use std::io;
 use std::sync::Arc;
@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use spinwire_engine::{PeerId, Source};
 
-use super::abi::ACCESS_LOCAL_WRITE;
 use super::budget::{Plan, describe_shortage, is_shortage, lock_limit};
 use super::device::Device;
-use super::objects::{Block, Channel, CompletionQueue, QueuePair, ReceiveQueue};
+use super::objects::{Channel, CompletionQueue};
+use super::queue_pair::{QueuePair, Receives, SharedQueue};
+use super::receive::{Pool, Queue, place_of};
 use crate::sys::{Alarm, Poller, Token, describe_failure};
 
 /// The label of the queue of arrivals. A link's queue has its peer's place.
@@ -19,9 +20,14 @@ pub(super) const ARRIVALS: usize = usize::MAX;
 /// their completions had been taken.
 const BURIAL_DELAY: Duration = Duration::from_secs(1);
 
+/// Bounds the queue of arrivals, and so the links of a device that has no shared receive queue.
+const MOST_ARRIVALS: usize = 1 << 17;
+
 pub(super) struct DeviceContext {
     pub plan: Plan,
-    pub queue: Arc<ReceiveQueue>,
+    pub arrivals: Arc<CompletionQueue>,
+    /// How many that queue holds.
+    pub depth: usize,
     /// Links on this device, including those that are being made or closed.
     pub users: usize,
     pub is_armed: bool,
@@ -30,48 +36,62 @@ pub(super) struct DeviceContext {
     pub incidents: Arc<Alarm>,
     /// By queue pair number, in order.
     peers: Vec<(u32, PeerId)>,
-    /// Buffers that have been read, until there are enough to post together.
-    spent: Vec<u32>,
-    /// Grows by `plan.buffers` no sooner than every arrival until then has been taken.
+    /// Grows by `depth` no sooner than every arrival until then has been taken.
     pub taken: u64,
-    halted: Vec<(Instant, u64, QueuePair)>,
+    halted: Vec<(Instant, u64, Arc<QueuePair>)>,
+    /// After the queue pairs, so that it ends after them. A place is reused.
+    pools: Vec<Option<Pool>>,
     poller: Arc<Poller>,
 }
 
 impl DeviceContext {
-    /// All its descriptors are reported under `token`.
-    pub fn open(device: &Arc<Device>, poller: &Arc<Poller>, token: Token) -> Result<Self, String> {
+    /// All its descriptors are reported under `token`. `places` is the most links that it may have.
+    pub fn open(
+        device: &Arc<Device>,
+        places: usize,
+        poller: &Arc<Poller>,
+        token: Token,
+    ) -> Result<Self, String> {
         let (name, limits) = (&device.name, &device.limits);
         let failed = |cause| describe_failure(&format!("wait for {name}"), &cause);
         let channel = Channel::new(device).map_err(failed)?;
-        let most = if limits.max_srq > 0 { limits.max_srq_wr.min(limits.max_cqe) } else { 0 };
-        let mut made = Err(format!(
-            "{name} has no shared receive queues; set `transports` to \"^verbs\" to pass over it"
-        ));
+        let is_shared = limits.max_srq > 0;
+        let deepest = if is_shared { limits.max_srq_wr } else { limits.max_qp_wr };
         let fits = |plan: &Plan| {
-            plan.buffers as i32 <= most && plan.send_depth() as i32 <= limits.max_qp_wr
+            plan.pool_buffers() as i32 <= deepest.min(limits.max_cqe)
+                && plan.send_depth() as i32 <= limits.max_qp_wr
         };
-        for plan in Plan::within(lock_limit()).filter(fits) {
-            let queue = receive_queue(&channel, plan);
-            let may_shrink = queue.as_ref().is_err_and(is_shortage);
+        let open = |plan: Plan| {
+            let pools = if is_shared { 1 } else { places };
+            let depth =
+                (pools * plan.pool_buffers()).min(MOST_ARRIVALS).min(limits.max_cqe as usize);
+            let pool = is_shared.then(|| shared_pool(device, plan)).transpose()?;
+            io::Result::Ok((plan, pool, depth, CompletionQueue::new(&channel, depth, ARRIVALS)?))
+        };
+        let mut made = Err(format!(
+            "the queues of {name} are too short; set `transports` to \"^verbs\" to pass over it"
+        ));
+        let plans = Plan::within(lock_limit()).map(|it| if is_shared { it } else { it.unshared() });
+        for plan in plans.filter(fits) {
+            let opened = open(plan);
+            let may_shrink = opened.as_ref().is_err_and(is_shortage);
             let action = format!("register buffers with {name}");
-            made = queue
-                .map(|queue| (plan, queue))
-                .map_err(|why| describe_shortage(&action, plan, &why));
+            made = opened.map_err(|why| describe_shortage(&action, plan, &why));
             if !may_shrink {
                 break;
             }
         }
-        let (plan, queue) = made?;
+        let (plan, pool, depth, arrivals) = made?;
         let context = Self {
             plan,
-            queue,
+            arrivals: Arc::new(arrivals),
+            depth,
+            pools: vec![pool],
             users: 0,
             is_armed: false,
             is_broken: false,
             incidents: Arc::new(Alarm::new().map_err(failed)?),
             peers: Vec::new(),
-            spent: Vec::with_capacity(ReceiveQueue::MAX_BATCH),
             taken: 0,
             halted: Vec::new(),
             poller: poller.clone(),
@@ -84,11 +104,44 @@ impl DeviceContext {
     }
 
     pub fn channel(&self) -> &Channel {
-        &self.queue.completions.channel
+        &self.arrivals.channel
     }
 
     pub fn device(&self) -> &Arc<Device> {
         &self.channel().device
+    }
+
+    /// Makes a queue pair whose frames arrive here. `label` names its own queue of completions.
+    pub fn queue_pair(&mut self, label: usize) -> io::Result<Arc<QueuePair>> {
+        let (plan, arrivals) = (self.plan, self.arrivals.clone());
+        let receives = match self.pools.first() {
+            Some(Some(Pool { queue: Queue::Shared(queue), .. })) => {
+                Receives::Shared(queue.clone(), arrivals)
+            }
+            _ => Receives::Own(plan.pool_buffers(), arrivals),
+        };
+        QueuePair::new(&self.arrivals.channel, receives, plan.send_depth(), label).map(Arc::new)
+    }
+
+    /// Gives a queue pair that has just been connected its buffers, unless it shares them.
+    pub fn supply(&mut self, pair: &Arc<QueuePair>) -> Result<(), String> {
+        let (plan, device) = (self.plan, pair.device());
+        if plan.is_shared {
+            return Ok(());
+        }
+        let place = self.pools.iter().position(Option::is_none).unwrap_or(self.pools.len());
+        if (place + 1) * plan.pool_buffers() > self.depth {
+            return Err(format!(
+                "{} has no shared receive queue, and so takes only {place} peers of one endpoint; \
+                 disconnect some",
+                device.name
+            ));
+        }
+        self.pools.resize_with(self.pools.len().max(place + 1), || None);
+        let pool = Pool::new(device, Queue::Own(pair.clone()), place, plan);
+        pool.and_then(|pool| self.pools[place].insert(pool).fill()).map_err(|cause| {
+            describe_shortage(&format!("register buffers with {}", device.name), plan, &cause)
+        })
     }
 
     pub fn enrol(&mut self, number: u32, peer: PeerId) {
@@ -109,26 +162,35 @@ impl DeviceContext {
 
     #[inline(always)]
     pub fn buffer(&self, buffer: u32, len: u32) -> Source<'_> {
-        let stride = self.plan.stride();
-        self.queue.pool.bytes(buffer as usize * stride, stride).take(len as usize)
+        let pool = self.pools[place_of(buffer)].as_ref();
+        pool.map_or(Source::EMPTY, |pool| pool.bytes(buffer, len))
     }
 
+    /// Says whether that rang a doorbell.
     #[inline(always)]
-    pub fn recycle(&mut self, buffer: u32) {
-        self.spent.push(buffer);
-        if self.spent.len() == (self.plan.buffers / 8).min(ReceiveQueue::MAX_BATCH) {
-            self.is_broken |= self.queue.post(&self.spent, self.plan.stride()).is_err();
-            self.spent.clear();
+    pub fn recycle(&mut self, buffer: u32) -> bool {
+        let Some(Some(pool)) = self.pools.get_mut(place_of(buffer)) else { return false };
+        let recycled = pool.recycle(buffer);
+        // A link's own queue refuses buffers only if that link has failed.
+        self.is_broken |= recycled.is_err() && self.plan.is_shared;
+        recycled.unwrap_or(false)
+    }
+
+    /// [`recycle`](Self::recycle) for a buffer that a failed queue pair has given back, and would
+    /// only give back again.
+    pub fn recycle_if_shared(&mut self, buffer: u32) {
+        if self.plan.is_shared {
+            self.recycle(buffer);
         }
     }
 
     /// The value of `taken` by which everything that has arrived by now will have been seen.
     pub fn horizon(&self) -> u64 {
-        self.taken + self.plan.buffers as u64
+        self.taken + self.depth as u64
     }
 
     /// Takes over the halted queue pair of a link that has ended.
-    pub fn bury(&mut self, pair: QueuePair) {
+    pub fn bury(&mut self, pair: Arc<QueuePair>) {
         self.forget(pair.number);
         self.users -= 1;
         self.halted.push((Instant::now() + BURIAL_DELAY, u64::MAX, pair));
@@ -136,9 +198,14 @@ impl DeviceContext {
 
     pub fn destroy_halted(&mut self, now: Instant) {
         let (taken, horizon) = (self.taken, self.horizon());
-        self.halted.retain_mut(|(due, seen_at, _)| {
+        self.halted.retain_mut(|(due, seen_at, pair)| {
             if *due <= now {
                 *seen_at = horizon.min(*seen_at);
+            }
+            let is_its =
+                |pool: &mut Pool| matches!(&pool.queue, Queue::Own(own) if Arc::ptr_eq(own, pair));
+            if taken >= *seen_at {
+                self.pools.iter_mut().for_each(|pool| drop(pool.take_if(is_its)));
             }
             taken < *seen_at
         });
@@ -158,11 +225,7 @@ impl Drop for DeviceContext {
     }
 }
 
-fn receive_queue(channel: &Arc<Channel>, plan: Plan) -> io::Result<Arc<ReceiveQueue>> {
-    let pool = Block::new(&channel.device, plan.pool_bytes(), ACCESS_LOCAL_WRITE)?;
-    let completions = CompletionQueue::new(channel, plan.buffers, ARRIVALS)?;
-    let queue = ReceiveQueue::new(completions, pool, plan.buffers)?;
-    let all: Vec<u32> = (0..plan.buffers as u32).collect();
-    all.chunks(ReceiveQueue::MAX_BATCH).try_for_each(|batch| queue.post(batch, plan.stride()))?;
-    Ok(queue)
+fn shared_pool(device: &Arc<Device>, plan: Plan) -> io::Result<Pool> {
+    let pool = Pool::new(device, Queue::Shared(SharedQueue::new(device, plan.buffers)?), 0, plan)?;
+    pool.fill().map(|()| pool)
 }

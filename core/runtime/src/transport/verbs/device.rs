@@ -7,11 +7,12 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use zerocopy::FromZeros;
 
 use super::abi::{self, AsyncEvent, Context, DeviceAttr, Opaque, PortAttr};
+use super::costs::Costs;
 use super::library::Library;
 use crate::sys::{Alarm, describe_failure, fork_generation};
 
@@ -21,9 +22,10 @@ pub(super) struct Device {
     pub limits: DeviceAttr,
     context: NonNull<Context>,
     domain: Opaque,
-    /// A plain flag. Whoever sets it then raises the listeners, which control words it for them.
+    /// A plain flag. Whoever sets it then raises the listeners, which orders it for them.
     is_dead: AtomicBool,
     listeners: Mutex<Vec<Weak<Alarm>>>,
+    costs: OnceLock<Costs>,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -92,6 +94,7 @@ impl Device {
             domain: ptr::null_mut(),
             is_dead: AtomicBool::new(false),
             listeners: Mutex::default(),
+            costs: OnceLock::new(),
         };
         device.prepare().map_err(|cause| describe_failure(&format!("set up {name}"), &cause))?;
         let device = Arc::new(device);
@@ -121,6 +124,12 @@ impl Device {
 
     pub fn domain(&self) -> Opaque {
         self.domain
+    }
+
+    /// They are measured once. `None` if too little memory can be locked for that.
+    pub fn costs(self: &Arc<Self>) -> Option<Costs> {
+        let known = self.costs.get().copied().or_else(|| Costs::measure(self))?;
+        Some(*self.costs.get_or_init(|| known))
     }
 
     pub fn port(&self, number: u8) -> io::Result<PortAttr> {

@@ -13,9 +13,6 @@ use crate::message::Rank;
 use crate::sys::Socket;
 use crate::transport::Undelivered;
 
-/// Far longer than the device retries before it reports a failure.
-pub(super) const DEVICE_PATIENCE: Duration = Duration::from_secs(30);
-
 /// A device may acknowledge a frame a moment before it shows it to us.
 const LAST_FRAMES_WAIT: Duration = Duration::from_millis(200);
 

@@ -9,12 +9,16 @@ use super::abi::*;
 
 type DataInOrder = unsafe extern "C" fn(*mut Qp, c_uint, u32) -> c_int;
 
+type RegisterWithOptions = unsafe extern "C" fn(Opaque, *mut c_void, usize, u64, c_uint) -> *mut Mr;
+
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         pub struct Library {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
-            /// Old versions lack it.
+            // Old versions lack these.
             pub query_qp_data_in_order: Option<DataInOrder>,
+            /// Only this one takes optional flags, which it drops if the kernel has none.
+            pub reg_mr_iova2: Option<RegisterWithOptions>,
         }
 
         /// # Safety
@@ -27,6 +31,7 @@ macro_rules! functions {
                         "libibverbs.so.1 lacks ibv_", stringify!($name), "; install a newer rdma-core"
                     ))?,)*
                     query_qp_data_in_order: symbol(handle, "ibv_query_qp_data_in_order\0"),
+                    reg_mr_iova2: symbol(handle, "ibv_reg_mr_iova2\0"),
                 })
             }
         }

@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use spinwire_engine::wire::Header;
 use spinwire_engine::{PeerId, Sent, Sink, Source, Urgency};
@@ -15,7 +15,9 @@ use zerocopy::IntoBytes;
 use super::bulk::Bulk;
 use super::ending::SideSocket;
 use super::mailbox::{self, ControlWords, Mailbox, Progress, RING_PAYLOAD, Trailer};
+use super::rails::Rails;
 use super::sender::{Fault, Remote, Sender, Verb};
+use crate::transport::stripes::BAD_NOTE;
 
 const HEADER: usize = size_of::<Header>();
 
@@ -26,12 +28,15 @@ const FRAMES_PER_POLL: usize = 32;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Terms {
     pub payload_limit: usize,
-    /// How many frames the peer lets us have unread. Its ring, if any, has as many slots.
+    /// How many frames the peer lets us have unread. Its ring has as many slots.
     pub window: u64,
-    pub has_ring: bool,
     pub mailbox: Remote,
     /// The longest single request.
     pub max_write: usize,
+    /// A buffer of this length is worth registering for one transfer.
+    pub register_from: usize,
+    /// How long the device may take over a request, before it counts as stuck.
+    pub patience: Duration,
 }
 
 /// A filled buffer of the receive queue.
@@ -51,6 +56,10 @@ pub(super) struct Tally {
     pub ring_reads: u64,
     pub registrations: u64,
     pub bytes_copied: u64,
+    /// Each is two requests and one doorbell.
+    pub chunk_writes: u64,
+    /// Doorbells for buffers that went back to the device.
+    pub reposts: u64,
 }
 
 /// The last send that may still be waiting for a buffer at the peer.
@@ -69,8 +78,10 @@ pub(super) struct Link {
     pub peer: PeerId,
     pub context: usize,
     pub terms: Terms,
-    /// Both ends and the MTU, in words.
+    /// The path, and how it is used, in words.
     pub path: String,
+    pub habits: String,
+    pub rails: Option<Box<Rails>>,
     /// There is one once the link is in use.
     pub side_socket: Option<SideSocket>,
     /// What arrived before that.
@@ -118,6 +129,8 @@ impl Link {
             context,
             terms: Terms::default(),
             path: String::new(),
+            habits: String::new(),
+            rails: None,
             side_socket: None,
             early: VecDeque::new(),
             bulk: Bulk::new(),
@@ -140,8 +153,25 @@ impl Link {
         }
     }
 
+    /// During `action` the link is only its ordered path.
+    #[inline(always)]
+    pub fn with_rails<T>(&mut self, action: impl FnOnce(&mut Rails, &mut Self) -> T) -> Option<T> {
+        let mut rails = self.rails.take()?;
+        let result = action(&mut rails, self);
+        self.rails = Some(rails);
+        Some(result)
+    }
+
+    #[inline(always)]
+    pub fn has_busy_rails(&self) -> bool {
+        self.rails.as_ref().is_some_and(|rails| rails.is_busy())
+    }
+
     #[inline(always)]
     pub fn send(&mut self, header: Header, payload: Source<'_>, urgency: Urgency) -> Sent {
+        if let Some(sent) = self.rails.as_mut().and_then(|rails| rails.hold_back(header)) {
+            return sent;
+        }
         if self.bulk.is_active()
             && let Some(sent) = self.send_among_writes(header, urgency)
         {
@@ -157,7 +187,7 @@ impl Link {
             return false;
         }
         let read = self.read as u16;
-        let fits_ring = terms.has_ring && len <= RING_PAYLOAD;
+        let fits_ring = len <= RING_PAYLOAD;
         let (as_written, as_sent) = (len + size_of::<Trailer>(), len + HEADER);
         // A claim must be followed by the frame, so the room comes first.
         if !self.sender.has_room(1, if fits_ring { as_written } else { as_sent }) {
@@ -203,6 +233,13 @@ impl Link {
         self.sender.fail(Fault::Offence(offence));
     }
 
+    #[inline(always)]
+    fn accuse_unless(&mut self, is_note_sound: bool) {
+        if !is_note_sound {
+            self.accuse(BAD_NOTE);
+        }
+    }
+
     fn has_offended(&self) -> bool {
         matches!(self.sender.fault, Some(Fault::Offence(_)))
     }
@@ -229,7 +266,9 @@ impl Link {
         self.streak += u32::from(bytes.len() <= HEADER + RING_PAYLOAD);
         self.tally.arrivals += 1;
         if self.admit(bytes.len() - HEADER) {
-            sink.frame(self.peer, header, bytes.skip(HEADER));
+            let payload = bytes.skip(HEADER);
+            let is_sound = deliver(self.peer, &mut self.rails, header, payload, sink);
+            self.accuse_unless(is_sound);
         }
     }
 
@@ -260,7 +299,9 @@ impl Link {
             }
             self.hear_credit(trailer.read);
             (self.streak, self.tally.ring_reads) = (1, self.tally.ring_reads + 1);
-            sink.frame(self.peer, trailer.header, self.mailbox.payload(frame, len));
+            let payload = self.mailbox.payload(frame, len);
+            let is_sound = deliver(self.peer, &mut self.rails, trailer.header, payload, sink);
+            self.accuse_unless(is_sound);
         }
         most
     }
@@ -308,6 +349,7 @@ impl Link {
             || self.is_inquiring()
             || self.owes_credit()
             || self.bulk.is_waiting()
+            || self.has_busy_rails()
             || !self.early.is_empty()
             || self.is_ending()
     }
@@ -319,6 +361,9 @@ impl Link {
         if self.bulk.is_waiting() {
             moved |= self.post_waiting();
         }
+        if self.has_busy_rails() {
+            moved |= self.with_rails(Rails::attend) == Some(true);
+        }
         if self.is_inquiring() {
             moved |= self.inquire();
         }
@@ -328,5 +373,23 @@ impl Link {
             self.reported = self.read;
         }
         moved
+    }
+}
+
+/// Hands a frame to the engine or, if it is a note, to the rails. Says whether they could take it.
+#[inline(always)]
+fn deliver(
+    peer: PeerId,
+    rails: &mut Option<Box<Rails>>,
+    header: Header,
+    payload: Source<'_>,
+    sink: &mut dyn Sink,
+) -> bool {
+    match header.as_note() {
+        Some(note) => rails.as_mut().is_some_and(|rails| rails.hear(note, payload)),
+        None => {
+            sink.frame(peer, header, payload);
+            true
+        }
     }
 }

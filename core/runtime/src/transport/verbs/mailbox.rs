@@ -79,13 +79,14 @@ impl Mailbox {
     }
 
     pub fn new(device: &Arc<Device>, slots: usize, nonce: u64) -> io::Result<Self> {
+        // No relaxed ordering: the ring relies on the order of bytes, and a frame on that of writes.
         let access = ACCESS_LOCAL_WRITE | ACCESS_REMOTE_WRITE | ACCESS_REMOTE_READ;
         let mailbox = Self { block: Block::new(device, Self::bytes(slots), access)?, slots };
         mailbox.store(NONCE, nonce);
         Ok(mailbox)
     }
 
-    // Relaxed: the fence in `begin`, or a completion, control words these against the device.
+    // Relaxed: the fence in `begin`, or a completion, orders these against the device.
     #[inline(always)]
     fn load(&self, offset: usize) -> u64 {
         self.block.memory.word(offset / 8).load(Relaxed)

@@ -4,14 +4,22 @@ mod abi;
 mod budget;
 mod bulk;
 mod context;
+mod costs;
 mod device;
 mod ending;
+mod history;
+mod hold;
 mod library;
 mod link;
 mod mailbox;
 mod objects;
+mod path;
 mod pinned;
 mod polling;
+mod queue_pair;
+mod rail;
+mod rails;
+mod receive;
 mod sender;
 mod setup;
 
@@ -39,6 +47,10 @@ use crate::sys::{Poller, Token};
 // The top bits of a token's detail. Without them it is the place of the peer whose socket is ready.
 const CONTEXT: u32 = 1 << 31;
 const CLOSING: u32 = 1 << 30;
+const RAILS: u32 = 1 << 29;
+
+/// How often rails that await a completion are checked for a device that is stuck or gone.
+const RAIL_CHECK: Duration = Duration::from_millis(100);
 
 /// Nothing is loaded, opened or sized until a peer needs it.
 pub(crate) struct Verbs {
@@ -55,7 +67,13 @@ pub(crate) struct Verbs {
     contexts: Vec<Option<DeviceContext>>,
     /// They stay open even while they have no links.
     devices: Vec<Arc<Device>>,
+    /// One for each device that has had an extra rail.
+    rail_channels: Vec<Arc<objects::Channel>>,
     trials: HashMap<PeerId, setup::Trial>,
+    history: history::History,
+    site: path::Site,
+    /// The setting, unless it is `auto`.
+    register_from: Option<usize>,
     /// The links that are looked at in every round.
     attended: Vec<PeerId>,
     /// The links whose requests may yet fail.
@@ -85,7 +103,11 @@ impl Verbs {
             pins: Pins::new(),
             contexts: Vec::new(),
             devices: Vec::new(),
+            rail_channels: Vec::new(),
             trials: HashMap::new(),
+            history: Default::default(),
+            site: path::Site::new(settings),
+            register_from: settings.verbs_register_from.0.map(|bytes| bytes as usize),
             attended: Vec::new(),
             watched: Vec::new(),
             ringed: Vec::new(),
@@ -125,9 +147,11 @@ impl Verbs {
         for list in [&mut self.attended, &mut self.watched, &mut self.ringed] {
             list.retain(|&other| other != peer);
         }
+        // Rails carry only operations that have not ended, and those end with the link.
+        link.rails = None;
         let context = self.contexts[link.context].as_mut()?;
         context.forget(link.sender.pair.number);
-        link.early.drain(..).for_each(|arrival| context.recycle(arrival.buffer));
+        link.early.drain(..).for_each(|arrival| _ = context.recycle(arrival.buffer));
         Some(link)
     }
 
@@ -221,14 +245,15 @@ impl Carrier for Verbs {
 
     fn expose(&mut self, peer: PeerId, slot: u32, buffer: Destination<'static>) -> Option<Key> {
         self.make_room_for(slot);
-        let (held, key) = self.with_link(peer, |link, pins, _| link.expose(pins, buffer))??;
+        let (held, key) =
+            self.with_link(peer, |link, pins, _| link.expose(pins, slot, buffer))??;
         self.held_buffers[slot as usize] = (peer, Some(held));
         Some(key)
     }
 
     fn revoke(&mut self, peer: PeerId, slot: u32) -> bool {
         let revoked = self.with_link(peer, |link, _, held_buffers| {
-            held_buffers[slot as usize].1.take_if(|held| link.revoke(held.window))
+            held_buffers[slot as usize].1.take_if(|held| link.revoke(held))
         });
         revoked.flatten().is_some()
     }
@@ -263,6 +288,8 @@ impl Carrier for Verbs {
     fn on_ready(&mut self, detail: u32) {
         if detail & CONTEXT != 0 {
             self.hear_context((detail & !CONTEXT) as usize);
+        } else if detail == RAILS {
+            self.rail_channels.iter().for_each(|channel| while channel.next_event().is_some() {});
         } else if detail == CLOSING {
             let side_sockets =
                 self.closing.iter_mut().filter_map(|(link, _)| link.side_socket.as_mut());
@@ -280,9 +307,12 @@ impl Carrier for Verbs {
 
     fn deadline(&self) -> Option<Instant> {
         // These states last for a round trip, and not all of them end with a completion.
-        let mut links = self.attended.iter().filter_map(|peer| self.links[peer.index()].as_ref());
-        let is_unsettled = links.any(|link| link.may_use_ring() || link.is_ending());
-        is_unsettled.then(|| Instant::now() + Duration::from_millis(1))
+        let nap = |link: &Link| match link.may_use_ring() || link.is_ending() {
+            true => Some(Duration::from_millis(1)),
+            false => link.has_busy_rails().then_some(RAIL_CHECK),
+        };
+        let links = self.attended.iter().filter_map(|peer| self.links[peer.index()].as_deref());
+        links.filter_map(nap).min().map(|nap| Instant::now() + nap)
     }
 
     fn request_waking(&mut self) {

@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex};
 
 use spinwire_engine::Source;
 
-use super::abi::{ACCESS_LOCAL_WRITE, ACCESS_REMOTE_WRITE};
+use super::abi::{ACCESS_PAYLOAD, ACCESS_RELAXED_ORDERING};
 use super::device::{Device, lock};
 use super::objects::{Keys, Region};
 use crate::sys::fork_generation;
 
 /// On further devices a buffer is registered for each transfer, like any other.
-const MAX_DEVICES: usize = 4;
+const MAX_DEVICES: usize = crate::settings::MAX_RAILS;
 
 /// A registration with each device that has needed one, and whether it allows writing.
 type Regions = [Option<(Region, bool)>; MAX_DEVICES];
@@ -87,12 +87,12 @@ impl Pinned {
         }
         let free = regions.iter_mut().find(|entry| entry.is_none())?;
         let register = |access| {
+            let (span, relaxed) = (&self.span, access | ACCESS_RELAXED_ORDERING);
             // SAFETY: `end` or the last `Use` drops the region, while the promise made to `new` still holds.
-            let region =
-                unsafe { Region::new(device, self.span.start as _, self.span.len(), access) };
+            let region = unsafe { Region::new(device, span.start as _, span.len(), relaxed) };
             region.map(|region| (region, access != 0))
         };
-        let made = register(ACCESS_LOCAL_WRITE | ACCESS_REMOTE_WRITE).or_else(|_| register(0));
+        let made = register(ACCESS_PAYLOAD).or_else(|_| register(0));
         let (region, is_writable) = free.insert(made.ok()?);
         Some((region.keys, *is_writable))
     }

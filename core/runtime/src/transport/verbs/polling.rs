@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
+use rustix::event::epoll::EventFlags;
 use spinwire_engine::{PeerId, Sink};
 
-use super::Verbs;
 use super::abi::{WC_SUCCESS, WC_WITH_IMM};
 use super::context::ARRIVALS;
-use super::ending::DEVICE_PATIENCE;
 use super::link::{Arrival, Link};
 use super::sender::Fault;
+use super::{RAILS, Verbs};
 
 /// Each open ring costs a load in every round.
 pub(super) const MAX_OPEN_RINGS: usize = 16;
@@ -68,21 +68,30 @@ impl Verbs {
     fn take_arrivals(&mut self, place: usize, sink: &mut dyn Sink) -> bool {
         let Some(context) = &mut self.contexts[place] else { return false };
         let most = self.arrivals.len();
-        let arrivals = context.queue.completions.poll(&mut self.arrivals);
+        let arrivals = context.arrivals.poll(&mut self.arrivals);
         context.is_broken |= arrivals.is_none();
         let arrivals = arrivals.unwrap_or_default();
-        context.taken += if arrivals.len() < most { context.plan.buffers } else { most } as u64;
+        context.taken += if arrivals.len() < most { context.depth } else { most } as u64;
         for completion in arrivals {
             let (buffer, len) = (completion.wr_id as u32, completion.byte_len);
             let immediate = u32::from_be(completion.imm_data);
-            let peer = context.peer_on(completion.qp_num);
+            let (peer, has_failed) =
+                (context.peer_on(completion.qp_num), completion.status != WC_SUCCESS);
             let Some(link) = peer.and_then(|peer| self.links[peer.index()].as_deref_mut()) else {
-                context.recycle(buffer);
+                if has_failed {
+                    context.recycle_if_shared(buffer)
+                } else {
+                    _ = context.recycle(buffer)
+                }
                 continue;
             };
-            if completion.status != WC_SUCCESS {
+            if has_failed {
                 link.sender.fail(Fault::Completion(completion.status));
-            } else if completion.wc_flags & WC_WITH_IMM == 0 {
+                context.recycle_if_shared(buffer);
+                enlist(link, &mut self.attended, &mut self.watched);
+                continue;
+            }
+            if completion.wc_flags & WC_WITH_IMM == 0 {
                 link.sender.fail(Fault::Offence("it sent a frame without a number"));
             } else if link.side_socket.is_some() && link.early.is_empty() {
                 link.on_arrival(immediate, context.buffer(buffer, len), sink);
@@ -92,7 +101,7 @@ impl Verbs {
             } else {
                 link.sender.fail(Fault::Offence("it sent more frames than its window allows"));
             }
-            context.recycle(buffer);
+            link.tally.reposts += u64::from(context.recycle(buffer));
             let is_busy = link.streak >= RING_AFTER && link.mailbox.slots > 0;
             if is_busy && link.control.ring_is_open == 0 && self.ringed.len() < MAX_OPEN_RINGS {
                 link.control.ring_is_open = 1;
@@ -118,7 +127,7 @@ impl Verbs {
         self.close_rings(|_| true);
         for context in self.contexts.iter_mut().flatten() {
             if !std::mem::replace(&mut context.is_armed, true) {
-                context.queue.completions.arm();
+                context.arrivals.arm();
             }
         }
         let arm = |link: &mut Link| {
@@ -131,6 +140,14 @@ impl Verbs {
         self.closing.iter_mut().for_each(|(link, _)| arm(link));
         for at in 0..self.watched.len() {
             self.with_link(self.watched[at], |link, _, _| arm(link));
+        }
+        let attended = self.attended.iter().filter_map(|peer| self.links[peer.index()].as_ref());
+        let rails = attended.filter_map(|link| link.rails.as_ref().filter(|rails| rails.is_busy()));
+        if rails.map(|rails| rails.arm()).count() > 0 {
+            // A removed device's descriptor stays ready for ever, so it reports only once.
+            let (token, once) = (self.token(RAILS), EventFlags::IN | EventFlags::ONESHOT);
+            let live = self.rail_channels.iter().filter(|channel| !channel.device.is_dead());
+            live.for_each(|channel| _ = self.poller.watch_for(&**channel, token, once));
         }
     }
 
@@ -189,7 +206,7 @@ impl Verbs {
             let Some(link) = &mut self.links[peer.index()] else { continue };
             let (posted, sender) = (link.sender.posted, &link.sender);
             let since = link.watched.filter(|old| old.0 == posted).map_or(now, |old| old.1);
-            let is_quiet = now - since > DEVICE_PATIENCE && !sender.awaits_completion();
+            let is_quiet = now - since > link.terms.patience && !sender.awaits_completion();
             let is_over = !link.is_attended && (sender.retired == posted || is_quiet);
             link.watched = (!is_over).then_some((posted, since));
             if is_over {

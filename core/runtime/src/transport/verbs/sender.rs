@@ -4,14 +4,18 @@
 
 use std::fmt;
 use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use spinwire_engine::Source;
 use zerocopy::FromZeros;
 
 use super::abi::{self, SendWr, Sge, Wc};
 use super::budget::Plan;
+use super::costs::least_time;
 use super::library::Library;
-use super::objects::{Block, QueuePair};
+use super::objects::Block;
+use super::queue_pair::QueuePair;
 
 /// In a request's identifier, above its number and the outbox's position.
 const IS_BULK: u64 = 1 << 63;
@@ -76,9 +80,31 @@ pub(super) enum Verb {
     Read(Remote),
 }
 
+impl Verb {
+    /// It points to the spans, so is good only while they are.
+    #[inline(always)]
+    pub fn request(self, spans: &[Sge], flags: u32) -> SendWr {
+        let (opcode, immediate, remote) = match self {
+            Self::Send(immediate) => (abi::WR_SEND_WITH_IMM, immediate, Remote::default()),
+            Self::Write(remote) => (abi::WR_RDMA_WRITE, 0, remote),
+            Self::Read(remote) => (abi::WR_RDMA_READ, 0, remote),
+        };
+        SendWr {
+            sg_list: spans.as_ptr(),
+            num_sge: spans.len() as _,
+            opcode,
+            send_flags: flags,
+            imm_data: immediate.to_be(),
+            remote_addr: remote.address,
+            rkey: remote.key,
+            ..FromZeros::new_zeroed()
+        }
+    }
+}
+
 pub(super) struct Sender {
     /// First, so that it is destroyed before the outbox.
-    pub pair: QueuePair,
+    pub pair: Arc<QueuePair>,
     pub outbox: Block,
     depth: u64,
     /// Requests so far; those known to be over; and those up to the last that asked to be told.
@@ -96,7 +122,7 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    pub fn new(pair: QueuePair, plan: Plan) -> io::Result<Self> {
+    pub fn new(pair: Arc<QueuePair>, plan: Plan) -> io::Result<Self> {
         Ok(Self {
             outbox: Block::new(pair.device(), plan.outbox, abi::ACCESS_LOCAL_WRITE)?,
             pair,
@@ -216,6 +242,16 @@ impl Sender {
         unsafe { self.post(Verb::Read(from), &[span], abi::SEND_SIGNALED, 0) }
     }
 
+    /// How long a request takes to post, by a few empty writes. The queue must be new.
+    pub fn time_posting(&mut self, anywhere: Remote) -> Duration {
+        let post = || {
+            // SAFETY: there are no spans.
+            unsafe { self.post(Verb::Write(anywhere), &[], 0, 0) };
+            Some(())
+        };
+        least_time(post).unwrap_or_default()
+    }
+
     /// Sees to it that a completion will retire the first `requests`, by an empty write if need
     /// be, and says whether they are retired already.
     pub fn settle(&mut self, requests: u64, anywhere: Remote) -> bool {
@@ -240,22 +276,8 @@ impl Sender {
             flags |= abi::SEND_SIGNALED;
             (self.signalled, self.filled_at_signal) = (self.posted, self.filled);
         }
-        let (opcode, immediate, remote) = match verb {
-            Verb::Send(immediate) => (abi::WR_SEND_WITH_IMM, immediate, Remote::default()),
-            Verb::Write(remote) => (abi::WR_RDMA_WRITE, 0, remote),
-            Verb::Read(remote) => (abi::WR_RDMA_READ, 0, remote),
-        };
-        let mut request = SendWr {
-            wr_id: mark | u64::from(self.posted as u16) << 32 | u64::from(self.filled),
-            sg_list: spans.as_ptr(),
-            num_sge: spans.len() as _,
-            opcode,
-            send_flags: flags,
-            imm_data: immediate.to_be(),
-            remote_addr: remote.address,
-            rkey: remote.key,
-            ..FromZeros::new_zeroed()
-        };
+        let wr_id = mark | u64::from(self.posted as u16) << 32 | u64::from(self.filled);
+        let mut request = SendWr { wr_id, ..verb.request(spans, flags) };
         // SAFETY: as the caller promises.
         match unsafe { self.pair.post(&mut request) } {
             0 => {}

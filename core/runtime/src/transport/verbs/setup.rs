@@ -11,52 +11,52 @@ use serde::{Deserialize, Serialize};
 use spinwire_engine::PeerId;
 use spinwire_engine::wire::MIN_PAYLOAD_LIMIT;
 
-use super::abi::{self, PortAttr};
 use super::budget::{PLANS, describe_shortage, lock_limit};
 use super::context::DeviceContext;
-use super::device::{Device, mtu_bytes};
+use super::device::Device;
 use super::ending::SideSocket;
 use super::link::{Link, Terms};
 use super::mailbox::{Mailbox, NONCE, PAGE};
-use super::objects::{QueuePair, Route};
+use super::objects::Channel;
+use super::path::{Half, Path, active_port};
 use super::polling::MAX_OPEN_RINGS;
-use super::sender::{Fault, Remote, Sender};
+use super::queue_pair::QueuePair;
+use super::rail::Rail;
+use super::rails::Rails;
+use super::sender::Sender;
 use super::{CONTEXT, Verbs};
 use crate::key::random;
 use crate::message::Rank;
 use crate::sys::{Socket, describe_failure, table};
+use crate::transport::selection::{PortPair, VerbsEnd};
+use crate::transport::stripes::CHUNK;
 use crate::transport::{LinkContext, Offer, Setup};
 
-/// The device gives up by itself after about four seconds.
+/// By default the device gives up by itself after about four seconds.
 const TRIAL_LIMIT: Duration = Duration::from_secs(15);
 
-/// Packet numbers have 24 bits, and so do those of queue pairs.
-const NUMBER_MASK: u32 = (1 << 24) - 1;
+/// For a path that is suspected. One that works answers within microseconds.
+const BRIEF_TRIAL: Duration = Duration::from_millis(200);
+
+/// From this length further rails are taken to be worth their registrations, whatever those cost.
+const ALWAYS_STRIPED: usize = 4 << 20;
 
 /// What one end tells the other.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Half {
-    number: u32,
-    first_packet: u32,
-    lid: u16,
-    mtu: u32,
-    needs_global_header: bool,
+#[derive(Serialize, Deserialize)]
+struct Proposal {
+    ordered: Half,
+    /// For each further rail, its half or why there is none.
+    rails: Vec<Result<Half, String>>,
     payload: usize,
     window: usize,
-    has_ring: bool,
-    mailbox_address: u64,
-    mailbox_key: u32,
-    /// It ends the first page of the mailbox.
-    nonce: u64,
-    max_request: u32,
+    is_suspected: bool,
 }
 
 /// A link that is being made.
 pub(super) struct Trial {
-    ours: Half,
-    their_nonce: u64,
-    /// Each end, with its own MTU.
-    ends: String,
+    ours: Proposal,
+    rails: Vec<Result<Rail, String>>,
+    path: Option<Path>,
     started: Option<Instant>,
 }
 
@@ -82,7 +82,12 @@ impl Verbs {
         }
         let place = self.contexts.iter().position(Option::is_none).unwrap_or_default();
         let token = self.token(CONTEXT | place as u32);
-        self.contexts[place] = Some(DeviceContext::open(device, &self.poller, token)?);
+        self.contexts[place] = Some(DeviceContext::open(
+            device,
+            self.config.peer_slots() as usize,
+            &self.poller,
+            token,
+        )?);
         Ok(place)
     }
 
@@ -106,153 +111,198 @@ impl Verbs {
         let link = self.links.get_mut(peer.index()).and_then(Option::as_deref_mut);
         link.zip(self.trials.get_mut(&peer)).ok_or_else(|| "no link is being made".into())
     }
+
+    fn new_rail(&mut self, end: &VerbsEnd) -> Result<(Rail, Half), String> {
+        let (device, nonce) = (self.device(&end.device)?, nonce()?);
+        let port = active_port(&device, end.port)?;
+        let failed = |cause| describe_failure(&format!("make a rail on {}", end.device), &cause);
+        let known = self.rail_channels.iter().find(|it| Arc::ptr_eq(&it.device, &device));
+        let open = || Channel::new(&device).map_err(failed);
+        let channel = match known.cloned() {
+            Some(channel) => channel,
+            None => open().inspect(|channel| self.rail_channels.push(channel.clone()))?,
+        };
+        let rail = Rail::new(&channel, nonce).map_err(failed)?;
+        Half::new(&port, &rail.pair, &rail.pages, nonce).map(|half| (rail, half))
+    }
+
+    /// Connects a queue pair, and remembers how that went.
+    fn connect(&mut self, path: &Path, pair: &QueuePair) -> Result<(), String> {
+        let connected = path.connect(pair);
+        self.history.note_connection(path.ends.each_ref(), connected.is_ok());
+        connected
+    }
+
+    fn join_rail(
+        &mut self,
+        shared: &LinkContext<'_>,
+        ports: &PortPair,
+        mut rail: Rail,
+        [ours, theirs]: [&Result<Half, String>; 2],
+    ) -> Result<Rail, String> {
+        let at_peer =
+            |cause: &String| format!("at the peer's end, {}", cause.replace(char::is_control, " "));
+        let path =
+            self.site.path(shared, ports, ours.as_ref()?, theirs.as_ref().map_err(at_peer)?)?;
+        self.connect(&path, &rail.pair)?;
+        if path.max_write < CHUNK {
+            return Err(format!("{path} takes writes of only {} bytes", path.max_write));
+        }
+        rail.path = Some(path);
+        Ok(rail)
+    }
+}
+
+fn nonce() -> Result<u64, String> {
+    random().map_err(|error| error.to_string())
 }
 
 fn new_link(
     peer: PeerId,
     place: usize,
-    context: &DeviceContext,
+    context: &mut DeviceContext,
     nonce: u64,
 ) -> std::io::Result<Link> {
-    let plan = context.plan;
-    let pair = QueuePair::new(&context.queue, plan.send_depth(), peer.index())?;
-    // Soft-RoCE promises no order, so tests could not reach the ring without this.
-    let is_forced = context.device().name.starts_with("rxe")
-        && std::env::var_os("SPINWIRE_TEST_VERBS_RING").is_some_and(|value| value == "1");
-    let slots = if pair.takes_writes_in_order() || is_forced { plan.window() } else { 0 };
-    let mailbox = Mailbox::new(context.device(), slots, nonce)?;
+    let (plan, pair) = (context.plan, context.queue_pair(peer.index())?);
+    // Whether the ring can be used is known only once the queue pair is connected.
+    let mailbox = Mailbox::new(context.device(), plan.window(), nonce)?;
     Ok(Link::new(peer, place, Sender::new(pair, plan)?, mailbox, plan.window()))
 }
 
-fn active_port(device: &Device, number: u8) -> Result<PortAttr, String> {
-    let name = format!("{}:{number}", device.name);
-    match device.port(number) {
-        Ok(port) if port.state == abi::PORT_ACTIVE => Ok(port),
-        Ok(_) => Err(format!("{name} is not active; check its cable and its interface")),
-        Err(cause) => Err(describe_failure(&format!("query {name}"), &cause)),
-    }
-}
-
-impl Half {
-    fn is_sound(&self) -> bool {
-        (abi::MTU_256..=abi::MTU_4096).contains(&self.mtu)
-            && self.payload >= MIN_PAYLOAD_LIMIT
-            && self.window.is_power_of_two()
-            && (2..=1 << 14).contains(&self.window)
-            && self.number | self.first_packet <= NUMBER_MASK
-            && self.max_request as usize >= PAGE
-    }
+/// Settles from which length a link registers buffers, and says so in words.
+fn choose_registration(link: &mut Link, setting: Option<usize>) {
+    let (posting, terms) = (link.sender.time_posting(link.terms.mailbox), &mut link.terms);
+    let measure =
+        || Some(link.sender.pair.device().costs()?.with_frames(terms.payload_limit, posting));
+    let most = if link.rails.is_some() { ALWAYS_STRIPED } else { usize::MAX };
+    let (from, reason) = match setting.ok_or_else(measure) {
+        Ok(from) => (from, "the setting `verbs_register_from`".into()),
+        Err(Some(costs)) => (costs.break_even().min(most), costs.to_string()),
+        Err(None) => (usize::MAX, "too little memory can be locked".into()),
+    };
+    terms.register_from = from.max(terms.payload_limit + 1);
+    link.habits = match terms.register_from {
+        usize::MAX => format!("no buffer is registered for one transfer ({reason})"),
+        from => format!("buffers are registered from {from} bytes ({reason})"),
+    };
 }
 
 impl Setup for Verbs {
     fn offer(&mut self, shared: &LinkContext<'_>) -> Result<Offer, String> {
-        let (end, _) = shared.verbs_ends().ok_or("no path was chosen")?;
-        let (nonce, first_packet) = (random::<u64>(), random::<u32>());
-        let (nonce, first_packet) = nonce
-            .and_then(|nonce| Ok((nonce, first_packet?)))
-            .map_err(|error| error.to_string())?;
-        let device = self.device(&end.device)?;
-        let port = active_port(&device, end.port)?;
+        let (ordered, extra) = shared.port_pairs().split_first().ok_or("no path was chosen")?;
+        let (ends, nonce) = (shared.ours_first(&ordered.ends), nonce()?);
+        self.history.check(ends)?;
+        let device = self.device(&ends[0].device)?;
+        let port = active_port(&device, ends[0].port)?;
         self.make_room()?;
         let place = self.context_on(&device)?;
         let context = self.contexts[place].as_mut().ok_or("the device has gone")?;
         let plan = context.plan;
-        let link = match new_link(shared.peer, place, context, nonce) {
-            Ok(link) => link,
+        let link = new_link(shared.peer, place, context, nonce).map_err(|cause| {
+            describe_shortage(&format!("make a link on {}", device.name), plan, &cause)
+        });
+        let made = link.and_then(|link| {
+            Ok((Half::new(&port, &link.sender.pair, &link.mailbox.block, nonce)?, link))
+        });
+        let (ordered, link) = match made {
+            Ok(made) => made,
             Err(cause) => {
                 self.contexts[place].take_if(|context| context.users == 0);
-                return Err(describe_shortage(
-                    &format!("make a link on {}", end.device),
-                    plan,
-                    &cause,
-                ));
+                return Err(cause);
             }
         };
         context.enrol(link.sender.pair.number, shared.peer);
-        let ours = Half {
-            number: link.sender.pair.number,
-            first_packet: first_packet & NUMBER_MASK,
-            lid: port.lid,
-            mtu: port.active_mtu,
-            needs_global_header: port.link_layer == abi::LINK_LAYER_ETHERNET
-                || port.flags & abi::QPF_GRH_REQUIRED != 0,
-            payload: plan.payload,
-            window: plan.window(),
-            has_ring: link.mailbox.slots > 0,
-            mailbox_address: link.mailbox.block.span(0, 0).addr,
-            mailbox_key: link.mailbox.block.region.keys.remote,
-            nonce,
-            max_request: port.max_msg_sz,
-        };
         self.links[shared.peer.index()] = Some(Box::new(link));
-        let trial = Trial { ours, their_nonce: 0, ends: String::new(), started: None };
-        self.trials.insert(shared.peer, trial);
-        Ok(Offer::new(&ours))
+        let (mut rails, mut halves) = (Vec::new(), Vec::new());
+        for ends in extra.iter().map(|ports| shared.ours_first(&ports.ends)) {
+            let made = self.history.check(ends).and_then(|()| self.new_rail(ends[0]));
+            halves.push(made.as_ref().map(|made| made.1).map_err(Clone::clone));
+            rails.push(made.map(|made| made.0));
+        }
+        let (payload, window, is_suspected) =
+            (plan.payload, plan.window(), self.history.suspects(ends));
+        let ours = Proposal { ordered, rails: halves, payload, window, is_suspected };
+        let offer = Offer::new(&ours);
+        self.trials.insert(shared.peer, Trial { ours, rails, path: None, started: None });
+        Ok(offer)
     }
 
     fn join(&mut self, shared: &LinkContext<'_>, theirs: Offer) -> Result<(), String> {
-        let (our_end, their_end) = shared.verbs_ends().ok_or("no path was chosen")?;
-        let theirs = Some(theirs.read::<Half>()?).filter(Half::is_sound);
-        let theirs = theirs.ok_or("the peer's terms are out of range")?;
+        let (ports, site, theirs) = (shared.port_pairs(), self.site, theirs.read::<Proposal>()?);
+        let is_sound = theirs.payload >= MIN_PAYLOAD_LIMIT
+            && theirs.window.is_power_of_two()
+            && (2..=1 << 14).contains(&theirs.window)
+            && theirs.rails.len() + 1 == ports.len();
+        is_sound.then_some(()).ok_or("the peer's terms are out of range")?;
         let (link, trial) = self.link_in_making(shared.peer)?;
-        let (ours, mtu) = (trial.ours, trial.ours.mtu.min(theirs.mtu));
-        let [our_mtu, their_mtu, agreed] = [ours.mtu, theirs.mtu, mtu].map(mtu_bytes);
-        trial.ends =
-            format!("from {our_end} with MTU {our_mtu} to {their_end} with MTU {their_mtu}");
-        trial.their_nonce = theirs.nonce;
-        link.path = format!("from {our_end} to {their_end}, MTU {agreed}");
+        let path = site.path(shared, &ports[0], &trial.ours.ordered, &theirs.ordered)?;
+        trial.ours.is_suspected |= theirs.is_suspected;
+        link.path = path.to_string();
         link.terms = Terms {
-            payload_limit: ours.payload.min(theirs.payload),
+            payload_limit: trial.ours.payload.min(theirs.payload),
             window: theirs.window as u64,
-            has_ring: theirs.has_ring,
-            mailbox: Remote { address: theirs.mailbox_address, key: theirs.mailbox_key },
-            max_write: ours.max_request.min(theirs.max_request) as usize,
+            mailbox: path.page,
+            max_write: path.max_write,
+            register_from: usize::MAX,
+            patience: path.patience(),
         };
-        let is_global = ours.needs_global_header || theirs.needs_global_header;
-        let route = Route {
-            port: our_end.port,
-            gid_index: is_global.then_some(our_end.gid_index),
-            gid: their_end.gid,
-            lid: theirs.lid,
-            mtu,
-            number: theirs.number,
-            our_first_packet: ours.first_packet,
-            their_first_packet: theirs.first_packet,
-        };
-        link.sender.pair.connect(&route).map_err(|cause| {
-            format!(
-                "cannot connect {}: {cause}; check that the two addresses reach each other, or \
-                 choose another port with the setting `verbs_device`",
-                trial.ends
-            )
-        })
+        let (pair, place) = (link.sender.pair.clone(), link.context);
+        let (unjoined, halves) =
+            (std::mem::take(&mut trial.rails), std::mem::take(&mut trial.ours.rails));
+        self.connect(&path, &pair)?;
+        self.contexts[place].as_mut().ok_or("the device has gone")?.supply(&pair)?;
+        let mut rails = Vec::new();
+        for (at, rail) in unjoined.into_iter().enumerate() {
+            let halves = [&halves[at], &theirs.rails[at]];
+            rails.push(rail.and_then(|rail| self.join_rail(shared, &ports[at + 1], rail, halves)));
+        }
+        let (link, trial) = self.link_in_making(shared.peer)?;
+        if !pair.takes_writes_in_order() {
+            link.mailbox.slots = 0;
+        }
+        link.rails = (!rails.is_empty() && path.max_write >= CHUNK).then(|| Rails::new(rails));
+        trial.path = Some(path);
+        Ok(())
     }
 
     /// Each end reads a page of the other's memory, which takes packets of the full size.
     fn trial(&mut self, peer: PeerId, _: Duration) -> Poll<Result<(), String>> {
+        let register_from = self.register_from;
         let (link, trial) = self.link_in_making(peer)?;
-        let sender = &mut link.sender;
+        let path = trial.path.as_ref().ok_or("the peer skipped a step of connecting")?;
         let started = *trial.started.get_or_insert_with(|| {
+            choose_registration(link, register_from);
             // SAFETY: the span is in the outbox, which is not yet in use.
-            unsafe { sender.post_read(sender.outbox.span(0, PAGE), link.terms.mailbox) };
+            unsafe { link.sender.post_read(link.sender.outbox.span(0, PAGE), path.page) };
+            link.rails.iter_mut().for_each(|rails| rails.start_trials());
             Instant::now()
         });
-        let is_late = started.elapsed() > TRIAL_LIMIT;
+        let (sender, limit) =
+            (&mut link.sender, if trial.ours.is_suspected { BRIEF_TRIAL } else { TRIAL_LIMIT });
+        let is_late = started.elapsed() > limit;
         sender.reap();
-        if !sender.awaits_completion() && sender.fault.is_none() {
-            if sender.outbox.bytes(NONCE, 8).read() == Some(trial.their_nonce) {
-                return Poll::Ready(Ok(()));
-            }
-            sender.fail(Fault::Offence("the bytes that came were not the peer's"));
-        } else if is_late {
-            sender.fail(Fault::Stuck);
-        }
-        let Some(fault) = sender.fault else { return Poll::Pending };
-        Poll::Ready(Err(format!(
-            "a test of the path {} failed: {fault}; check that the switches between them carry \
-             RDMA and packets of that size, or choose another port with the setting `verbs_device`",
-            trial.ends
-        )))
+        let failure = match sender.fault {
+            Some(fault) => Some(fault.to_string()),
+            None if sender.awaits_completion() && !is_late => return Poll::Pending,
+            None if sender.awaits_completion() && trial.ours.is_suspected => Some(format!(
+                "no answer came in {limit:?}, all that it got after an earlier failure"
+            )),
+            None if sender.awaits_completion() => Some(format!("no answer came in {limit:?}")),
+            None if sender.outbox.bytes(NONCE, 8).read() == Some(path.nonce) => None,
+            None => Some("the bytes that came were not the peer's".into()),
+        };
+        let failure = failure.map(|fault| {
+            format!(
+                "a test of the path {}, in partition {:#06x}, failed: {fault}; check that the \
+                 switches between them carry RDMA and packets of that size, or choose another port \
+                 with the setting `verbs_device`",
+                path.both_ends(),
+                path.partition()
+            )
+        });
+        let ends = path.ends.clone();
+        self.history.note_trial(ends.each_ref(), failure.is_none());
+        Poll::Ready(failure.map_or(Ok(()), Err))
     }
 
     fn adopt(&mut self, peer: PeerId, _: Rank, socket: Socket) -> Result<usize, String> {
@@ -278,25 +328,34 @@ impl Setup for Verbs {
         let Some(Some(link)) = self.links.get(peer.index()) else { return String::new() };
         let (sender, tally) = (&link.sender, &link.tally);
         let mut words = format!(
-            "{}; messages of up to {} bytes go at once; {}",
+            "{}; messages of up to {} bytes go at once; {}; {}",
             link.path,
             link.terms.payload_limit,
+            link.habits,
             match link.mailbox.slots {
                 0 => "no ring, as the device does not promise to write in order",
                 _ => "a ring is polled while the peer is busy",
             }
         );
         let plan = self.contexts[link.context].as_ref().map_or(PLANS[0], |context| context.plan);
-        if let Some(limit) = lock_limit().filter(|_| plan != PLANS[0]) {
+        if !plan.is_shared {
+            words += "; the device has no shared receive queue, so the link has buffers of its own";
+        }
+        if sender.pair.device().library.reg_mr_iova2.is_some() {
+            words += "; payloads ask for relaxed ordering";
+        }
+        let largest = if plan.is_shared { PLANS[0] } else { PLANS[0].unshared() };
+        if let Some(limit) = lock_limit().filter(|_| plan.pool_bytes() < largest.pool_bytes()) {
             let (pool, limit) = (plan.pool_bytes() >> 10, limit >> 10);
             _ = write!(words, "; the pool is cut to {pool} KiB to fit RLIMIT_MEMLOCK, {limit} KiB");
         }
         let counts = [
             ("sends", tally.sends),
             ("ring_writes", tally.ring_writes),
-            ("payload_writes", link.bulk.writes),
-            ("work_requests", sender.posted),
-            ("send_completions", sender.completions),
+            ("payload_writes", link.bulk.writes + tally.chunk_writes),
+            ("work_requests", sender.posted + 2 * tally.chunk_writes),
+            ("doorbells", sender.posted + tally.chunk_writes + tally.reposts),
+            ("send_completions", sender.completions + tally.chunk_writes),
             ("receive_completions", tally.arrivals),
             ("ring_reads", tally.ring_reads),
             ("registrations", tally.registrations),
@@ -304,6 +363,6 @@ impl Setup for Verbs {
         ];
         words += "; so far";
         counts.iter().for_each(|(name, count)| _ = write!(words, " {name}={count}"));
-        words
+        words + &link.rails.as_ref().map_or(String::new(), |rails| rails.describe())
     }
 }
