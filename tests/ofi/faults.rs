@@ -8,17 +8,19 @@ use spinwire_tests::*;
 
 use crate::guest::contexts;
 use crate::traffic::frames_take_the_fabric;
-use crate::{is_strict, tally};
+use crate::{is_psm_family, is_strict, stand_in, tally};
 
 pub fn cases() -> Vec<Case> {
     let case = |fault: &str, ranks, body| {
         let name = format!("faults::{}", fault.replace('-', "_"));
-        Case::processes(name, ranks, body).set("test_fault", fault).only(is_strict)
+        Case::processes(name, ranks, body).set("test_fault", fault).only(has_faults)
     };
     vec![
         case("unreachable", 2, |me| trial_fails(me, "failed (No route to host)")),
         case("no-domain", 2, |me| trial_fails(me, "fi_domain gave")),
-        case("silent", 2, |me| trial_fails(me, "did not cross")).set("handshake_timeout", "5s"),
+        case("silent", 2, silent_fabric).set("handshake_timeout", "5s"),
+        case("drops", 2, dropped_frames_need_no_further_call).only(is_psm_family),
+        case("dies-in-trial", 2, death_before_the_first_send).with_deaths().only(is_psm_family),
         Case::processes("faults::a_trial_waits_for_a_peer_that_computes", 2, computing_in_a_trial)
             // A second address would give a second trial.
             .set("interface", "127.0.0.1")
@@ -31,6 +33,11 @@ pub fn cases() -> Vec<Case> {
         case("taker-dies", 3, |me| death_in_a_piece(me, false)).with_deaths(),
         case("taker-stops", 3, taker_stops),
     ]
+}
+
+/// One provider whose completions are trusted, and one whose are not. Both need registration.
+fn has_faults(profile: &Profile) -> bool {
+    matches!(stand_in(profile), Some("efa" | "psm3"))
 }
 
 const HUGE: Message = Message::new(1, 4 << 20);
@@ -48,8 +55,51 @@ fn trial_fails(me: &Member, words: &str) {
     assert!(error.to_string().contains(words), "{error}");
     me.tell(&format!("refused-{}", me.rank), "");
     me.hear_progressing(&ep, &format!("refused-{}", me.peer()));
-    ep.put(me.rank, Message::new(1, 8));
-    me.prove(&ep, me.rank);
+    pass_alone(me, &ep);
+}
+
+/// Only the first of a server's clients waits for long.
+fn silent_fabric(me: &Member) {
+    let server = me.receives().then(|| me.standalone());
+    if let Some(ep) = &server {
+        me.tell("address", ep.address().unwrap());
+        me.hear_progressing(ep, "refused");
+    }
+    for words in ["did not cross within 5s", "within 500ms"].iter().filter(|_| me.sends()) {
+        let outcome = me.standalone().connect(&me.hear("address").parse().unwrap(), patience());
+        let error = assert_fails(outcome, ErrorKind::PeerLost);
+        assert!(error.to_string().contains(words), "{error}");
+    }
+    me.tell(if me.sends() { "refused" } else { "done" }, "");
+    pass_alone(me, &me.standalone());
+}
+
+fn pass_alone(me: &Member, ep: &Endpoint) {
+    ep.put(ep.rank(), Message::new(1, 8));
+    me.prove(ep, ep.rank());
+}
+
+/// The provider completes the send, and would repeat its frame only in a call that never comes.
+fn dropped_frames_need_no_further_call(me: &Member) {
+    let (ep, message) = (join(me), Message::new(1, 8));
+    if me.sends() {
+        ep.put(1, message);
+        me.hear("received");
+    } else {
+        ep.get(0, message);
+        me.tell("received", "");
+    }
+}
+
+fn death_before_the_first_send(me: &Member) {
+    let ep = me.join();
+    pass_alone(me, &ep);
+    if me.receives() {
+        me.pass();
+        _ = ep.recv(0, 2, &mut [0u8][..], patience());
+        unreachable!("the provider kills this rank");
+    }
+    assert_fails(ep.ssend(1, 2, &[0u8][..], patience()), ErrorKind::PeerLost);
 }
 
 /// Each of rank 1's calls takes the handshake a step further, so one of its pauses falls in the
@@ -149,8 +199,9 @@ fn taker_stops(me: &Member) {
             }
             black_box(&mut buffer).fill(0);
             assert_eq!(contexts(me, 0).len(), 2, "only a new context frees the buffer");
-            me.tell("go on", "");
+            // This would be the new context's first send to a peer that cannot answer.
             ep.put(2, after);
+            me.tell("go on", "");
             stream().for_each(|message| ep.get(1, message));
             frames_take_the_fabric(&ep, 1);
             frames_take_the_fabric(&ep, 2);

@@ -5,22 +5,44 @@ use std::{env, fs};
 use spinwire::{Config, Endpoint, ErrorKind};
 use spinwire_tests::*;
 
-use crate::{is_ofi, is_strict};
+use crate::{is_ofi, is_psm_family, is_strict, stand_in};
 
 pub fn cases() -> Vec<Case> {
     let case = |name: &str, ranks, body| Case::processes(format!("guest::{name}"), ranks, body);
     vec![
         case("loaded_only_for_a_peer_that_needs_it", 2, loaded_only_when_needed),
-        case("signals_and_environment_are_kept", 2, process_is_kept).only(is_ofi),
+        case("signals_environment_and_processors_are_kept", 2, process_is_kept).only(is_ofi),
         case("missing_provider_is_named", 2, |me| {
             is_refused(me, "psm", &["`psm`", "install libfabric 1.18 or older", "ofi_rxm"])
         })
         .only(is_ofi),
         case("own_provider_is_refused", 2, |me| is_refused(me, "spinwire", &["library itself"]))
             .only(is_ofi),
-        case("one_context_with_the_jobs_uuid", 3, one_context).only(is_strict),
-        case("each_job_has_its_own_uuid", 2, each_job_has_its_own_uuid).only(is_strict),
+        case("one_context_with_the_jobs_uuid", 3, one_context).only(is_psm_family),
+        case("each_job_has_its_own_uuid", 2, each_job_has_its_own_uuid).only(is_psm_family),
+        case("a_later_mpi_inherits_nothing", 2, bequeaths_nothing).only(is_strict),
+        case("ranks_take_the_devices_in_turn", 2, |me| uses_device(me, &format!("cxi{}", me.rank)))
+            .wrapped_in(&["unshare", "--mount", "sh", "-ec", TWO_DEVICES, "sh"])
+            .only(|profile| stand_in(profile) == Some("cxi")),
+        case("a_device_can_be_named", 2, |me| uses_device(me, "efa_1-rdm"))
+            .set("ofi_device", "efa_1")
+            .only(|profile| stand_in(profile) == Some("efa")),
     ]
+}
+
+const TWO_DEVICES: &str = r#"mount -t tmpfs none /sys/class; mkdir -p /sys/class/cxi/cxi0 /sys/class/cxi/cxi1; exec "$@""#;
+
+fn uses_device(me: &Member, domain: &str) {
+    let ep = me.join();
+    greet(me, &ep);
+    let explanation = ep.explain(me.peer()).unwrap().to_string();
+    assert!(explanation.contains(&format!(" on {domain},")), "{explanation}");
+    me.meet();
+}
+
+fn bequeaths_nothing(me: &Member) {
+    greet(me, &me.join());
+    assert_eq!(me.heard(&format!("bequeathed-{}", me.rank)), None);
 }
 
 fn is_loaded() -> bool {
@@ -55,7 +77,8 @@ fn process_is_kept(me: &Member) {
                 (signal, action.sa_sigaction)
             }
         };
-        ((1..32).map(handler).collect::<Vec<_>>(), env::vars_os().collect::<Vec<_>>())
+        let processors = rustix::thread::sched_getaffinity(None).unwrap();
+        ((1..32).map(handler).collect::<Vec<_>>(), env::vars_os().collect::<Vec<_>>(), processors)
     };
     let before = state();
     let ep = me.join();
@@ -96,7 +119,7 @@ fn one_context(me: &Member) {
     // The key follows a byte that gives the format.
     let key = ep.address().unwrap().to_bytes()[1..17].to_vec();
     let key: String = key.iter().map(|byte| format!("{byte:02x}")).collect();
-    assert_ne!(contexts(me, 0)[0].replace('-', ""), key);
+    assert_ne!(contexts(me, 0)[0], key);
 }
 
 fn each_job_has_its_own_uuid(me: &Member) {

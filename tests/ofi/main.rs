@@ -21,9 +21,19 @@ fn is_ofi(profile: &Profile) -> bool {
     profile.transport == "ofi"
 }
 
-/// Whether the provider is the one in `strict.c`.
+/// The provider that `strict.c` stands in for, if that is the one in use.
+fn stand_in(profile: &Profile) -> Option<&str> {
+    std::env::var_os("SPINWIRE_TEST_INNER")?;
+    Some(&profile.settings.iter().find(|(name, _)| name == "ofi_provider")?.1)
+}
+
 fn is_strict(profile: &Profile) -> bool {
-    profile.settings.iter().any(|(name, value)| name == "ofi_provider" && value == "psm3")
+    stand_in(profile).is_some()
+}
+
+/// Whether it stands in for one of Omni-Path's providers, which keep jobs apart by a UUID.
+fn is_psm_family(profile: &Profile) -> bool {
+    matches!(stand_in(profile), Some("psm2" | "psm3" | "opx"))
 }
 
 /// The number before these words in a link's explanation.

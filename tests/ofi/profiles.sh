@@ -17,6 +17,32 @@ over() {
 # alone VERSION PROVIDER COMMAND...: starting the other providers would take longer than most cases.
 alone() { FI_PROVIDER=${2/;/,} over "$@"; }
 
+stand_ins=(psm3 psm2 opx efa cxi)
+
+build_stand_ins() {
+    local name
+    for name in "${stand_ins[@]}"; do
+        mkdir "$work/$name"
+        cc -std=gnu2x -O1 -Wall -Wextra -Werror -shared -fPIC -DNAME="\"$name\"" tests/ofi/strict.c \
+            -lfabric -o "$work/$name/lib$name-fi.so"
+    done
+}
+
+# standing_in VERSION PROVIDER INNER COMMAND...: strict.c plays the provider, on top of the inner one.
+standing_in() {
+    FI_PROVIDER_PATH=$work/$2 SPINWIRE_TEST_INNER=$3 over "$1" "$2" isolated "${@:4}"
+}
+
+# on_psm3 COMMAND...: Intel's own psm3, over its sockets layer, with a network namespace for each rank.
+on_psm3() {
+    local intel
+    intel=$(conda_env intel-mpi impi_rt=2021.17.0) || return
+    mkdir -p "$work/intel"
+    ln -sf "$intel/lib/libpsm3-fi.so" "$work/intel"
+    FI_PROVIDER_PATH=$work/intel PSM3_HAL=sockets PSM3_DEVICES=self,shm,nic SPINWIRE_INTERFACE=10.77.0.0/24 \
+        SPINWIRE_TEST_PREFIX='ip netns exec host$RANK' alone 2.6 psm3 tests/hosts 5 "$@"
+}
+
 # A namespace that has only loopback, with Ethernet's MTU: at 65536 a socket's window is rarely full.
 # libfabric would read all the kernel's symbols in every process.
 isolated() {

@@ -143,7 +143,7 @@ pub(crate) fn play_role(cases: &[Case]) -> Option<ExitCode> {
     if let Ok(devices) = env::var("SPINWIRE_TEST_DEVICES") {
         let device = devices.split(',').cycle().nth(rank as usize)?;
         // SAFETY: there is no other thread yet.
-        unsafe { env::set_var("SPINWIRE_VERBS_DEVICE", device) };
+        unsafe { env::set_var("SPINWIRE_VERBS_DEVICE", device.replace('+', ",")) };
     }
 
     let failure = board.join(format!("failed-{rank}"));

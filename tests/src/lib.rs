@@ -14,7 +14,7 @@
 //! | `SPINWIRE_TEST_NAME` | the profile's name in reports; the transport's by default |
 //! | `SPINWIRE_TEST_PULLS` | `always` or `never`, if it is known whether large messages are pulled |
 //! | `SPINWIRE_TEST_PREFIX` | shell words before each rank's command, such as `ip netns exec host$RANK` |
-//! | `SPINWIRE_TEST_DEVICES` | RDMA devices that the ranks take in turn, such as `rxe0,rxe1` |
+//! | `SPINWIRE_TEST_DEVICES` | RDMA devices that the ranks take in turn, such as `rxe0,rxe1`; `rxe0+rxe2` gives a rank both |
 //! | `SPINWIRE_TEST_SLOWDOWN` | multiplies deadlines and divides counts, for emulated machines |
 //! | `SPINWIRE_TEST_ONLY` | words, of which a case's name must contain one; each must select some case |
 //! | `SPINWIRE_TEST_LAUNCHER` | a `spinwire` command to start jobs with, instead of the built-in one |
@@ -26,6 +26,7 @@ mod launch;
 mod member;
 mod message;
 mod profile;
+mod rails;
 
 use std::process::ExitCode;
 
@@ -37,6 +38,7 @@ pub use denial::deny_calls;
 pub use member::{Member, compute, patience, scaled, slowdown, unwind_through};
 pub use message::{Checked, LARGE, Message, UNTOUCHED, assert_fails, assert_untouched};
 pub use profile::{Profile, Pulls};
+pub use rails::{Cut, each_rail_carries_its_share, second_rail, survives_cuts};
 
 /// Runs the cases that the arguments select, or acts as one process of a case.
 pub fn main(profiles: Vec<Profile>, cases: Vec<Case>) -> ExitCode {

@@ -3,6 +3,7 @@
 mod admission;
 mod listening;
 mod outages;
+mod rails;
 mod routes;
 mod stream;
 
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         admission::cases(),
         listening::cases(),
         routes::cases(),
+        rails::cases(),
         stream::cases(),
         outages::cases(),
         closing_cases()

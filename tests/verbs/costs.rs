@@ -3,7 +3,8 @@
 use spinwire::Endpoint;
 use spinwire_tests::*;
 
-use crate::tally;
+use crate::drivers::seen;
+use crate::{on_fabric, tally};
 
 const MANUAL: &str = include_str!("../../docs/verbs.md");
 
@@ -19,12 +20,20 @@ pub fn cases() -> Vec<Case> {
         measure(me, ep, "the same, registered buffers", true);
     };
     let by_ring = |me: &Member, ep: &Endpoint| measure(me, ep, "ring", false);
+    let by_rails =
+        |me: &Member, ep: &Endpoint| measure(me, ep, "two rails, registered buffers", true);
+    let case = |name: &str, driver, body| {
+        let case = Case::job(format!("costs::{name}"), 2, body).set("test_driver", driver);
+        case.set("verbs_register_from", "64K")
+    };
     vec![
-        Case::job("costs::sends_and_writes", 2, by_sends),
+        case("sends_and_writes", "bnxt_re", by_sends),
         // Sleeping closes the ring.
-        Case::job("costs::ring", 2, by_ring).set("test_verbs_ring", 1).set("wait", "spin"),
-        Case::job("costs::memory_is_pinned_only_while_needed", 2, pinned_only_while_needed),
-        Case::job("costs::a_transfer_outlasts_its_registration", 2, outlasts_its_registration),
+        case("ring", "mlx5", by_ring).set("wait", "spin"),
+        on_fabric(&["rails"], case("rails", "bnxt_re", by_rails))
+            .set("test_devices", "rxe0+rxe2,rxe1+rxe3"),
+        case("memory_is_pinned_only_while_needed", "", pinned_only_while_needed),
+        case("a_transfer_outlasts_its_registration", "", outlasts_its_registration),
     ]
 }
 
@@ -34,7 +43,11 @@ fn measure(me: &Member, ep: &Endpoint, protocol: &str, is_registered: bool) {
         row.unwrap().split('|').filter_map(|cell| cell.trim().replace(',', "").parse().ok());
     let cells: Vec<f64> = cells.collect();
     let (message, stated) = (Message::new(1, cells[0] as usize), &cells[1..]);
-    let count = if message.len <= 8192 { 128 } else { 32 };
+    let count = match message.len {
+        ..=8192 => 128,
+        8193..=131_072 => 32,
+        _ => 4,
+    };
 
     let mut plain = message.bytes().to_vec();
     let mut registered = is_registered.then(|| ep.register(plain.clone()));
@@ -58,23 +71,26 @@ fn measure(me: &Member, ep: &Endpoint, protocol: &str, is_registered: bool) {
         me.meet();
         [
             tally["work_requests"] as f64,
+            tally["doorbells"] as f64,
             (tally["send_completions"] + tally["receive_completions"]) as f64,
             tally["bytes_copied"] as f64 / message.len as f64,
             tally["registrations"] as f64,
+            seen().doorbells as f64,
         ]
     };
     // Credit grows, and a ring opens, with use.
     transfer(count / 2);
     let (before, after) = (transfer(count / 2), transfer(count));
-    let ours = std::array::from_fn::<_, 4, _>(|at| (after[at] - before[at]) / f64::from(count));
+    let ours = std::array::from_fn::<_, 6, _>(|at| (after[at] - before[at]) / f64::from(count));
+    assert_eq!(ours[1], ours[5], "{protocol}: the driver has counted other doorbells");
     if me.receives() {
         return ep.send(0, 2, &ours[..], patience()).unwrap();
     }
-    let mut theirs = [0f64; 4];
+    let mut theirs = [0f64; 6];
     ep.recv(1, 2, &mut theirs[..], patience()).unwrap();
     let measured: Vec<_> = ours.iter().zip(theirs).map(|(ours, theirs)| ours + theirs).collect();
     let agrees = measured.iter().zip(stated).all(|(one, other)| (one - other).abs() <= UPKEEP);
-    assert!(agrees && stated.len() == 4, "{protocol}: {measured:?}, but the manual has {stated:?}");
+    assert!(agrees && stated.len() == 5, "{protocol}: {measured:?}, but the manual has {stated:?}");
 }
 
 fn pinned_kib() -> usize {

@@ -13,7 +13,7 @@ pub fn cases() -> Vec<Case> {
     let removal = |me: &Member| breaks(me, "rdma link delete rxe1");
     vec![
         on_fabric(&["lossy"], Case::job("faults::loss_and_reordering", 2, lossy))
-            .set("test_verbs_ring", 1),
+            .set("test_driver", "mlx5"),
         on_fabric(&["small-mtu"], Case::job("faults::smaller_mtu_is_used", 2, smaller_mtu)),
         on_fabric(&[], Case::job("faults::brief_outage_loses_nothing", 2, brief_outage)),
         on_fabric(&[], Case::processes("faults::lasting_outage_is_a_loss", 2, lasting_outage)),
@@ -39,13 +39,13 @@ fn smaller_mtu(me: &Member, ep: &Endpoint) {
     assert_says(explanation(ep, me.peer()), &["MTU 1024"]);
 }
 
-fn run(command: &str) {
+pub fn run(command: &str) {
     let mut words = command.split(' ');
     assert!(Command::new(words.next().unwrap()).args(words).status().unwrap().success());
 }
 
 /// Drops all that these interfaces send, with no event, until the fabric is repaired.
-fn silence(interfaces: &[&str]) {
+pub fn silence(interfaces: &[&str]) {
     std::fs::write("/run/netem", interfaces.join(" ")).unwrap();
     interfaces
         .iter()

@@ -1,7 +1,9 @@
 //! What is particular to verbs. `tests/steps/65-verbs` runs it on the devices of `tests/rdma-vm`.
 
 mod costs;
+mod drivers;
 mod faults;
+mod rails;
 mod sharing;
 mod words;
 
@@ -18,11 +20,19 @@ fn main() -> ExitCode {
             .set("transports", "self,verbs,tcp")
             .set("test_devices", "rxe0,rxe1")
     };
-    let cases = [costs::cases(), sharing::cases(), faults::cases(), words::cases()];
+    let cases = [
+        costs::cases(),
+        sharing::cases(),
+        drivers::cases(),
+        rails::cases(),
+        faults::cases(),
+        words::cases(),
+    ];
     let on_verbs = |case: Case| case.only(|profile| profile.transport == "verbs");
     let on_tcp = |case: Case| case.only(|profile| profile.transport == "tcp");
     let cases = cases.concat().into_iter().map(on_verbs);
-    let cases = cases.chain(words::fallbacks().into_iter().map(on_tcp));
+    let cases =
+        cases.chain([words::fallbacks(), drivers::fallbacks()].concat().into_iter().map(on_tcp));
     spinwire_tests::main(vec![profile("verbs"), profile("tcp")], cases.collect())
 }
 

@@ -1,10 +1,11 @@
 //! What one rank finds out about itself and its links.
 
 use serde::{Deserialize, Serialize};
-use spinwire::diagnosis::{self, Report};
+use spinwire::diagnosis::{self, Interface, Report};
 use spinwire::{Config, Endpoint, Rank};
 
 use super::measure::Speed;
+use super::rails::Rail;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Examination {
@@ -13,6 +14,7 @@ pub(super) struct Examination {
     /// Tells hosts, and network namespaces, of one name apart.
     pub place: Option<String>,
     pub report: Report,
+    pub interfaces: Vec<Interface>,
     pub settings: Vec<(String, String)>,
 }
 
@@ -25,6 +27,7 @@ impl Examination {
             version: spinwire::VERSION.into(),
             place: diagnosis::place(),
             report: Report::gather(&config)?,
+            interfaces: diagnosis::interfaces(&config),
             settings: settings.map(|setting| (setting.name.into(), setting.value)).collect(),
         })
     }
@@ -42,6 +45,10 @@ pub(super) struct Link {
     pub speed: Option<Speed>,
     /// It is one of the plan's, and not just a way for reports to travel.
     pub is_planned: bool,
+    /// The one port that it was confined to, if any.
+    pub rail: Option<Rail>,
+    /// How it works, once it has been timed.
+    pub explanation: Option<String>,
 }
 
 impl Link {
@@ -59,8 +66,13 @@ impl Link {
             transport: explanation.and_then(|link| Some(link.transport()?.name().into())),
             downgrade: explanation.and_then(diagnosis::downgrade).map(Into::into),
             failure: outcome.as_ref().err().map(unnumbered),
+            explanation: explanation.filter(|_| matches!(outcome, Ok(Some(_)))).map(|it| {
+                let text = it.to_string();
+                text.strip_prefix(&format!("rank {to}: ")).unwrap_or(&text).into()
+            }),
             speed: outcome.ok().flatten(),
             is_planned: false,
+            rail: None,
         }
     }
 }

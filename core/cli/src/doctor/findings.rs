@@ -49,11 +49,15 @@ impl Findings {
         for examination in &summary.examinations {
             judge_rank(summary, examination, &mut problems, &mut notes);
         }
-        for Link { from, to, transport, downgrade, failure, .. } in &summary.links {
+        for Link { from, to, transport, downgrade, failure, rail, .. } in &summary.links {
             let (peer, by) = match transport {
                 Some(transport) if from == to => (None, format!("by {transport}, ")),
                 _ => (Some(*to), String::new()),
             };
+            let by = rail.as_ref().map_or(by, |rail| {
+                let side = if rail.owner == *from { "" } else { "the peer's " };
+                format!("by {side}{} alone, ", rail.name)
+            });
             if let Some(failure) = failure {
                 problems.add(*from, peer, format!("{by}the peer {failure}"));
             }

@@ -9,6 +9,8 @@ use super::plan::FEW_HOSTS;
 use super::summary::Summary;
 use crate::units::{count, median};
 
+const LISTED_RAILS: usize = 16;
+
 pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
     let rows = match summary.hosts.len() {
         _ if summary.paths().next().is_none() => vec![vec!["none could be tried".into()]],
@@ -16,8 +18,44 @@ pub(super) fn write(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
         ..=FEW_HOSTS => by_host(summary),
         _ => by_kind(summary),
     };
+    write_rows(f, &rows)
+}
+
+/// Each port beside its rate. Of many, it shows those that come least near theirs.
+pub(super) fn write_rails(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
+    let row = |link: &Link| {
+        let rail = link.rail.as_ref()?;
+        let peer = if rail.owner == link.from { link.to } else { link.from };
+        let [owner, peer] = [rail.owner, peer].map(|rank| summary.host_of(rank));
+        let [owner, peer] = [owner?, peer?].map(|host| &summary.hosts[host].label);
+        let gigabits = f64::from(rail.megabits_per_second) / 1000.0;
+        let share = link.speed.map_or(0.0, |speed| 800.0 * speed.gigabytes_per_second / gigabits);
+        let rate = match gigabits > 0.0 {
+            true => format!("{share:.0}% of {gigabits} Gb/s"),
+            false => "of an unknown rate".into(),
+        };
+        Some((
+            share,
+            vec![format!("{owner} {}", rail.name), format!("with {peer}"), cell(link), rate],
+        ))
+    };
+    let mut rows: Vec<_> = summary.links.iter().filter_map(row).collect();
+    let all = rows.len();
+    if all > LISTED_RAILS {
+        rows.sort_by(|one, other| one.0.total_cmp(&other.0));
+        rows.truncate(LISTED_RAILS);
+    }
+    match all {
+        0 => return Ok(()),
+        1..=LISTED_RAILS => writeln!(f, "\nrails (each alone, from registered buffers)")?,
+        _ => writeln!(f, "\nrails (each alone, from registered buffers; the worst of {all})")?,
+    }
+    write_rows(f, &Vec::from_iter(rows.into_iter().map(|(_, row)| row)))
+}
+
+fn write_rows(f: &mut Formatter<'_>, rows: &[Vec<String>]) -> fmt::Result {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    for row in &rows {
+    for row in rows {
         let cells = row.iter().enumerate();
         let cells = cells.map(|(column, cell)| format!("  {cell:0$} ", width(column).unwrap_or(0)));
         writeln!(f, "{}", cells.collect::<String>().trim_end())?;

@@ -1,9 +1,9 @@
 //! `spinwire doctor`: tries real paths, and says what is wrong.
 //!
 //! Each rank examines itself (`examination`). In a job, rank 0 learns which host each is on
-//! (`tree`), chooses pairs to test (`plan`), and gathers what they measured (`measure`). Alone, two
-//! threads test each transport in turn (`alone`). Either way the `summary` of it all becomes a
-//! `page`. Every wait has a deadline.
+//! (`tree`), chooses pairs to test (`plan`), and gathers what they measured (`measure`), also on
+//! each port by itself (`rails`). Alone, two threads test each transport in turn (`alone`). Either
+//! way the `summary` of it all becomes a `page`, and a `report` to keep. Every wait has a deadline.
 
 mod alone;
 mod examination;
@@ -14,11 +14,14 @@ mod measure;
 mod odd;
 mod page;
 mod plan;
+mod rails;
+mod report;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod tree;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use examination::Examination;
@@ -29,6 +32,10 @@ pub(crate) struct Options {
     /// How long to wait for one rank or one path
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = spinwire_launch::server::parse_duration)]
     timeout: Duration,
+
+    /// Where rank 0 saves its report [default: a new file here, if the job has several hosts]
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
 }
 
 pub(crate) fn run(options: &Options) -> u8 {
@@ -40,9 +47,9 @@ pub(crate) fn run(options: &Options) -> u8 {
             1 => {
                 // It may hold the one port that the settings allow.
                 drop(endpoint);
-                alone::run(examination, options.timeout)
+                alone::run(examination, options)
             }
-            _ => job::run(&endpoint, examination, options.timeout),
+            _ => job::run(&endpoint, examination, options),
         })
     });
     u8::from(!is_healthy.inspect_err(|error| crate::say("doctor", error)).unwrap_or(false))

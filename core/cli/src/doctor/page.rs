@@ -8,13 +8,16 @@ use spinwire::Rank;
 use super::examination::Examination;
 use super::findings::Findings;
 use super::summary::Summary;
-use super::{matrix, odd};
+use super::{Options, matrix, odd, report};
 use crate::units::{self, abridge, count};
 
 /// Says whether all is well.
-pub(super) fn print(summary: &Summary) -> bool {
+pub(super) fn print(summary: &Summary, options: &Options) -> bool {
     let findings = Findings::new(summary);
-    crate::print("doctor", &Page(summary, &findings).to_string()) && findings.problems.is_empty()
+    let page = Page(summary, &findings).to_string();
+    let is_told =
+        crate::print("doctor", &page) & report::save(summary, &page, options.report.as_deref());
+    is_told && findings.problems.is_empty()
 }
 
 pub(super) struct Page<'a>(pub &'a Summary, pub &'a Findings);
@@ -26,6 +29,8 @@ impl Display for Page<'_> {
         writeln!(f, "{} on {}", count(ranks, "rank"), count(hosts, "host"))?;
         writeln!(f, "\npaths (one-way latency at 8 B, bandwidth at 1 MiB)")?;
         matrix::write(f, summary)?;
+        matrix::write_rails(f, summary)?;
+        write_example(f, summary)?;
         writeln!(f, "\nlimits")?;
         write_limits(f, summary)?;
         writeln!(f)?;
@@ -37,6 +42,17 @@ impl Display for Page<'_> {
             found => writeln!(f, "{} found", count(found, "problem")),
         }
     }
+}
+
+/// The saved report has all the others.
+fn write_example(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
+    let mut between = summary.paths().filter(|([one, other], _)| one != other);
+    let example = between.find_map(|(ends, link)| Some((ends, link.explanation.as_ref()?)));
+    let Some((ends, explanation)) = example else { return Ok(()) };
+    let [from, to] = ends.map(|host| &summary.hosts[host].label);
+    writeln!(f, "\nthe link from {from} to {to}")?;
+    let lines = explanation.lines().filter(|line| !line.trim().starts_with("not by"));
+    lines.flat_map(|line| line.split("; ")).try_for_each(|part| writeln!(f, "  {}", part.trim()))
 }
 
 fn write_limits(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use spinwire::Rank;
 
 use super::examination::Examination;
+use super::rails::{self, Rail};
 
 /// Up to this many hosts, every two are tested. More form a ring, in which each has two paths.
 pub(super) const FEW_HOSTS: usize = 4;
@@ -39,10 +40,13 @@ pub(super) struct Pair {
     pub round: u32,
     pub leader: Rank,
     pub follower: Rank,
+    pub rails: Vec<Rail>,
 }
 
 /// In the order of their rounds.
-pub(super) fn pairs(hosts: &[Host]) -> Vec<Pair> {
+pub(super) fn pairs(examinations: &[Examination]) -> Vec<Pair> {
+    let hosts = hosts(examinations);
+    let examination = |rank| &examinations[examinations.partition_point(|one| one.rank < rank)];
     let count = hosts.len();
     let between: Vec<_> = match count {
         ..=FEW_HOSTS => (0..count).flat_map(|a| (a + 1..count).map(move |b| (a, b))).collect(),
@@ -51,11 +55,12 @@ pub(super) fn pairs(hosts: &[Host]) -> Vec<Pair> {
     let between = between.into_iter().map(|(a, b)| (hosts[a].ranks[0], hosts[b].ranks[0]));
     let within = hosts.iter().filter_map(|host| Some((host.ranks[0], *host.ranks.get(1)?)));
     let (mut pairs, mut busy) = (Vec::new(), HashMap::<Rank, u32>::new());
-    for (leader, follower) in within.chain(between) {
+    let between = between.map(|(a, b)| (a, b, rails::between(examination(a), examination(b))));
+    for (leader, follower, rails) in within.map(|(a, b)| (a, b, Vec::new())).chain(between) {
         let taken = [leader, follower].map(|rank| busy.get(&rank).copied().unwrap_or(0));
         let round = (taken[0] | taken[1]).trailing_ones();
         busy.extend([(leader, taken[0] | 1 << round), (follower, taken[1] | 1 << round)]);
-        pairs.push(Pair { round, leader, follower });
+        pairs.push(Pair { round, leader, follower, rails });
     }
     pairs.sort_by_key(|pair| pair.round);
     pairs

@@ -29,7 +29,7 @@ fn job(hosts: u32) -> Vec<Examination> {
 
 /// `spoil` changes the paths between `node5` and other hosts.
 fn page(examinations: Vec<Examination>, spoil: impl Fn(&mut Link)) -> String {
-    let pairs = plan::pairs(&plan::hosts(&examinations));
+    let pairs = plan::pairs(&examinations);
     let links = pairs.iter().map(|pair| {
         let hosts = [pair.leader, pair.follower].map(|rank| rank / RANKS_PER_HOST);
         let mut link = Link {
@@ -57,7 +57,7 @@ fn lines<'a>(page: &'a str, start: &str) -> Vec<&'a str> {
 #[test]
 fn a_plan_takes_few_rounds_and_no_rank_twice_in_one() {
     for hosts in [1, 2, 3, 4, 5, 500, 501] {
-        let pairs = plan::pairs(&plan::hosts(&job(hosts)));
+        let pairs = plan::pairs(&job(hosts));
         let between = if hosts > 4 { hosts } else { hosts * (hosts - 1) / 2 };
         assert_eq!(pairs.len() as u32, hosts + between);
         let turns = pairs.iter().flat_map(|p| [(p.round, p.leader), (p.round, p.follower)]);

@@ -12,6 +12,7 @@ use super::measure::{Deadline, words};
 
 const CHILDREN: u64 = 32;
 const TAG: u64 = 4;
+const LEAST_TO_FINISH: Duration = Duration::from_secs(10);
 
 pub(super) struct Tree<'a> {
     endpoint: &'a Endpoint,
@@ -45,7 +46,8 @@ impl<'a> Tree<'a> {
     pub fn gather<T: DeserializeOwned>(&self, items: &mut Vec<T>, start: Instant) {
         let deadline = Deadline(start + self.timeout * self.levels_below(self.endpoint.rank()));
         self.children.borrow_mut().retain(|&child| {
-            let heard = self.receive::<Vec<T>>(child, deadline).map(|more| items.extend(more));
+            let heard = receive::<Vec<T>>(self.endpoint, child, TAG, deadline)
+                .map(|more| items.extend(more));
             self.note(child, heard).is_some()
         });
     }
@@ -63,7 +65,9 @@ impl<'a> Tree<'a> {
             None => Some(answer()),
             Some(parent) => {
                 let sent = self.endpoint.send(parent, TAG, &encode(items), deadline.left());
-                let heard = sent.map_err(words).and_then(|()| self.receive(parent, deadline));
+                let heard = sent
+                    .map_err(words)
+                    .and_then(|()| receive(self.endpoint, parent, TAG, deadline));
                 self.note(parent, heard).flatten()
             }
         };
@@ -79,15 +83,6 @@ impl<'a> Tree<'a> {
         answer
     }
 
-    fn receive<T: DeserializeOwned>(&self, from: Rank, deadline: Deadline) -> Result<T, String> {
-        let len = self.endpoint.probe(from, TAG, deadline.left()).map_err(words)?.len;
-        let mut bytes = vec![0u8; len];
-        self.endpoint.recv(from, TAG, &mut bytes, Some(self.timeout)).map_err(words)?;
-        serde_json::from_slice(&bytes).map_err(|cause| {
-            format!("sent what this doctor cannot read ({cause}); use one release on all hosts")
-        })
-    }
-
     fn note<T>(&self, peer: Rank, outcome: Result<T, String>) -> Option<T> {
         let link =
             Link::new(self.endpoint, peer, outcome.as_ref().map(|_| None).map_err(Clone::clone));
@@ -99,6 +94,23 @@ impl<'a> Tree<'a> {
     }
 }
 
-fn encode(value: &(impl Serialize + ?Sized)) -> Vec<u8> {
+pub(super) fn receive<T: DeserializeOwned>(
+    endpoint: &Endpoint,
+    from: Rank,
+    tag: u64,
+    deadline: Deadline,
+) -> Result<T, String> {
+    let len = endpoint.probe(from, tag, deadline.left()).map_err(words)?.len;
+    let mut bytes = vec![0u8; len];
+    // What has begun to come in time is not cut off.
+    endpoint
+        .recv(from, tag, &mut bytes, deadline.left().max(Some(LEAST_TO_FINISH)))
+        .map_err(words)?;
+    serde_json::from_slice(&bytes).map_err(|cause| {
+        format!("sent what this doctor cannot read ({cause}); use one release on all hosts")
+    })
+}
+
+pub(super) fn encode(value: &(impl Serialize + ?Sized)) -> Vec<u8> {
     serde_json::to_vec(value).expect("reports are plain data")
 }

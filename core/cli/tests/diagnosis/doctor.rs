@@ -65,8 +65,8 @@ fn a_job_two_levels_deep_groups_its_findings_and_shows_real_limits() {
 #[test]
 fn across_hosts_it_prints_a_matrix_and_names_the_odd_one() {
     let script = "ulimit -l 64; ON_2='ulimit -l 32' hosts 3 \"$COMMAND\" doctor --timeout 100s";
-    let page = run(&Sysfs::new(), script).expect(0, &[]).stdout;
-    assert_eq!(timed(&page, "tcp"), 6, "{page}");
+    let page = run(&Sysfs::new(), script).expect(0, &["the report is in"]).stdout;
+    assert_eq!(timed(&page, "tcp"), 6 + 3, "{page}");
     assert_has(
         &page,
         &[
@@ -79,9 +79,42 @@ fn across_hosts_it_prints_a_matrix_and_names_the_odd_one() {
 }
 
 #[test]
+fn each_rail_is_timed_beside_its_rate_and_the_report_holds_no_key() {
+    const KEY: &str = "correct-horse-battery-staple";
+    let script = format!(
+        "for name in eth0 eth1; do mkdir -p /sys/class/net/$name; echo 25000 >/sys/class/net/$name/speed; done
+        SPINWIRE_KEY={KEY} SPINWIRE_PORT=7000 SPINWIRE_RAILS=2 SECOND_LAN='master lan' \\
+            hosts 2 \"$COMMAND\" doctor --timeout 100s"
+    );
+    let tree = Sysfs::new();
+    let page = run(&tree, &script).expect(0, &["the report is in spinwire-doctor-"]).stdout;
+    assert_has(&page, &["node0 eth0 with node1 tcp", "node0 eth1 with node1 tcp", "rail 1, from"]);
+    assert_eq!((timed(&page, "tcp"), page.matches("% of 25 Gb/s").count()), (2 + 2, 2), "{page}");
+
+    let files = std::fs::read_dir(tree.root()).unwrap().map(|entry| entry.unwrap().path());
+    let mut reports = files.filter(|path| path.extension().is_some_and(|it| it == "json"));
+    let text = std::fs::read_to_string(reports.next().unwrap()).unwrap();
+    let report: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let rails = report["links"].as_array().unwrap().iter().filter(|it| it["rail"].is_object());
+    assert_eq!(rails.filter(|link| link["speed"].is_object()).count(), 2, "{text}");
+    let is_address = |word: &str| word.parse::<spinwire::Address>().is_ok();
+    assert!(!text.contains(KEY) && !text.split(['"', ' ']).any(is_address), "{text}");
+}
+
+#[test]
+fn a_rail_that_leads_nowhere_is_a_problem() {
+    let script = "SPINWIRE_CONNECT_TIMEOUT=300ms SECOND_LAN='mtu 1500' \\
+        hosts 2 \"$COMMAND\" doctor --timeout 100s --report no/such/file";
+    let page = run(&Sysfs::new(), script).expect(0, &["cannot save no/such/file"]).stdout;
+    let words =
+        ["node0 eth0 with node1 tcp", "by eth1 alone, the peer", "1 problem found\nstatuses: 1 1"];
+    assert_has(&page, &words);
+}
+
+#[test]
 fn a_slower_path_is_a_problem() {
     let script = "ONE_KERNEL=1 hosts 3 \"$COMMAND\" doctor --timeout 100s";
-    let page = run(&Sysfs::new(), script).expect(0, &[]).stdout;
+    let page = run(&Sysfs::new(), script).expect(0, &["the report is in"]).stdout;
     assert_has(&page, &["messages go by tcp, not by shm", "1 problem found\nstatuses: 1 1 1"]);
 }
 

@@ -8,7 +8,8 @@ use crate::sample::{DEFAULT_PREFIX, Sysfs};
 /// `ranks N COMMAND...` starts a job whose rank R first runs `$ON_R`.
 ///
 /// `hosts N COMMAND...` does so by hand, on hosts `node0`, `node1`, ... that are network
-/// namespaces on one bridge. It prints each rank's exit status.
+/// namespaces on one bridge. It prints each rank's exit status. With `$SECOND_LAN`, each has another
+/// interface, whose far end gets those options.
 const PRELUDE: &str = r#"
     set -eu
     ip link set lo up
@@ -26,6 +27,12 @@ const PRELUDE: &str = r#"
             ip -n node$rank address add 192.0.2.$((rank + 1))/24 dev eth0
             ip -n node$rank link set eth0 up
             ip -n node$rank link set lo up
+            if [[ -n ${SECOND_LAN-} ]]; then
+                ip link add spare$rank up $SECOND_LAN type veth peer name eth1 netns node$rank
+                ip -n node$rank address add 198.51.100.$((rank + 1))/24 dev eth1
+                ip -n node$rank link set eth1 up
+                until ip -n node$rank link show eth1 | grep -q 'state UP'; do sleep 0.02; done
+            fi
             until ip -n node$rank link show eth0 | grep -q 'state UP'; do sleep 0.02; done
         done
         for ((rank = 0; rank < $1; rank++)); do
@@ -52,7 +59,8 @@ pub fn command(devices: &Sysfs, script: &str) -> Command {
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--net", "--mount", "bash", "-c"]);
     command.arg(format!("{PRELUDE}\n{script}"));
-    command.env("COMMAND", SPINWIRE).env("SYSFS", devices.root());
+    // The doctor may save a report.
+    command.current_dir(devices.root()).env("COMMAND", SPINWIRE).env("SYSFS", devices.root());
     command
 }
 

@@ -1,10 +1,12 @@
 //! What `spinwire info` and `spinwire doctor` ask of the runtime. It is no stable interface.
 
 mod devices;
+mod interfaces;
 mod limits;
 mod transports;
 
 pub use devices::{DeviceReport, GidReport, PortReport};
+pub use interfaces::{Interface, interfaces};
 pub use limits::Limits;
 use serde::{Deserialize, Serialize};
 pub use transports::{State, TransportReport};
