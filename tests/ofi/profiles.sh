@@ -33,6 +33,13 @@ standing_in() {
     FI_PROVIDER_PATH=$work/$2 SPINWIRE_TEST_INNER=$3 over "$1" "$2" isolated "${@:4}"
 }
 
+# conform_as VERSION PROVIDER ARGUMENT...: the conformance suite under that stand-in.
+conform_as() {
+    # None gives a descriptor that fits under an event loop.
+    FI_PROVIDER=$2,tcp,ofi_rxm SPINWIRE_TEST_EPOLL_DEPTH=0 \
+        standing_in "$1" "$2" 'tcp;ofi_rxm' "$work/conformance" "${@:3}"
+}
+
 # on_psm3 COMMAND...: Intel's own psm3, over its sockets layer, with a network namespace for each rank.
 on_psm3() {
     local intel

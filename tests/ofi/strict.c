@@ -188,10 +188,15 @@ static void connect_or_abort(struct site *site, fi_addr_t address) {
 }
 
 static void send_copies(struct site *site) {
-    while (site->copies && site->copies->due <= now()) {
-        struct copy *copy = site->copies;
-        if (real_tagged->sendmsg(site->endpoint, &copy->message, FI_COMPLETION) == -FI_EAGAIN) return;
-        site->copies = copy->next;
+    fi_addr_t blocked = FI_ADDR_NOTAVAIL;
+    for (struct copy **at = &site->copies, *copy; (copy = *at);) {
+        if (copy->message.addr == blocked || copy->due > now() ||
+            real_tagged->sendmsg(site->endpoint, &copy->message, FI_COMPLETION) == -FI_EAGAIN) {
+            blocked = copy->message.addr;
+            at = &copy->next;
+        } else {
+            *at = copy->next;
+        }
     }
 }
 
@@ -304,6 +309,7 @@ static int open_addresses(struct fid_domain *domain, struct fi_av_attr *attr, st
     if (!real_av) av_ops = *(real_av = (*out)->ops);
     av_ops.insert = insert;
     (*out)->ops = &av_ops;
+    (*out)->fid.context = domain->fid.context;
     ((struct site *)domain->fid.context)->addresses = *out;
     return 0;
 }

@@ -80,6 +80,8 @@ fn abort_with_nothing_owed(me: &Member) {
         return drop(me.hear("aborted"));
     }
     let mut send = ep.isend(1, 1, huge).unwrap();
+    // Its announcement may be waiting to share a system call.
+    ep.progress().unwrap();
     me.hear("accepted");
     assert_fails(send.wait(Some(Duration::from_millis(200))), ErrorKind::Timeout);
     ep.abort().unwrap();

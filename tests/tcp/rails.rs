@@ -56,6 +56,17 @@ fn only_one(me: &Member, ep: &Endpoint) {
     assert_eq!(text.contains("no other interface shares a subnet"), is_asked_for, "{text}");
 }
 
+/// As a switch with too small an MTU does, which lets acknowledgements pass.
+fn drop_long_packets(_: &str) {
+    shell(
+        "nft 'add table inet faults
+        add chain inet faults in { type filter hook input priority 0; }
+        add chain inet faults out { type filter hook output priority 0; }
+        add rule inet faults in iif eth1 meta length gt 100 drop
+        add rule inet faults out oif eth1 meta length gt 100 drop'",
+    );
+}
+
 fn fifty_cuts(me: &Member) {
     let cut = |apply, heal| Cut { apply, heal, lag: Duration::ZERO };
     let bring_up = |_: &str| {
@@ -66,8 +77,7 @@ fn fifty_cuts(me: &Member) {
     let cuts = [
         cut(|_| ignore("iif eth1"), |_| heal()),
         cut(|_| drop(shell("ip link set eth1 down")), bring_up),
-        // Acknowledgements still pass.
-        cut(|_| ignore("iif eth1 meta length gt 100"), |_| heal()),
+        cut(drop_long_packets, |_| heal()),
     ];
     let seed = std::env::var("SPINWIRE_TEST_SEED").unwrap().parse().unwrap();
     survives_cuts(me, seed, 50, &cuts, 3 << 20);
