@@ -59,7 +59,7 @@ pub unsafe fn abandon(core: *mut Core, id: u64) {
     // SAFETY: the hold keeps it alive.
     let raw = unsafe { &*core }.raw();
     attempt(|| {
-        _ = raw.abandon(RequestId::from_bits(id));
+        raw.drop_request(RequestId::from_bits(id));
         Ok(())
     });
     // SAFETY: the header's promise.

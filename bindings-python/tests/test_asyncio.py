@@ -59,6 +59,19 @@ def test_an_idle_wait_does_not_poll_and_a_thread_wakes_it(ep, threads, monkeypat
     asyncio.run(main())
 
 
+def test_a_timer_that_the_background_thread_sees_first_wakes_the_loop():
+    async def main(ep):
+        for _ in range(20):
+            held = ep.loan(768 << 10)
+            waiting = asyncio.create_task(AsyncEndpoint(ep).loan(768 << 10))
+            await asyncio.sleep(0.1)
+            held.give_back()
+            (await asyncio.wait_for(waiting, 30)).give_back()
+
+    with spinwire.standalone(progress="background", loan_bytes="1 MiB") as ep:
+        asyncio.run(main(ep))
+
+
 @pytest.mark.parametrize("kind", ["recv", "recv_into", "recv_object"])
 def test_cancelling_at_any_moment_loses_and_reorders_nothing(pair, threads, kind):
     chance = random.Random(kind)

@@ -14,6 +14,7 @@ pub fn cases() -> Vec<Case> {
         Case::job("sleeping::sender_is_woken_by_room", 2, sender_is_woken_by_room),
         Case::job("sleeping::epoll", 2, with_epoll).unlinked(),
         Case::job("sleeping::epoll_without_room", 2, with_epoll).unlinked().pools(0, 0),
+        Case::processes("sleeping::epoll_beside_a_thread", 2, beside_a_thread),
         Case::processes("sleeping::epoll_is_quiet_until_a_death", 2, quiet_until_a_death)
             .with_deaths(),
     ]
@@ -90,6 +91,26 @@ impl<'a> EventLoop<'a> {
             }
         }
     }
+}
+
+/// Another thread ends the request between the loop's last look and its call of `arm`.
+fn beside_a_thread(me: &Member) {
+    let (ep, message) = (me.join().into_shared(), Message::new(1, 8));
+    me.link(&ep);
+    if me.sends() {
+        me.hear_progressing(&ep, "looked");
+        [1, 2].into_iter().for_each(|tag| ep.put(1, Message { tag, ..message }));
+        me.hear_progressing(&ep, "armed");
+    } else {
+        let mut receive = ep.post(0, 1, 8);
+        assert_eq!(receive.test().unwrap(), None);
+        me.tell("looked", "");
+        std::thread::scope(|scope| _ = scope.spawn(|| ep.get(0, Message { tag: 2, ..message })));
+        assert!(!ep.arm().unwrap());
+        message.arrives(0, receive);
+        me.tell("armed", "");
+    }
+    me.prove(&ep, me.peer());
 }
 
 fn with_epoll(me: &Member, ep: &Endpoint) {

@@ -17,6 +17,11 @@ pub fn cases() -> Vec<Case> {
         case("reach_past_a_full_pool", |me| run(me, outnumber_the_requests)).pools(2, 256),
         case("dropped_receives_lose_nothing", |me| run(me, dropped_receives)).also_alone(),
         case("a_dropped_send_is_withdrawn", |me| run(me, a_dropped_send)).also_alone(),
+        case("a_receive_moves_before_it_is_polled", |me| run(me, unpolled_receives)).also_alone(),
+        case("a_stalled_sender_keeps_its_order", a_stalled_sender).set("single_copy", "never"),
+        case("a_receive_outlives_its_sender", a_receive_outlives_its_sender)
+            .set("loan_bytes", "1 MiB")
+            .set("single_copy", "never"),
         case("every_other_call", |me| run(me, every_other_call)).also_alone(),
         case("a_dropped_receive_passes_a_loss_on", a_dropped_receive_passes_a_loss_on),
     ]
@@ -78,6 +83,69 @@ async fn outnumber_the_requests(ep: AsyncEndpoint, peer: u32) {
     for send in sends {
         send.await.unwrap().unwrap();
     }
+}
+
+async fn unpolled_receives(ep: AsyncEndpoint, peer: u32) {
+    let message = Message::new(1, LARGE);
+    let (in_vec, in_pool) = (ep.recv_vec(peer, 1), ep.recv_loan(peer, 1));
+    for _ in 0..2 {
+        timeout(patience().unwrap(), ep.send(peer, 1, message.bytes())).await.unwrap().unwrap();
+    }
+    let ((status, bytes), lent) = (in_vec.await.unwrap(), in_pool.await.unwrap());
+    message.check(peer, status, &bytes);
+    message.check(peer, lent.status(), &lent);
+}
+
+/// Rank 0 computes while it owes a long message. Its short one still goes to the first receive.
+fn a_stalled_sender(me: &Member) {
+    let (ep, short) = (me.join(), Message::new(1, 8));
+    me.link(&ep);
+    me.prove_link(&ep, me.peer());
+    if me.sends() {
+        let long = ep.start(1, Message::new(2, LARGE));
+        ep.put(1, short);
+        me.tell("sent", "");
+        me.hear("received");
+        return ep.finish([long]);
+    }
+    let ep = ep.into_async().unwrap();
+    me.hear("sent");
+    block_on(async {
+        let long = ep.recv(ANY_SOURCE, 2, vec![0u8; LARGE]);
+        compute(300);
+        let (first, _second) = (ep.recv_vec(ANY_SOURCE, 1), ep.recv_vec(ANY_SOURCE, 1));
+        let (status, bytes) = timeout(patience().unwrap(), first).await.unwrap().unwrap();
+        short.check(0, status, &bytes);
+        me.tell("received", "");
+        long.await.unwrap();
+    });
+}
+
+/// Rank 0 closes while two receives from any source have its messages. The one that was dropped
+/// gives its room in the pool back, and the other waits for the next message.
+fn a_receive_outlives_its_sender(me: &Member) {
+    let (ep, message) = (me.join(), Message::new(1, 768 << 10));
+    me.link(&ep);
+    me.prove_link(&ep, me.peer());
+    if me.sends() {
+        std::mem::forget([1, 2].map(|tag| ep.start(1, Message { tag, ..message })));
+        ep.put(1, Message::new(3, 8));
+        me.tell("sent", "");
+        return drop(me.hear("claimed"));
+    }
+    let ep = ep.into_async().unwrap();
+    me.hear("sent");
+    block_on(async {
+        ep.recv_vec(0, 3).await.unwrap();
+        drop(ep.recv_loan(ANY_SOURCE, 1));
+        let waiting = tokio::spawn(ep.recv_loan(ANY_SOURCE, 2));
+        me.tell("claimed", "");
+        while ep.peer_event().await.unwrap().kind != spinwire::PeerEventKind::Closed {}
+        let next = Message { tag: 2, ..message };
+        timeout(patience().unwrap(), ep.send(1, 2, next.bytes())).await.unwrap().unwrap();
+        let lent = waiting.await.unwrap().unwrap();
+        next.check(1, lent.status(), &lent);
+    });
 }
 
 async fn dropped_receives(ep: AsyncEndpoint, peer: u32) {
@@ -153,6 +221,9 @@ fn a_dropped_receive_passes_a_loss_on(me: &Member) {
         }
         while ep.peer_event().await.unwrap().kind != spinwire::PeerEventKind::Lost {}
         drop(first);
+        let mut request = ep.endpoint().irecv(ANY_SOURCE, 1, vec![0u8]).unwrap();
+        assert!(request.cancel().unwrap());
+        drop(request);
         assert_fails(ep.recv_vec(ANY_SOURCE, 1).await, ErrorKind::PeerLost);
         let waiting = tokio::spawn(ep.recv_vec(ANY_SOURCE, 1));
         ep.close().await.unwrap();

@@ -490,6 +490,14 @@ impl Engine<'_> {
         }
     }
 
+    /// If a request has ended with the one report of a loss, has the next receive report it too.
+    #[doc(hidden)]
+    pub fn pass_loss_on(&mut self, id: RequestId) {
+        if self.tables.requests.held(id).is_some() {
+            self.receiver().pass_loss_on(id.slot());
+        }
+    }
+
     /// Has the next receive from any source report a loss that an earlier one was given.
     #[doc(hidden)]
     pub fn restore_loss(&mut self, rank: Rank) {

@@ -64,10 +64,7 @@ impl Receiver<'_, '_> {
                     keeps_buffer.then(|| self.keep(slot));
                     return false;
                 }
-                _ if request.outcome == Outcome::PeerLost && hears_losses(request) => {
-                    self.matcher.report_loss(self.tables, request.envelope.source);
-                }
-                _ => {}
+                _ => self.pass_loss_on(slot),
             }
             let request = &mut self.tables.requests[slot];
             (request.role, request.outcome) = (Role::Plain, Outcome::Cancelled);
@@ -98,6 +95,13 @@ impl Receiver<'_, '_> {
         }
         keeps_buffer.then(|| self.keep(slot));
         false
+    }
+
+    pub fn pass_loss_on(&mut self, slot: u32) {
+        let request = &self.tables.requests[slot];
+        if request.outcome == Outcome::PeerLost && hears_losses(request) {
+            self.matcher.report_loss(self.tables, request.envelope.source);
+        }
     }
 
     /// Makes a request keep its message for the next receive.

@@ -47,6 +47,11 @@ impl Detached {
         self.by_slot.values().find(|(_, kept)| matches!(kept, Kept::Send(_))).map(|&(id, _)| id)
     }
 
+    /// Frees the garbage of one type, whose drop must run none of the program's code.
+    pub fn drop_garbage_of<B: 'static>(&mut self) {
+        self.garbage.retain(|keeper| !keeper.is::<Owned<B>>());
+    }
+
     /// Takes over the buffer in which a request keeps a message, if that is a `B`.
     pub fn take_message<B: 'static>(&mut self, id: RequestId) -> Option<InFlight<B>> {
         let (_, Kept::Message(keeper)) = self.by_slot.get(&id.slot())? else { return None };

@@ -30,6 +30,24 @@ impl<O: Detach> Pending<O> {
         operation.poll(endpoint.raw());
         Self { endpoint, operation, task: None, interest: None }
     }
+
+    /// Takes every step that needs no waiting, and says whether it has its result. If not, `waker`
+    /// is woken once there is another.
+    pub fn advance(&mut self, waker: &Waker) -> bool {
+        // It only gives distinct numbers.
+        static TASKS: AtomicU64 = AtomicU64::new(0);
+
+        let Self { endpoint, operation, task, interest } = self;
+        let raw = endpoint.raw();
+        while let Some(next) = operation.poll(raw) {
+            let task = *task.get_or_insert_with(|| TASKS.fetch_add(1, Relaxed));
+            if raw.resubscribe(task, interest.take(), Some((next, waker.clone()))) {
+                *interest = Some(next);
+                return false;
+            }
+        }
+        true
+    }
 }
 
 // Nothing points into it: an operation's buffers lie behind pointers.
@@ -39,26 +57,19 @@ impl<O: Detach> Future for Pending<O> {
     type Output = Result<O::Output>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        // It only gives distinct numbers.
-        static TASKS: AtomicU64 = AtomicU64::new(0);
         thread_local!(static RESULTS: Cell<u32> = const { Cell::new(0) });
 
-        let Self { endpoint, operation, task, interest } = &mut *self;
-        let raw = endpoint.raw();
-        while let Some(next) = operation.poll(raw) {
-            let task = *task.get_or_insert_with(|| TASKS.fetch_add(1, Relaxed));
-            if raw.resubscribe(task, interest.take(), Some((next, context.waker().clone()))) {
-                *interest = Some(next);
-                RESULTS.set(0);
-                return Poll::Pending;
-            }
+        if !self.advance(context.waker()) {
+            RESULTS.set(0);
+            return Poll::Pending;
         }
         RESULTS.set((RESULTS.get() + 1) % RESULTS_PER_TURN);
         if RESULTS.get() == 0 {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        Poll::Ready(operation.finish(raw))
+        let Self { endpoint, operation, .. } = &mut *self;
+        Poll::Ready(operation.finish(endpoint.raw()))
     }
 }
 

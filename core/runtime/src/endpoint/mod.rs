@@ -1,6 +1,7 @@
 //! The endpoint. Each file here adds one part of its API.
 
 mod claim;
+mod eager;
 mod future;
 mod loans;
 mod messages;

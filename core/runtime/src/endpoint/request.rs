@@ -174,7 +174,7 @@ impl<'a, B> Request<'a, B> {
     #[inline(always)]
     fn end(&mut self) {
         if self.result.take().is_none() {
-            _ = self.raw.abandon(self.id);
+            self.raw.drop_request(self.id);
             self.leave_scope();
         }
     }

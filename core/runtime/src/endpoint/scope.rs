@@ -121,7 +121,7 @@ impl Drop for Ending<'_> {
         {
             // A request that has ended since is stale, and so is left alone.
             if scope == serial {
-                _ = raw.abandon(RequestId::from_bits(id));
+                raw.drop_request(RequestId::from_bits(id));
             }
             slot += 1;
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use zerocopy::FromZeros;
 
+use super::eager::drive;
 use super::future::{Pending, in_thread};
 use super::{Endpoint, RecvBuffer, SendBuffer, SharedEndpoint};
 use crate::error::{Error, ErrorKind, Refused, Result};
@@ -125,7 +126,7 @@ impl AsyncEndpoint {
         tag: T,
     ) -> impl Future<Output = Result<(Status, Vec<u8>)>> + Send + use<T> {
         let pattern = tag.into().sent_by(source);
-        let fetch = self.start(|raw| Fetch::new(raw, pattern, OnHeap));
+        let fetch = drive(self.start(|raw| Fetch::new(raw, pattern, OnHeap)));
         async move { fetch.await.map(|message| (message.status, message.buffer.0)) }
     }
 
@@ -188,7 +189,7 @@ impl AsyncEndpoint {
         tag: T,
     ) -> impl Future<Output = Result<LoanedMessage>> + Send + use<T> {
         let pattern = tag.into().sent_by(source);
-        let fetch = self.start(|raw| Fetch::new(raw, pattern, InPool));
+        let fetch = drive(self.start(|raw| Fetch::new(raw, pattern, InPool)));
         async move { fetch.await.map(LoanedMessage::from) }
     }
 

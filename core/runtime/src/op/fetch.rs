@@ -137,6 +137,15 @@ impl<A: Allocate> Fetch<A> {
         self.pattern.is_some() && failure.kind() == ErrorKind::Withdrawn
     }
 
+    /// If it takes any source and its message's sender has gone, it looks for another message, and
+    /// says so. A loss is then reported to the new claim, as to any other.
+    fn starts_again(&mut self, raw: Raw<'_>, failure: &Error) -> bool {
+        self.takes_any_source() && failure.kind() == ErrorKind::PeerLost && {
+            (self.head, self.parts) = (None, Vec::new());
+            self.search_next(raw)
+        }
+    }
+
     /// Searches for what it lacks, and says whether it lacks anything.
     fn search_next(&mut self, raw: Raw<'_>) -> bool {
         let head = self.head.as_ref().and_then(Receiving::envelope);
@@ -163,6 +172,9 @@ impl<A: Allocate> Fetch<A> {
                 let found = match search.peek().expect("it has a result").map_err(Error::clone) {
                     Ok(found) => found,
                     Err(failure) if self.retries(&failure) && self.search_next(raw) => continue,
+                    Err(failure) if self.head.is_some() && self.starts_again(raw, &failure) => {
+                        continue;
+                    }
                     Err(_) => return Ok(None),
                 };
                 let Some(piece) = self.receive(raw, pattern, found)? else {
@@ -183,6 +195,9 @@ impl<A: Allocate> Fetch<A> {
             let failure =
                 latest.failure().cloned().or(is_short.then(|| ErrorKind::Withdrawn.into()));
             if let Some(failure) = failure {
+                if self.starts_again(raw, &failure) {
+                    continue;
+                }
                 if !self.retries(&failure) {
                     return if is_short { Err(failure) } else { Ok(None) };
                 }
@@ -221,12 +236,14 @@ impl<A: Allocate> Operation for Fetch<A> {
         if self.failure.is_some() {
             return None;
         }
+        let mut advanced = self.advance(raw);
         // A new claim prefers another sender's message, and otherwise takes this one again.
-        if self.takes_any_source() && self.is_stalled(raw) {
+        if matches!(advanced, Ok(Some(_))) && self.takes_any_source() && self.is_stalled(raw) {
             self.put_back(raw);
             self.search_next(raw);
+            advanced = self.advance(raw);
         }
-        match self.advance(raw) {
+        match advanced {
             Ok(Some(interest)) if self.takes_any_source() && self.sender().is_some() => {
                 // A sender announces each part only once the one before it has gone.
                 if let Some(sender) = self.sender().filter(|_| self.search.is_some()) {

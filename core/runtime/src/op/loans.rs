@@ -40,6 +40,7 @@ fn take(driver: &mut Driver, len: usize) -> Result<Option<Loan>> {
         return Err(driver.errors().loan_too_long(len));
     }
     let failed = |cause| Error::system(&format!("loan {len} bytes of shared memory"), cause);
+    driver.detached.drop_garbage_of::<Loan>();
     let Driver { engine, router, .. } = driver;
     let pool = match &mut router.loans {
         Some(pool) => pool,

@@ -277,13 +277,18 @@ impl Raw<'_> {
     /// and a receive backs out or, if it is too far along, finishes.
     pub fn give_up(self, id: RequestId) -> Result<Status> {
         transfer::allow_overtime(self, id)?;
-        self.abandon(id)
-    }
-
-    /// [`give_up`](Self::give_up) that allows a receive no overtime.
-    pub fn abandon(self, id: RequestId) -> Result<Status> {
         transfer::see_out(self, id)?;
         self.take(id)?.ok_or(ErrorKind::StaleRequest.into())
+    }
+
+    /// [`give_up`](Self::give_up), with no overtime, for a request whose result nobody will read.
+    /// The news of a loss goes to the next receive from any source.
+    pub fn drop_request(self, id: RequestId) {
+        _ = transfer::see_out(self, id);
+        _ = self.0.with(|driver| {
+            driver.engine.pass_loss_on(id);
+            Ok(driver.engine.take_result(id))
+        });
     }
 
     /// A round of progress, and then what a receive would get now, if anything. If it `claims`, a

@@ -168,7 +168,7 @@ impl Lock {
         }
         let mut hold = self.enter_by_mutex()?;
         if let Hold::Mutex { state, .. } = &mut hold {
-            state.sleepers.note_news(false);
+            state.sleepers.note_news();
         }
         Ok(hold)
     }
@@ -278,8 +278,8 @@ impl<'a> Guard<'a> {
     /// Has whoever sleeps on the descriptors look again, once we let go of the mutex.
     #[inline(always)]
     pub fn note_news(&mut self) {
-        if let Hold::Mutex { state, is_background } = &mut *self.hold {
-            state.sleepers.note_news(*is_background);
+        if let Hold::Mutex { state, .. } = &mut *self.hold {
+            state.sleepers.note_news();
         }
     }
 
@@ -316,7 +316,12 @@ impl<'a> Guard<'a> {
         let lock = self.lock;
         self.listeners.woken.threads.drain(..).for_each(|number| lock.signals.wake(number));
         lock.has_garbage.store(!self.detached.garbage.is_empty(), Relaxed);
-        self.sleepers().into_iter().for_each(|sleepers| sleepers.spread_news(&lock.signals));
+        let has_words = !self.listeners.woken.words.is_empty();
+        let Some(sleepers) = self.sleepers() else { return };
+        sleepers.spread_news(&lock.signals);
+        if has_words {
+            sleepers.wake_event_loop(&lock.signals);
+        }
     }
 
     /// Lets other threads in while `pause` runs, and wakes the tasks whose events have happened.

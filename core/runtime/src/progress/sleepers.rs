@@ -36,8 +36,29 @@ pub(super) struct Sleepers {
     is_outer_armed: bool,
     /// The holder of the mutex may have undone the preparations for sleeping on the descriptors.
     has_news: bool,
-    /// The background thread may have ended an operation since the program last armed.
-    has_background_news: bool,
+    /// The threads that may have ended an operation since the program last armed.
+    newsmakers: Threads,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Threads {
+    #[default]
+    None,
+    One(usize),
+    Several,
+}
+
+impl Threads {
+    #[inline(always)]
+    fn current() -> Self {
+        thread_local!(static MARK: u8 = const { 0 });
+        Self::One(MARK.with(|mark| std::ptr::from_ref(mark).addr()))
+    }
+
+    #[inline(always)]
+    fn and_current(self) -> Self {
+        if self == Self::None || self == Self::current() { Self::current() } else { Self::Several }
+    }
 }
 
 impl Signals {
@@ -124,9 +145,9 @@ impl Sleepers {
     }
 
     #[inline(always)]
-    pub fn note_news(&mut self, is_background: bool) {
+    pub fn note_news(&mut self) {
         self.has_news = true;
-        self.has_background_news |= is_background;
+        self.newsmakers = self.newsmakers.and_current();
     }
 
     pub fn awaits_news(&self) -> bool {
@@ -141,14 +162,20 @@ impl Sleepers {
         if self.is_leader_on_descriptors && !std::mem::replace(&mut self.is_leader_alarmed, true) {
             signals.leader_alarm.raise();
         }
+        self.wake_event_loop(signals);
+    }
+
+    pub fn wake_event_loop(&mut self, signals: &Signals) {
         if std::mem::take(&mut self.is_outer_armed) {
             signals.raise_outer_alarm();
         }
     }
 
-    /// Says whether the program may sleep on the outer descriptor.
+    /// Says whether the caller may sleep on the outer descriptor. Another thread may have ended an
+    /// operation after the caller last looked for results.
     pub fn arm_outer(&mut self, is_prepared: bool) -> bool {
-        self.is_outer_armed = !std::mem::take(&mut self.has_background_news) && is_prepared;
+        let is_alone = std::mem::take(&mut self.newsmakers).and_current() != Threads::Several;
+        self.is_outer_armed = is_alone && is_prepared;
         self.has_news = !is_prepared;
         self.is_outer_armed
     }

@@ -30,8 +30,8 @@ pub(super) const PLANS: [Plan; 5] = [
     Plan::shared(1024, 16, 4 << 10),
 ];
 
-/// This gives a window of 32 frames, where each link must have buffers for all of its window.
-const MOST_UNSHARED: usize = 128;
+/// This gives a window of 64 frames, where each link must have buffers for all of its window.
+const MOST_UNSHARED: usize = 256;
 
 impl Plan {
     const fn shared(payload: usize, buffers: usize, outbox: usize) -> Self {
@@ -44,7 +44,7 @@ impl Plan {
 
     /// A link's own pool also has room for credits, and for buffers that wait to be posted.
     pub const fn pool_buffers(&self) -> usize {
-        if self.is_shared { self.buffers } else { self.window() * 3 / 2 }
+        if self.is_shared { self.buffers } else { self.window() * 5 / 4 }
     }
 
     /// A buffer has room for a header, and starts on a cache line.
