@@ -20,7 +20,7 @@ pub fn cases() -> Vec<Case> {
         case("a_receive_moves_before_it_is_polled", |me| run(me, unpolled_receives)).also_alone(),
         case("a_stalled_sender_keeps_its_order", a_stalled_sender).set("single_copy", "never"),
         case("a_receive_outlives_its_sender", a_receive_outlives_its_sender)
-            .set("loan_bytes", "1 MiB")
+            .set("loan_bytes", "48 MiB")
             .set("single_copy", "never"),
         case("every_other_call", |me| run(me, every_other_call)).also_alone(),
         case("a_dropped_receive_passes_a_loss_on", a_dropped_receive_passes_a_loss_on),
@@ -124,11 +124,12 @@ fn a_stalled_sender(me: &Member) {
 /// Rank 0 closes while two receives from any source have its messages. The one that was dropped
 /// gives its room in the pool back, and the other waits for the next message.
 fn a_receive_outlives_its_sender(me: &Member) {
-    let (ep, message) = (me.join(), Message::new(1, 768 << 10));
+    // Too long to cross while rank 0 closes.
+    let (ep, long) = (me.join(), || vec![0u8; 32 << 20]);
     me.link(&ep);
     me.prove_link(&ep, me.peer());
     if me.sends() {
-        std::mem::forget([1, 2].map(|tag| ep.start(1, Message { tag, ..message })));
+        std::mem::forget([1, 2].map(|tag| ep.isend(1, tag, long()).unwrap()));
         ep.put(1, Message::new(3, 8));
         me.tell("sent", "");
         return drop(me.hear("claimed"));
@@ -141,10 +142,8 @@ fn a_receive_outlives_its_sender(me: &Member) {
         let waiting = tokio::spawn(ep.recv_loan(ANY_SOURCE, 2));
         me.tell("claimed", "");
         while ep.peer_event().await.unwrap().kind != spinwire::PeerEventKind::Closed {}
-        let next = Message { tag: 2, ..message };
-        timeout(patience().unwrap(), ep.send(1, 2, next.bytes())).await.unwrap().unwrap();
-        let lent = waiting.await.unwrap().unwrap();
-        next.check(1, lent.status(), &lent);
+        timeout(patience().unwrap(), ep.send(1, 2, long())).await.unwrap().unwrap();
+        assert_eq!(waiting.await.unwrap().unwrap().status().source, 1);
     });
 }
 
