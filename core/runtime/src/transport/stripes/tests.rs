@@ -81,7 +81,7 @@ fn every_payload_is_whole_before_its_end_whatever_the_rails_do() {
             assert!(steps < 1_000_000, "seed {seed} is stuck");
             let rail = chance.usize(1..count);
             match chance.u32(..2000) {
-                0 if !stripes.is_down(rail) => {
+                0 | 1998.. if !stripes.is_down(rail) => {
                     net.under_way[rail].clear();
                     net.unshut.insert(rail);
                     stripes.fail(rail, "cut", true);
