@@ -28,7 +28,11 @@ pub fn cases() -> Vec<Case> {
         job("one_unless_asked_for", only_one).set("rails", "auto"),
         job("one_where_there_is_no_other", only_one).set("interface", "eth0"),
         job("a_peer_that_computes_keeps_them", computing).set("retry_time", "300ms"),
-        job("a_stranger_gets_none", stranger).set("port", 7000),
+        processes("a_stranger_gets_none", stranger).set("port", 7000),
+        processes("lost_acknowledgements_are_a_failure", lost_acknowledgements)
+            .set("retry_time", "200ms"),
+        processes("a_dialer_that_computes_calls_again", dialer_computes)
+            .set("handshake_timeout", 1),
         processes("one_that_never_opens_delays_nothing", never_opens),
         processes("losing_the_ordered_path_loses_the_peer", ordered_path_cut)
             .set("peer_timeout", 2),
@@ -103,10 +107,12 @@ fn computing(me: &Member, ep: &Endpoint) {
     assert!(!second_rail(ep, me.peer()).contains("failed"));
 }
 
-fn stranger(me: &Member, ep: &Endpoint) {
+/// It calls while the listener still awaits the real rail.
+fn stranger(me: &Member) {
+    let ep = &without_second_network(me);
     let call = |rail| {
         let body = format!(r#"{{"Rail":{{"place":{},"rail":{rail},"secret":[1,2]}}}}"#, me.peer());
-        let mut socket = TcpStream::connect(format!("10.79.0.{}:7000", me.rank + 1)).unwrap();
+        let mut socket = TcpStream::connect(format!("10.77.0.{}:7000", me.rank + 1)).unwrap();
         socket
             .write_all(&[b"spinwire", &[2, 0, body.len() as u8, 0][..], body.as_bytes()].concat())
             .unwrap();
@@ -116,15 +122,60 @@ fn stranger(me: &Member, ep: &Endpoint) {
     };
     [0, 1, 200].into_iter().for_each(call);
     swap(me, ep);
-    assert!(!second_rail(ep, me.peer()).contains("failed"));
+    assert_says(second_rail(ep, me.peer()), &["still being opened"]);
+    me.meet();
 }
 
-fn never_opens(me: &Member) {
+/// The socket's buffer is so small that all of it lands, and so nothing seems to be missing.
+fn lost_acknowledgements(me: &Member) {
+    shell("echo 4096 65536 262144 >/proc/sys/net/ipv4/tcp_wmem");
+    let ep = me.join();
+    let transfer = || if me.sends() { ep.put(1, HUGE) } else { ep.get(0, HUGE) };
+    (0..20).for_each(|_| transfer());
+    if me.sends() {
+        ignore("iif eth1");
+    }
+    transfer();
+    assert_says(second_rail(&ep, me.peer()), &["it failed"]);
+    me.prove(&ep, me.peer());
+    me.meet();
+}
+
+/// The rail connects while its dialer computes, for longer than the listener waits for a word.
+fn dialer_computes(me: &Member) {
+    let ep = me.standalone();
+    let peer = if me.sends() {
+        ignore("iif eth1");
+        let peer = ep.connect(&me.hear("address").parse().unwrap(), patience()).unwrap();
+        heal();
+        compute(3500);
+        peer
+    } else {
+        me.tell("address", ep.address().unwrap());
+        ep.peer_event(patience()).unwrap().rank
+    };
+    let settled = || Some(second_rail(&ep, peer)).filter(|rail| !rail.contains("being opened"));
+    let rail = me.until_progressing(&ep, "the rail", settled);
+    assert!(!rail.contains("failed"), "{rail}");
+    if me.sends() {
+        ep.ssend(peer, 1, HUGE.bytes(), patience()).unwrap()
+    } else {
+        ep.get(peer, HUGE)
+    }
+    me.prove(&ep, peer);
+}
+
+fn without_second_network(me: &Member) -> Endpoint {
     ignore("iif eth1");
     me.meet();
     let ep = me.join();
     swap(me, &ep);
     me.prove(&ep, me.peer());
+    ep
+}
+
+fn never_opens(me: &Member) {
+    let ep = without_second_network(me);
     assert_says(second_rail(&ep, me.peer()), &["given 0 bytes", "still being opened"]);
     me.meet();
 }

@@ -115,6 +115,10 @@ impl<Cause: Copy> Stripes<Cause> {
         self.rails[rail].state
     }
 
+    pub fn is_opening(&self, rail: usize) -> bool {
+        matches!(self.state(rail), State::Opening)
+    }
+
     pub fn is_down(&self, rail: usize) -> bool {
         matches!(self.state(rail), State::Down(_))
     }
@@ -137,7 +141,7 @@ impl<Cause: Copy> Stripes<Cause> {
     }
 
     pub fn open(&mut self, rail: usize) {
-        if matches!(self.state(rail), State::Opening) {
+        if self.is_opening(rail) {
             self.rails[rail].state = State::Up;
         }
     }

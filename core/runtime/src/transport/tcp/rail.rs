@@ -20,6 +20,8 @@ use crate::transport::stripes::note;
 /// The peer is asked so often within the time that a rail may be silent.
 pub(super) const QUESTIONS: u32 = 4;
 
+const PROMPT_CALL: Duration = Duration::from_millis(100);
+
 pub(super) struct Rail {
     pub socket: Socket,
     pub outbox: Outbox,
@@ -28,6 +30,9 @@ pub(super) struct Rail {
     interest: EventFlags,
     /// What to write first, once the socket has connected.
     call: Option<Vec<u8>>,
+    made_at: Instant,
+    /// We were computing meanwhile, so the listener may have tired of waiting for that.
+    pub has_called_late: bool,
 
     /// The count of chunks that the peer was last told, and whether it has asked since.
     reported: Option<u32>,
@@ -38,6 +43,8 @@ pub(super) struct Rail {
     waiting_since: Option<Instant>,
     asked_at: Option<Instant>,
     awaits_answer: bool,
+    /// The last answer had no news.
+    is_doubted: bool,
 }
 
 impl Rail {
@@ -61,6 +68,9 @@ impl Rail {
             waiting_since: None,
             asked_at: None,
             awaits_answer: false,
+            is_doubted: false,
+            made_at: Instant::now(),
+            has_called_late: false,
         };
         rail.watch().map(|()| rail)
     }
@@ -85,7 +95,7 @@ impl Rail {
             let called =
                 stream::outcome(&self.socket).and_then(|()| self.socket.send_whole(call, &[]));
             called.map_err(|_| "it could not be connected; check the firewall and the route")?;
-            self.call = None;
+            (self.call, self.has_called_late) = (None, self.made_at.elapsed() > PROMPT_CALL);
         }
         let wrote = self.outbox.unblock(&self.socket) | self.outbox.write(&self.socket);
         let arrived = match self.inbox.read(&self.socket, peer, sink, &mut |_| false) {
@@ -118,7 +128,8 @@ impl Rail {
         limit: Duration,
         tell: impl FnOnce(Header) -> bool,
     ) {
-        if self.outbox.streamed <= self.landed_bytes {
+        // A socket stays full if all has landed and only the acknowledgements are lost.
+        if self.outbox.streamed <= self.landed_bytes && self.outbox.flow != Flow::Blocked {
             return self.waiting_since = None;
         }
         let since = *self.waiting_since.get_or_insert(now);
@@ -135,6 +146,9 @@ impl Rail {
             self.waiting_since = None;
         }
         let silence = self.asked_at.zip(self.waiting_since).map(|(asked, since)| asked - since);
-        !is_answer || silence.is_none_or(|silence| silence < limit)
+        // One question alone may have overtaken what we wrote on coming back from computing.
+        let was_doubted = self.is_doubted;
+        self.is_doubted = silence.is_some() && (is_answer || was_doubted);
+        !(is_answer && was_doubted && silence.is_some_and(|silence| silence >= limit))
     }
 }

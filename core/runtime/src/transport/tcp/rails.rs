@@ -51,6 +51,7 @@ pub(super) struct Rails {
     /// The dialer's way to word its calls.
     call: Option<fn(RailTicket) -> Vec<u8>>,
     stripes: Stripes<&'static str>,
+    poller: Arc<Poller>,
     token: Token,
     retry_time: Duration,
     /// They are served in every round, until they have been idle for a while.
@@ -101,7 +102,7 @@ impl Rails {
         shared: &LinkContext<'_>,
         [ours, theirs]: [Terms; 2],
         most: usize,
-        (token, retry_time): (Token, Duration),
+        (poller, token, retry_time): (&Arc<Poller>, Token, Duration),
     ) -> Option<Box<Self>> {
         let (mut routes, ticket) = match shared.is_dialer {
             true => (ours.routes, theirs.ticket),
@@ -115,6 +116,7 @@ impl Rails {
                 call: shared.is_dialer.then_some(shared.rail_call),
                 routes,
                 ticket,
+                poller: poller.clone(),
                 token,
                 retry_time,
                 is_active: false,
@@ -125,17 +127,18 @@ impl Rails {
     }
 
     /// The link does not wait for these calls, so a dead rail delays nothing.
-    pub fn dial(&mut self, poller: &Arc<Poller>) {
-        let Some(call) = self.call else { return };
-        for number in 1..self.rails.len() {
-            let (from, to) = self.routes[number - 1];
-            let call = call(RailTicket { rail: number as u8, ..self.ticket });
-            let socket = stream::dial_from(from, to, poller);
-            match socket.and_then(|socket| Rail::new(socket, self.token, Some(call))) {
-                Ok(rail) => self.rails[number] = Some(rail),
-                Err(_) => {
-                    self.fail(number, "it could not be dialled; check the route, and `ulimit -n`")
-                }
+    pub fn dial_all(&mut self) {
+        (1..self.rails.len()).for_each(|number| self.dial(number));
+    }
+
+    fn dial(&mut self, number: usize) {
+        let (Some(call), (from, to)) = (self.call, self.routes[number - 1]) else { return };
+        let call = call(RailTicket { rail: number as u8, ..self.ticket });
+        let socket = stream::dial_from(from, to, &self.poller);
+        match socket.and_then(|socket| Rail::new(socket, self.token, Some(call))) {
+            Ok(rail) => self.rails[number] = Some(rail),
+            Err(_) => {
+                self.fail(number, "it could not be dialled; check the route, and `ulimit -n`")
             }
         }
     }
@@ -212,6 +215,9 @@ impl Rails {
             moved |= served != Ok(false);
             match served {
                 Ok(_) => rail.report(number, |header| ordered.tell(header)),
+                Err(_) if rail.has_called_late && self.stripes.is_opening(number) => {
+                    self.dial(number)
+                }
                 Err(cause) => self.fail(number, cause),
             }
         }

@@ -34,7 +34,12 @@ impl Setup for Tcp {
         let pending = self.pending.remove(&shared.peer);
         if let Some((Pending::Offered(ours), most)) = pending.zip(most_rails(shared)) {
             let token = Token::Carrier { carrier: self.network, detail: RAIL | shared.peer.0 };
-            let rails = Rails::new(shared, [ours, theirs.read()?], most, (token, self.retry_time));
+            let rails = Rails::new(
+                shared,
+                [ours, theirs.read()?],
+                most,
+                (&self.poller, token, self.retry_time),
+            );
             self.pending.extend(rails.map(|rails| (shared.peer, Pending::Joined(rails))));
         }
         Ok(())
@@ -51,7 +56,7 @@ impl Setup for Tcp {
         let mut link = Link::new(socket, delivery, token).map_err(failed)?;
         link.watch();
         if let Some(Pending::Joined(mut rails)) = pending {
-            rails.dial(&self.poller);
+            rails.dial_all();
             link.rails = Some(rails);
         }
         self.links[peer.index()] = Some(Box::new(link));

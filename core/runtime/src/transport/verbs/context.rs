@@ -62,7 +62,8 @@ impl DeviceContext {
                 && plan.send_depth() as i32 <= limits.max_qp_wr
         };
         let open = |plan: Plan| {
-            let pools = if is_shared { 1 } else { places };
+            // A link that has ended keeps its pool for a moment.
+            let pools = if is_shared { 1 } else { 2 * places };
             let depth =
                 (pools * plan.pool_buffers()).min(MOST_ARRIVALS).min(limits.max_cqe as usize);
             let pool = is_shared.then(|| shared_pool(device, plan)).transpose()?;
@@ -132,8 +133,8 @@ impl DeviceContext {
         let place = self.pools.iter().position(Option::is_none).unwrap_or(self.pools.len());
         if (place + 1) * plan.pool_buffers() > self.depth {
             return Err(format!(
-                "{} has no shared receive queue, and so takes only {place} peers of one endpoint; \
-                 disconnect some",
+                "{} has no shared receive queue, and so takes only {place} peers of one endpoint, \
+                 with those that left in the last seconds; disconnect some",
                 device.name
             ));
         }
