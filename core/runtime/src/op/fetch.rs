@@ -137,11 +137,12 @@ impl<A: Allocate> Fetch<A> {
         self.pattern.is_some() && failure.kind() == ErrorKind::Withdrawn
     }
 
-    /// If it takes any source and its message's sender has gone, it looks for another message, and
-    /// says so. A loss is then reported to the new claim, as to any other.
+    /// If it takes any source and the sender went before the head had come, it looks for another
+    /// message, and says so. A loss is then reported to the new claim, as to any other.
     fn starts_again(&mut self, raw: Raw<'_>, failure: &Error) -> bool {
-        self.takes_any_source() && failure.kind() == ErrorKind::PeerLost && {
-            (self.head, self.parts) = (None, Vec::new());
+        let is_head = self.parts.is_empty();
+        is_head && self.takes_any_source() && failure.kind() == ErrorKind::PeerLost && {
+            self.head = None;
             self.search_next(raw)
         }
     }
@@ -172,9 +173,6 @@ impl<A: Allocate> Fetch<A> {
                 let found = match search.peek().expect("it has a result").map_err(Error::clone) {
                     Ok(found) => found,
                     Err(failure) if self.retries(&failure) && self.search_next(raw) => continue,
-                    Err(failure) if self.head.is_some() && self.starts_again(raw, &failure) => {
-                        continue;
-                    }
                     Err(_) => return Ok(None),
                 };
                 let Some(piece) = self.receive(raw, pattern, found)? else {
