@@ -68,7 +68,9 @@ pub(super) struct Quirks {
 impl Quirks {
     pub fn of(provider: &str) -> Self {
         Self {
-            completes_early: job_variable(provider).is_some(),
+            // `ofi_rxm` drops a send's flags, so over TCP it is complete once in our own kernel.
+            completes_early: job_variable(provider).is_some()
+                || matches!(core(provider), "tcp" | "net"),
             aborts_first_send: matches!(core(provider), "psm" | "psm2" | "psm3"),
         }
     }
