@@ -41,7 +41,9 @@ pub(super) fn rails(text: &str) -> Parsed<Auto<u32>> {
 pub(super) fn partition(text: &str) -> Parsed<Auto<Partition>> {
     auto(text, |text| {
         let base = number(text, 1, u16::MAX.into()).map(|key| key as u16 & 0x7fff);
-        let partition = base.ok().filter(|&base| base != 0).map(Partition);
+        // Decimal is how TOML's `0x8001` reaches us, but `8001`, as in `ib0.8001`, is hexadecimal.
+        let lacks_prefix = text.len() == 4 && text.starts_with(['8', '9']);
+        let partition = base.ok().filter(|&base| base != 0 && !lacks_prefix).map(Partition);
         partition.ok_or_else(|| "write a P_Key such as `0x8001`, with its `0x`".into())
     })
 }

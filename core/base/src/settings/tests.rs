@@ -152,6 +152,7 @@ fn bad_values_get_the_remedy() {
         ("verbs_device", "None", "unset or empty"),
         ("verbs_partition", "0x8000", "such as `0x8001`"),
         ("verbs_partition", "ffff", "with its `0x`"),
+        ("verbs_partition", "8001", "with its `0x`"),
         ("verbs_service_level", "16", "from 0 to 15"),
         ("verbs_traffic_class", "256", "from 0 to 255, or `auto`"),
         ("rails", "0", "from 1 to 8"),
