@@ -150,6 +150,10 @@ impl Negotiation {
     ) -> Result<Option<TransportKind>, Failure> {
         loop {
             let (transport, _) = self.candidates.current().ok_or_else(none_left)?;
+            // We hang up, and the dialer calls again. A failed step would rule the transport out.
+            if router.setup(transport).is_some_and(|setup| setup.is_interrupted(self.peer)) {
+                return Err(Failure::HungUp);
+            }
             // Our result must not pass an answer, which would then be taken for a frame.
             if self.our_result.is_none() && !self.presence.is_asked {
                 self.our_result = self.take_step(router, conversation, transit)?;

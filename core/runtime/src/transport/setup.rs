@@ -30,6 +30,11 @@ pub(crate) trait Setup {
         Poll::Ready(Ok(()))
     }
 
+    /// Whether our half was lost through no fault of this path, so that connecting must start again.
+    fn is_interrupted(&self, _peer: PeerId) -> bool {
+        false
+    }
+
     /// Whether a pending trial needs to know now that the peer is making calls.
     fn awaits_answer(&self, _peer: PeerId) -> bool {
         false

@@ -116,6 +116,7 @@ pub(super) struct Link {
     pub together: Duration,
     pub unproved: Duration,
     pub is_suspected: bool,
+    pub has_passed_trial: bool,
     owes_name: bool,
     /// It has no context any more, and the engine has yet to be told.
     pub is_cut_off: bool,
@@ -163,6 +164,7 @@ impl Link {
             together: Duration::ZERO,
             unproved: Duration::ZERO,
             is_suspected: false,
+            has_passed_trial: false,
             owes_name: false,
             is_cut_off: false,
             expected: 0,

@@ -190,7 +190,10 @@ impl Ofi {
             // No link may take the old context's addresses to a port that is opened later.
             let port = self.port.as_mut();
             if link.stage == Stage::Connecting {
-                link.stage = Stage::Ended;
+                // After our trial the peer may already be using the link, so it cannot start again.
+                if !link.has_passed_trial || port.is_none_or(|port| link.move_to(port).is_err()) {
+                    link.stage = Stage::Ended;
+                }
             } else if link.stage == Stage::Open
                 && port.is_none_or(|port| link.move_to(port).is_err())
             {

@@ -122,6 +122,7 @@ impl Setup for Ofi {
         }
         link.post(port);
         if link.outbox.safe > 0 && link.has_next_arrival() {
+            link.has_passed_trial = true;
             self.has_worked = Some(true);
             return Poll::Ready(Ok(()));
         }
@@ -144,6 +145,10 @@ impl Setup for Ofi {
         // A fabric that has worked is not to blame for one peer.
         self.has_worked.get_or_insert(false);
         Poll::Ready(Err(failure))
+    }
+
+    fn is_interrupted(&self, peer: PeerId) -> bool {
+        self.links.of(peer).is_some_and(|link| link.stage == Stage::Ended)
     }
 
     fn awaits_answer(&self, peer: PeerId) -> bool {
