@@ -7,6 +7,7 @@ use crate::envelope::Rank;
 use crate::matching::{Buckets, CELL_BYTES, Posted, Unexpected};
 use crate::peer::Peers;
 use crate::request::Requests;
+use crate::window::Windows;
 
 /// The sizes of an engine. Start from [`Config::new`] and change what you need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,9 @@ pub struct Config {
     /// Further requests, for the operations that ask for a spare one.
     #[doc(hidden)]
     pub spare_requests: u32,
+    /// How many windows may be open at once. With 0, no access may be made or asked for either.
+    #[doc(hidden)]
+    pub windows: u32,
 }
 
 /// Why an engine could not be made.
@@ -67,6 +71,7 @@ impl Config {
             unmatched_messages: 16384,
             unmatched_bytes: 4 << 20,
             spare_requests: 0,
+            windows: 0,
         }
     }
 
@@ -75,6 +80,7 @@ impl Config {
         let bytes = Arena::SLACK as u64
             + Peers::arena_bytes(self.peer_slots())
             + self.request_bytes()
+            + Windows::arena_bytes(self)
             + Unexpected::arena_bytes(self.unmatched_messages, self.cells());
         if bytes > usize::MAX as u64 { usize::MAX } else { bytes as usize }
     }

@@ -9,6 +9,7 @@
 //! - `matching` holds posted receives and unmatched messages, in MPI's order;
 //! - `request`, `peer` and `tables` hold the state of operations and peers;
 //! - `send` and `recv` are the two ends of the eager, rendezvous and replay protocols;
+//! - `window` has both ends of one-sided access;
 //! - [`Engine`] joins these parts, and hands each frame and call to the one that it concerns.
 #![no_std]
 #![deny(unsafe_code)]
@@ -37,13 +38,15 @@ pub mod ring;
 mod send;
 mod tables;
 mod transport;
+#[doc(hidden)]
+pub mod window;
 pub mod wire;
 
 pub use config::{Config, ConfigError};
 pub use counters::Counters;
-#[doc(hidden)]
-pub use engine::Posting;
 pub use engine::{Backlog, Engine};
+#[doc(hidden)]
+pub use engine::{OneSided, Posting};
 pub use envelope::{ANY_SOURCE, ANY_TAG, Envelope, Pattern, Rank};
 pub use lease::Lease;
 pub use matching::SHORT_PAYLOAD;

@@ -76,6 +76,11 @@ impl<'a> Source<'a> {
         Self { start: self.start.wrapping_add(count), len: self.len - count, ..self }
     }
 
+    /// The same bytes, for a place that holds buffers of both kinds. They must not be written.
+    pub(crate) fn to_be_read(self) -> Destination<'a> {
+        Destination { start: self.start.cast_mut(), len: self.len, borrow: PhantomData }
+    }
+
     /// A private copy of the bytes as a `T`, if they have exactly its size.
     #[inline(always)]
     pub fn read<T: FromBytes>(self) -> Option<T> {
@@ -157,6 +162,28 @@ impl<'a> Destination<'a> {
         // SAFETY: both spans hold `len` bytes, and a destination is exclusive, so they are apart.
         unsafe { copy(source.start, self.start, len) };
         len
+    }
+}
+
+/// `memmove`, without the call for one word or two.
+///
+/// # Safety
+/// As for [`ptr::copy`].
+#[inline(always)]
+pub(crate) unsafe fn shift(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: both words lie within `len` bytes, and are read before either is written.
+    unsafe {
+        if (8..=16).contains(&len) {
+            let read = |at| from.add(at).cast::<u64>().read_unaligned();
+            let (first, last) = (read(0), read(len - 8));
+            to.cast::<u64>().write_unaligned(first);
+            // A word that is stored twice could undo what another process has stored in between.
+            if len > 8 {
+                to.add(len - 8).cast::<u64>().write_unaligned(last);
+            }
+        } else if len > 0 {
+            ptr::copy(from, to, len);
+        }
     }
 }
 

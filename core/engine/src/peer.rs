@@ -4,7 +4,7 @@ use core::ops::{Index, IndexMut};
 
 use crate::arena::Arena;
 use crate::barrier::Signals;
-use crate::counters::Counters;
+use crate::counters::{Counters, MessageCounts};
 use crate::credit::{Account, Credit};
 use crate::envelope::{ANY_SOURCE, Rank};
 use crate::list::{Lane, Links, List, lane};
@@ -74,7 +74,7 @@ pub(crate) struct Peer {
     /// The link is over, and the engine has yet to act on that.
     pub ending: Option<Departure>,
     pub account: Account,
-    pub counters: Counters,
+    pub counters: MessageCounts,
 
     // With `waiting`, these hold its requests by stage; see `request::state`.
     pub unflushed: List<Queue>,
@@ -154,6 +154,8 @@ pub(crate) struct Peers<'a> {
     pub changes: u64,
     /// The counters of guests whose places have been reused.
     pub retired: Counters,
+    /// Messages that were received from such a guest.
+    pub late: MessageCounts,
     pub holders: List<Holders>,
     /// Guests' places, longest vacant first, so that a departed guest is remembered for long.
     vacant: List<Spare>,
@@ -176,7 +178,7 @@ impl<'a> Peers<'a> {
         let mut vacant = List::default();
         (job_size..slots).for_each(|place| vacant.push(table, place));
         let losses = arena.table(slots, |_| 0);
-        let (busy, active, starved, holders, retired) = Default::default();
+        let (busy, active, starved, holders, retired, late) = Default::default();
         let (starved_are_due, changes, first_loss, loss_count) = Default::default();
         Self {
             table,
@@ -187,6 +189,7 @@ impl<'a> Peers<'a> {
             starved_are_due,
             changes,
             retired,
+            late,
             holders,
             vacant,
             losses,
@@ -262,10 +265,10 @@ impl<'a> Peers<'a> {
 
     /// Where a message from this peer is counted.
     #[inline(always)]
-    pub fn counters(&mut self, peer: Option<PeerId>) -> &mut Counters {
+    pub fn counters(&mut self, peer: Option<PeerId>) -> &mut MessageCounts {
         match peer {
             Some(id) => &mut self.table[id.index()].counters,
-            None => &mut self.retired,
+            None => &mut self.late,
         }
     }
 
@@ -309,7 +312,7 @@ impl<'a> Peers<'a> {
             if rank != ANY_SOURCE {
                 let guest = Peer { rank, ..Peer::default() };
                 let previous = core::mem::replace(&mut self.table[place as usize], guest);
-                self.retired = self.retired.plus(&previous.counters);
+                self.retired = previous.counters.added_to(self.retired);
                 return Some(PeerId(place));
             }
         }

@@ -1,10 +1,12 @@
 //! What every protocol works on: the requests, the peers, and the lists that join them.
 
+use crate::counters::Counters;
 use crate::matching::Buckets;
 use crate::memory::Source;
 use crate::peer::{PeerId, Peers};
 use crate::request::{RecvStage, Requests, SendStage};
 use crate::transport::{Sent, Transport, Urgency};
+use crate::window::Windows;
 use crate::wire::Header;
 
 /// Describes how a peer broke the protocol.
@@ -31,9 +33,16 @@ pub(crate) struct Tables<'a> {
     pub payload_steps: u64,
     /// The waiting sends that a replay has had to search, by destination, channel and tag.
     pub waiting_sends: Buckets<'a>,
+    pub windows: Windows<'a>,
 }
 
 impl Tables<'_> {
+    /// Adds a peer's counters to a total.
+    pub fn add_counters(&self, total: Counters, id: PeerId) -> Counters {
+        let total = self.peers[id].counters.added_to(total);
+        self.windows.traffic.peek(id.index()).map_or(total, |it| it.counts.added_to(total))
+    }
+
     /// Sends a frame that no operation's end depends on, and says whether it was taken.
     pub fn emit(
         &mut self,
@@ -42,9 +51,20 @@ impl Tables<'_> {
         header: Header,
         payload: &[u8],
     ) -> bool {
-        let sent = transport.send(peer, header, Source::from(payload), Urgency::MayQueue);
+        self.offer(transport, peer, header, payload.into()).is_some()
+    }
+
+    /// Sends a frame, unless the link is full.
+    pub fn offer(
+        &mut self,
+        transport: &mut impl Transport,
+        peer: PeerId,
+        header: Header,
+        payload: Source<'_>,
+    ) -> Option<Sent> {
+        let sent = transport.send(peer, header, payload, Urgency::MayQueue);
         self.needs_flush |= matches!(sent, Sent::Queued(_));
-        sent != Sent::Full
+        (sent != Sent::Full).then_some(sent)
     }
 
     /// [`emit`](Self::emit) for a frame with no payload, and `then` if it was taken.

@@ -5,6 +5,8 @@ use core::ops::Range;
 use crate::lease::Lease;
 use crate::memory::{Destination, Source};
 use crate::peer::{Departure, PeerId};
+use crate::request::Outcome;
+use crate::window::{Landing, Memory, Notice, Posted, Terms, Work};
 use crate::wire::{Header, Key};
 
 /// Carries frames to peers, reliably and in order. It knows nothing of tags.
@@ -123,6 +125,37 @@ pub trait Transport {
     #[doc(hidden)]
     fn stop_landing(&mut self, peer: PeerId) -> bool {
         true
+    }
+
+    /// Starts part of an access on a lane. It may keep the buffer until [`landing`](Self::landing)
+    /// or [`leave_lane`](Self::leave_lane) says otherwise, or until [`close`](Self::close).
+    #[doc(hidden)]
+    fn post(&mut self, peer: PeerId, lane: u32, slot: u32, offset: u64, work: Work<'_>) -> Posted {
+        Posted::Unable
+    }
+
+    /// How all that an access has posted stands. Any answer but `Busy` is given once.
+    #[doc(hidden)]
+    fn landing(&mut self, peer: PeerId, lane: u32, slot: u32) -> Landing {
+        Landing::Failed
+    }
+
+    /// Forgets an access, unless a device is using its buffer. Says whether it did.
+    #[doc(hidden)]
+    fn leave_lane(&mut self, peer: PeerId, lane: u32, slot: u32) -> bool {
+        true
+    }
+
+    /// Answers a peer's notice about a window. `ours` is our window of that name, if any.
+    #[doc(hidden)]
+    fn on_notice(
+        &mut self,
+        peer: PeerId,
+        window: u64,
+        ours: Option<Memory>,
+        notice: &Notice,
+    ) -> Result<Terms, Outcome> {
+        Err(Outcome::NoWindow)
     }
 
     /// Ends all use of an operation's buffer, without the peer's help. The engine releases an

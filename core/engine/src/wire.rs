@@ -69,16 +69,42 @@ pub(crate) mod kind {
     pub const ENOUGH: u8 = 15;
     /// A small message lacks credit; its length.
     pub const WANTS_CREDIT: u8 = 16;
-    /// A whole message whose payload is lent; its tag. The transport says where that lies.
-    pub const LOAN: u8 = 17;
+    /// Asks for something of a window, as its channel says; the access. Carries `Operands`.
+    pub const ACCESS: u8 = 17;
     /// Asks for unused credit; how much to keep, as in `CREDIT`.
     pub const RECALL: u8 = 18;
     /// Credit that will not be spent, as in `CREDIT`.
     pub const RETURN: u8 = 19;
     /// Asks whether the peer is making calls; 1 in the answer.
     pub const PING: u8 = 20;
-    /// From one end of a link to the other, about its rails. No engine sees it.
-    pub const NOTE: u8 = 21;
+    /// The next bytes of a put; the access.
+    pub const WRITE: u8 = 21;
+    /// Part of what an access asked for; the access. The immediate is 0, or says why it is refused.
+    pub const ANSWER: u8 = 22;
+
+    // Transports make and read these, and tell them from the rest by one comparison.
+    /// A whole message whose payload is lent; its tag. The transport says where that lies.
+    pub const LOAN: u8 = 64;
+    /// From one end of a link to the other. No engine sees it.
+    pub const NOTE: u8 = 65;
+}
+
+/// What an `ACCESS` asks for, with the meaning of its two words.
+pub(crate) mod op {
+    /// The length of the `WRITE`s that follow.
+    pub const PUT: u8 = 0;
+    /// The bytes, of which the immediate has the length.
+    pub const PUT_SHORT: u8 = 1;
+    /// The value.
+    pub const SIGNAL: u8 = 2;
+    /// Only an answer.
+    pub const FLUSH: u8 = 3;
+    /// The length.
+    pub const GET: u8 = 4;
+    /// The operand and the expected value. The immediate has the rest.
+    pub const ATOMIC: u8 = 5;
+    /// With the offset and the immediate, a notice.
+    pub const NOTICE: u8 = 6;
 }
 
 pub(crate) mod flag {
@@ -92,7 +118,7 @@ pub(crate) mod flag {
     pub const HAS_IMMEDIATE: u16 = 8;
     /// This credit is in the link's deposit, unless it has been reclaimed since.
     pub const DEPOSITED: u16 = 16;
-    /// A send waits for the answer to this `WANTS_CREDIT`; or this `CREDIT` is that answer.
+    /// This `WANTS_CREDIT` or `ACCESS` is to be answered; or this `CREDIT` is that answer.
     pub const AWAITED: u16 = 32;
     /// The answer is that there is no room.
     pub const DENIED: u16 = 64;
@@ -100,6 +126,8 @@ pub(crate) mod flag {
     pub const ONE_TAG: u16 = 128;
     /// This `DATA` is for an exposed buffer, at the place that its immediate gives.
     pub const ADDRESSED: u16 = 256;
+    /// This frame ends its `ANSWER`.
+    pub const LAST: u16 = 512;
 }
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -118,6 +146,14 @@ pub(crate) struct Acceptance {
     pub receive: u64,
     /// With no key, its first word is the offset at which to start.
     pub key: Key,
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Operands {
+    pub window: u64,
+    pub offset: u64,
+    pub words: [u64; 2],
 }
 
 /// What frames call a send or a receive: a serial number above the slot of its request.
@@ -152,6 +188,7 @@ const_assert_eq!(offset_of!(Header, immediate), 4);
 const_assert_eq!(offset_of!(Header, word), 8);
 const_assert_eq!(size_of::<Announcement>(), MIN_PAYLOAD_LIMIT);
 const_assert_eq!(size_of::<Acceptance>(), MIN_PAYLOAD_LIMIT);
+const_assert_eq!(size_of::<Operands>(), MIN_PAYLOAD_LIMIT);
 
 impl Header {
     #[inline(always)]
@@ -183,17 +220,26 @@ impl Header {
         self.kind == kind::LOAN
     }
 
-    /// Whether the frame is a whole message, whose send may be over before it arrives.
+    /// Whether the frame is a loan or a note.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn is_for_transport(&self) -> bool {
+        self.kind >= kind::LOAN
+    }
+
+    /// Whether the frame is a message or part of a put, which may be over before it arrives.
     #[doc(hidden)]
     #[inline(always)]
     pub const fn is_message(&self) -> bool {
-        self.kind == kind::EAGER
+        let is_put = self.kind == kind::ACCESS && !self.has(flag::AWAITED);
+        is_put || matches!(self.kind, kind::EAGER | kind::WRITE)
     }
 
     /// Whether an operation ends with this frame, so that its sender may make no further call.
     #[inline(always)]
     pub const fn ends_operation(&self) -> bool {
         matches!(self.kind, kind::RECEIVED | kind::WITHDRAW | kind::HOLD)
+            || self.kind == kind::ANSWER && self.has(flag::LAST)
     }
 
     /// Whether the frame follows the last data frame of a payload.
@@ -203,7 +249,7 @@ impl Header {
     }
 }
 
-/// For transports that have several rails.
+/// For the transports of spinwire itself.
 #[doc(hidden)]
 impl Header {
     /// A frame for the peer's transport. All four values are the transport's own.

@@ -5,6 +5,7 @@ use crate::envelope::{Envelope, Pattern, Rank};
 use crate::matching::CELL_BYTES;
 use crate::peer::{Peer, PeerId, PeerState};
 use crate::request::SendStage;
+use crate::tables::Tables;
 
 /// What an engine is holding.
 pub struct Backlog<'e, 'a>(pub(super) &'e Engine<'a>);
@@ -34,6 +35,19 @@ impl Backlog<'_, '_> {
             peer.unflushed.iter(table).chain(announced).chain(peer.waiting.iter(table))
         });
         slots.map(|slot| table[slot as usize].envelope)
+    }
+
+    /// The accesses to windows that have not ended, as their targets and their bytes.
+    #[doc(hidden)]
+    pub fn accesses(&self) -> impl Iterator<Item = (Rank, u64)> {
+        let Tables { peers, requests, windows, .. } = &self.0.tables;
+        let table = &*requests.table;
+        let traffic =
+            peers.active.iter(peers.table).filter_map(|id| windows.traffic.peek(id as usize));
+        let lists = traffic.flat_map(|it| [&it.asked, &it.posted, &it.unflushed, &it.queued]);
+        let envelopes =
+            lists.flat_map(|list| list.iter(table)).map(|slot| table[slot as usize].envelope);
+        envelopes.map(|envelope| (envelope.source, envelope.len))
     }
 
     /// The peers that hold back sends because we have no room for them.

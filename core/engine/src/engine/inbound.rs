@@ -13,6 +13,7 @@ use crate::recv::replay;
 use crate::send::{self, spending, stream};
 use crate::tables::Checked;
 use crate::transport::{Frames, Sink};
+use crate::window::{origin, target};
 use crate::wire::{Announcement, Header, flag, kind};
 
 pub(super) struct Inbound<'e, 'a>(pub &'e mut Engine<'a>);
@@ -92,6 +93,7 @@ impl Sink for Inbound<'_, '_> {
 
     fn flushed(&mut self, id: PeerId, ticket: u64) {
         send::waiting::on_flushed(&mut self.0.tables, id, ticket);
+        origin::on_flushed(&mut self.0.tables, id, ticket);
         barrier::on_flushed(&mut self.0.tables.peers, id, ticket);
     }
 
@@ -154,6 +156,9 @@ impl Inbound<'_, '_> {
             kind::ANNOUNCE => self.on_announce(id, header, payload),
             kind::ACCEPT => stream::on_accept(tables, id, header, payload),
             kind::WITHDRAW => self.0.receiver().on_withdraw(id, word, payload),
+            kind::ACCESS => target::on_access(tables, id, header, payload),
+            kind::WRITE => target::on_write(tables, id, word, payload),
+            kind::ANSWER => origin::on_answer(tables, id, header, payload),
             _ if !payload.is_empty() => Err("it sent a control frame with a payload"),
             kind::HOLD => stream::on_hold(tables, id, word),
             kind::END => fetcher.on_end(tables, id, word),

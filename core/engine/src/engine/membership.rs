@@ -7,7 +7,9 @@ use crate::envelope::Rank;
 use crate::peer::{Departure, PeerId, PeerState};
 use crate::recv::{fetch, replay};
 use crate::request::Refusal;
+use crate::tables::Tables;
 use crate::transport::Transport;
+use crate::window::origin;
 use crate::wire::{MIN_PAYLOAD_LIMIT, name};
 use crate::{barrier, send};
 
@@ -29,21 +31,26 @@ impl Engine<'_> {
 
     /// One peer's counters.
     pub fn counters_of(&self, peer: PeerId) -> Counters {
-        self.tables.peers[peer].counters
+        self.tables.add_counters(Counters::default(), peer)
     }
 
     /// The counters of all peers, past and present.
     pub fn counters(&self) -> Counters {
-        self.tables
-            .peers
-            .table
-            .iter()
-            .fold(self.tables.peers.retired, |total, peer| total.plus(&peer.counters))
+        let peers = &self.tables.peers;
+        let places = (0..self.config.peer_slots()).map(PeerId);
+        places.fold(peers.late.added_to(peers.retired), |total, id| {
+            self.tables.add_counters(total, id)
+        })
     }
 
     /// Makes a place and a new rank for a peer from outside the job, unless all places are taken.
     pub fn admit_guest(&mut self) -> Option<PeerId> {
-        self.tables.peers.admit()
+        let Tables { peers, windows, .. } = &mut self.tables;
+        let id = peers.admit()?;
+        if let Some(traffic) = windows.traffic.get(id.index()) {
+            peers.retired = core::mem::take(&mut traffic.counts).added_to(peers.retired);
+        }
+        Some(id)
     }
 
     /// Undoes [`admit_guest`](Self::admit_guest) for a guest that was never connected, and whose
@@ -144,6 +151,7 @@ impl Engine<'_> {
         fetcher.forget(id, name::Range { first: 0, last: u64::MAX });
         matcher.fail_waiting_for(&mut tables.requests, rank);
         send::fail_all(tables, transport, id);
+        origin::fail_all(tables, id);
         fetch::drop_receipts(tables, id);
         transport.close(id, how);
 

@@ -6,12 +6,14 @@ mod backlog;
 mod fast_path;
 mod inbound;
 mod membership;
+mod one_sided;
 mod operations;
 mod outbound;
 
 use core::mem::MaybeUninit;
 
 pub use backlog::Backlog;
+pub use one_sided::OneSided;
 pub use operations::Posting;
 
 use crate::arena::Arena;
@@ -25,6 +27,7 @@ use crate::recv::{Fetcher, Matcher, fetch};
 use crate::request::{Completion, Phase, Refusal, RequestId, Requests, Role};
 use crate::tables::Tables;
 use crate::transport::Transport;
+use crate::window::Windows;
 
 /// One rank's matching, flow control and protocols.
 ///
@@ -55,6 +58,7 @@ impl<'a> Engine<'a> {
             needs_flush: false,
             payload_steps: 0,
             waiting_sends: Buckets::new(arena, config.request_slots()),
+            windows: Windows::new(arena, &config),
         };
         let (matcher, barrier) = (Matcher::new(arena, &config), Barrier::new(&config));
         Ok(Self { tables, matcher, fetcher: Fetcher::default(), barrier, config })
@@ -253,6 +257,13 @@ impl<'a> Engine<'a> {
     /// What it is holding. Looking takes time in proportion to that, and to the number of links.
     pub fn backlog(&self) -> Backlog<'_, 'a> {
         Backlog(self)
+    }
+
+    /// Its windows, and accesses to those of peers.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn one_sided(&mut self) -> OneSided<'_, 'a> {
+        OneSided(self)
     }
 
     fn receiver(&mut self) -> Receiver<'_, 'a> {

@@ -9,6 +9,7 @@ use crate::recv::{Found, Listed, Overtime, Returned, end_unmatched, replay};
 use crate::request::{Completion, Outcome, Phase, Recv, RecvStage, Refusal, RequestId, Role, Send};
 use crate::send::{self, Outgoing};
 use crate::transport::{Lent, Sent, Transport, Urgency};
+use crate::window::origin;
 
 /// What [`Engine::post`] starts.
 #[doc(hidden)]
@@ -447,6 +448,7 @@ impl Engine<'_> {
         let (phase, peer) = (request.phase, request.peer);
         match phase {
             Phase::Sending => send::back_out(&mut self.tables, transport, slot, outcome),
+            Phase::Accessing => origin::back_out(&mut self.tables, transport, slot, outcome),
             Phase::Probing => self.matcher.probes.cancel(&mut self.tables.requests, slot, outcome),
             _ => self.receiver().cancel(transport, slot, outcome),
         }

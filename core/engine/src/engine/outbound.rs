@@ -7,6 +7,7 @@ use crate::recv::replay;
 use crate::send::{spending, stream, waiting, withdrawal};
 use crate::tables::Step;
 use crate::transport::Transport;
+use crate::window::{origin, target};
 use crate::{barrier, ping};
 
 /// Bounds a round of progress: each kind of work gets this many steps per peer.
@@ -90,6 +91,12 @@ fn serve(engine: &mut Engine<'_>, transport: &mut impl Transport, id: PeerId) ->
             round.repeat(|| barrier::step(tables, transport, id));
             round.repeat(|| waiting::step(tables, transport, id));
             round.repeat(|| stream::step(tables, transport, id));
+        }
+        if tables.windows.traffic.get(id.index()).is_some() {
+            round.repeat(|| target::step(tables, transport, id));
+            round.repeat(|| origin::step_lanes(tables, transport, id));
+            round.repeat(|| origin::step(tables, transport, id));
+            round.unfinished |= !tables.windows.with(id).posted.is_empty();
         }
     }
     if !round.unfinished && tables.peers[id].pulls.is_empty() {

@@ -10,6 +10,7 @@ use crate::envelope::{Envelope, Pattern};
 use crate::list::{Links, lane};
 use crate::memory::Destination;
 use crate::peer::PeerId;
+use crate::window::Progress;
 
 /// Names one operation. Once its result has been taken the name is stale, and is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,6 +74,36 @@ pub enum Outcome {
     Withdrawn,
     /// The peer is gone.
     PeerLost,
+    /// The target has no open window of that name.
+    #[doc(hidden)]
+    NoWindow,
+    /// The access does not lie within the window.
+    #[doc(hidden)]
+    OutOfBounds,
+    /// The window lacks a right that the access needs.
+    #[doc(hidden)]
+    NotPermitted,
+    /// The address of an atomic or a signal is not a multiple of its length.
+    #[doc(hidden)]
+    Misaligned,
+}
+
+impl Outcome {
+    /// Those that a target can give, by their numbers in frames.
+    const VERDICTS: [Self; 5] =
+        [Self::Done, Self::NoWindow, Self::OutOfBounds, Self::NotPermitted, Self::Misaligned];
+
+    /// Its number as a target's verdict.
+    #[doc(hidden)]
+    pub fn code(self) -> u32 {
+        Self::VERDICTS.iter().position(|&verdict| verdict == self).unwrap_or(1) as u32
+    }
+
+    /// The reverse of [`code`](Self::code).
+    #[doc(hidden)]
+    pub fn from_code(code: u32) -> Option<Self> {
+        Self::VERDICTS.get(code as usize).copied()
+    }
 }
 
 /// The result of an operation.
@@ -164,6 +195,14 @@ impl Request {
     pub fn as_send(&self) -> Option<&Send> {
         match &self.state {
             State::Send(send) if self.phase == Phase::Sending => Some(send),
+            _ => None,
+        }
+    }
+
+    /// Its state, if it is an open access.
+    pub fn as_access(&self) -> Option<&Progress> {
+        match &self.state {
+            State::Access(access) if self.phase == Phase::Accessing => Some(access),
             _ => None,
         }
     }

@@ -7,6 +7,7 @@ use super::Queue;
 use crate::list::List;
 use crate::memory::Source;
 use crate::peer::Peer;
+use crate::window::Progress;
 use crate::wire::Key;
 
 /// What a request is doing.
@@ -27,6 +28,8 @@ pub(crate) enum Phase {
     Sending,
     /// See [`RecvStage`].
     Receiving,
+    /// See [`Progress`].
+    Accessing,
 }
 
 /// How a receive is tied to its message. From `Claiming` on, it has no result to give.
@@ -128,6 +131,7 @@ stages!(RecvStage {
 pub(crate) enum State {
     Send(Send),
     Recv(Recv),
+    Access(Progress),
 }
 
 impl Default for State {

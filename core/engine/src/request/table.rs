@@ -8,6 +8,7 @@ use crate::config::Config;
 use crate::envelope::Envelope;
 use crate::list::{Links, List, NIL, some};
 use crate::peer::PeerId;
+use crate::window::Progress;
 
 // The bits of `Request::at_end`.
 /// It joins the completion queue.
@@ -175,6 +176,12 @@ impl<'a> Requests<'a> {
     pub fn recv(&mut self, slot: u32) -> &mut Recv {
         let State::Recv(recv) = &mut self[slot].state else { unreachable!("not a receive") };
         recv
+    }
+
+    /// The state of a request that is known to be an access.
+    pub fn access(&mut self, slot: u32) -> &mut Progress {
+        let State::Access(access) = &mut self[slot].state else { unreachable!("not an access") };
+        access
     }
 
     /// Ends an operation that is in no list.
