@@ -22,6 +22,7 @@ mod sizes;
 mod sleeping;
 mod tasks;
 mod threads;
+mod windows;
 
 use std::process::ExitCode;
 
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
         exchanging::cases(),
         tasks::cases(),
         background::cases(),
+        windows::cases(),
     ];
     spinwire_tests::main(profiles, cases.concat())
 }

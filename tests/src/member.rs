@@ -137,6 +137,24 @@ impl Member {
         self.has_proof.store(true, Relaxed);
     }
 
+    /// Checks that a window of `peer` is attached, and reached in the best way that the profile has.
+    /// Says whether puts and gets are sure to need no call there.
+    #[track_caller]
+    pub fn prove_window(&self, ep: &Endpoint, peer: Rank, is_allocated: bool) -> bool {
+        self.prove_link(ep, peer);
+        let (way, is_passive) = match &self.profile.transport[..] {
+            _ if peer == ep.rank() => ("by loads, stores", true),
+            "shm" if is_allocated => ("by loads, stores", true),
+            "shm" if self.profile.pulls != Pulls::Never => ("by single copy", true),
+            "verbs" => ("by RDMA reads", true),
+            "ofi" => ("by the provider's RMA", false),
+            _ => ("by frames", false),
+        };
+        let explanation = ep.explain(peer).unwrap().to_string();
+        assert!(explanation.contains(&format!("a window is reached {way}")), "{explanation}");
+        is_passive
+    }
+
     /// Leaves a note for the other processes.
     pub fn tell(&self, topic: &str, text: impl ToString) {
         let draft = self.board.join(format!("draft-{}-{topic}", self.rank));

@@ -42,6 +42,8 @@ pub enum ErrorKind {
     Forked,
     /// The operating system refused something.
     System,
+    /// The key is not that of an open window, or the window lacks the right.
+    Denied,
 }
 
 impl ErrorKind {
@@ -67,6 +69,9 @@ impl ErrorKind {
             Self::Closed => "the endpoint is closed; make a new one",
             Self::Forked => "the endpoint belongs to the parent process; make a new one after fork",
             Self::System => "the operating system refused a request",
+            Self::Denied => {
+                "the window is closed or unknown, or lacks the right; get its key again"
+            }
         }
     }
 }

@@ -54,6 +54,11 @@ pub struct Status {
 }
 
 impl Status {
+    /// For an atomic, what the word held before.
+    pub const fn old(&self) -> u64 {
+        self.tag
+    }
+
     /// The status of an error that concerns a peer, and no message.
     #[doc(hidden)]
     pub fn about(source: Rank) -> Self {

@@ -5,7 +5,9 @@ use crate::*;
 constants! {
     // Capabilities and flags of operations.
     FI_MSG: u64 = 1 << 1;
+    FI_RMA: u64 = 1 << 2;
     FI_TAGGED: u64 = 1 << 3;
+    FI_ATOMIC: u64 = 1 << 4;
     FI_READ: u64 = 1 << 8;
     FI_WRITE: u64 = 1 << 9;
     FI_RECV: u64 = 1 << 10;

@@ -7,23 +7,24 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use spinwire::{Error, ErrorKind, Status};
 
-/// The kinds of error. The first has the code -1, the next -2, and so on. They never change.
-pub const KINDS: [ErrorKind; 15] = [
-    ErrorKind::Truncated,
-    ErrorKind::Timeout,
-    ErrorKind::PeerLost,
-    ErrorKind::Cancelled,
-    ErrorKind::Withdrawn,
-    ErrorKind::NoFreeRequest,
-    ErrorKind::StaleRequest,
-    ErrorKind::InvalidRank,
-    ErrorKind::InvalidArgument,
-    ErrorKind::Limit,
-    ErrorKind::Settings,
-    ErrorKind::Startup,
-    ErrorKind::Closed,
-    ErrorKind::Forked,
-    ErrorKind::System,
+/// The kinds of error, with their codes, which never change.
+pub const KINDS: [(ErrorKind, i32); 16] = [
+    (ErrorKind::Truncated, -1),
+    (ErrorKind::Timeout, -2),
+    (ErrorKind::PeerLost, -3),
+    (ErrorKind::Cancelled, -4),
+    (ErrorKind::Withdrawn, -5),
+    (ErrorKind::NoFreeRequest, -6),
+    (ErrorKind::StaleRequest, -7),
+    (ErrorKind::InvalidRank, -8),
+    (ErrorKind::InvalidArgument, -9),
+    (ErrorKind::Limit, -10),
+    (ErrorKind::Settings, -11),
+    (ErrorKind::Startup, -12),
+    (ErrorKind::Closed, -13),
+    (ErrorKind::Forked, -14),
+    (ErrorKind::System, -15),
+    (ErrorKind::Denied, -17),
 ];
 
 /// The code of a panic.
@@ -32,10 +33,10 @@ pub const INTERNAL: i32 = -16;
 /// The code of a kind of error.
 pub const fn code_of(kind: ErrorKind) -> i32 {
     let mut index = 0;
-    while index < KINDS.len() && KINDS[index] as u8 != kind as u8 {
+    while KINDS[index].0 as u8 != kind as u8 {
         index += 1;
     }
-    -1 - index as i32
+    KINDS[index].1
 }
 
 /// A thread's last failure. The C++ header reads it as `detail::Failure`.

@@ -43,8 +43,8 @@ use {spinwire_launch as launch, spinwire_sys as sys};
 
 pub use driver::Explanation;
 pub use endpoint::{
-    AsyncEndpoint, Claim, Endpoint, RecvBuffer, Registered, Request, Scope, SendBuffer,
-    SharedEndpoint,
+    AsyncEndpoint, Claim, Endpoint, Ranged, RecvBuffer, Registered, Remote, Request, Scope,
+    SendBuffer, SharedEndpoint, Window,
 };
 pub use error::{Error, ErrorKind, Refused, Result};
 pub use launch::Launch;
@@ -52,6 +52,7 @@ pub use loans::{Loan, LoanedMessage};
 pub use message::{ANY_SOURCE, ANY_TAG, FOREVER, Rank, Status, Tag};
 #[doc(hidden)]
 pub use op as raw;
+pub use op::windows::{Key, Range, Rights};
 pub use peers::{Address, PeerEvent, PeerEventKind};
 pub use settings::{Config, Origin, Setting};
 pub use spinwire_engine::{Counters, RequestId};

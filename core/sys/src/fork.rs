@@ -54,6 +54,13 @@ impl Descriptor {
     pub unsafe fn unshare_in_children(&self, addresses: Range<usize>) {
         registry().insert(self.fd, Some(addresses));
     }
+
+    /// Undoes [`unshare_in_children`](Self::unshare_in_children).
+    pub fn forget_view(&self) {
+        if self.generation == fork_generation() {
+            registry().insert(self.fd, None);
+        }
+    }
 }
 
 impl AsFd for Descriptor {

@@ -30,7 +30,7 @@ pub use remote::{Cookie, RemoteProcess};
 use rustix::process::{Resource, getrlimit};
 pub use socket::Socket;
 pub use stderr::warn;
-pub use table::{check_headroom, room_for, table};
+pub use table::{check_headroom, check_host_memory, room_for, table};
 
 /// Words for a failed system call, with the limit behind it if there is one. `action` completes
 /// "cannot ...".

@@ -63,6 +63,17 @@ impl Mapping {
         }
     }
 
+    /// Maps a peer's [`SparseFile`] of this length. Its pages are found as they are used.
+    pub fn of_peer(file: impl AsFd, len: usize, is_written: bool) -> io::Result<Self> {
+        if sealed_len(&file)? != len {
+            return Err(io::Error::other("it is not of the agreed size"));
+        }
+        let access = if is_written { READ_WRITE } else { ProtFlags::READ };
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0) };
+        Self::adopt(start?.cast(), len)
+    }
+
     fn inherited(file: impl AsFd, len: usize, access: ProtFlags) -> io::Result<Self> {
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0) }?;
@@ -118,8 +129,8 @@ impl Drop for Mapping {
     }
 }
 
-/// A file to share that takes memory only as its start is reserved, and that only we can write:
-/// not a peer, and not a forked child.
+/// A file to share that takes memory only as its start is reserved. What a forked child writes
+/// stays in the child.
 pub struct SparseFile {
     /// First, so that it ends before the mapping.
     file: Descriptor,
@@ -129,11 +140,18 @@ pub struct SparseFile {
 }
 
 impl SparseFile {
+    /// One that no peer can write.
     pub fn map(len: usize) -> io::Result<Self> {
+        Self::map_for(len, false)
+    }
+
+    pub fn map_for(len: usize, peers_write: bool) -> io::Result<Self> {
         let file = Descriptor::open(|| create(len))?;
         let memory = Mapping::inherited(&file, len, READ_WRITE)?;
-        // Linux before 5.1 lacks this seal, and peers then merely do not write.
-        _ = fs::fcntl_add_seals(&file, SealFlags::FUTURE_WRITE);
+        if !peers_write {
+            // Linux before 5.1 lacks this seal, and peers then merely do not write.
+            _ = fs::fcntl_add_seals(&file, SealFlags::FUTURE_WRITE);
+        }
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         let start = memory.start.addr().get();
         // SAFETY: that is the mapping, which the order of the fields keeps for longer.
@@ -143,6 +161,19 @@ impl SparseFile {
 
     pub fn memory(&self) -> &Mapping {
         &self.memory
+    }
+
+    /// Puts a private copy in the memory's place, which peers can no longer change.
+    pub fn stop_sharing(&self) -> io::Result<()> {
+        let (start, len) = (self.memory.start.as_ptr(), self.memory.len);
+        // SAFETY: the copy is new and as long, and replaces only our own pages, which are plain bytes.
+        unsafe {
+            let copy = mm::mmap_anonymous(ptr::null_mut(), len, READ_WRITE, MapFlags::PRIVATE)?;
+            copy.copy_from_nonoverlapping(start.cast(), len);
+            mm::mremap_fixed(copy, len, len, mm::MremapFlags::MAYMOVE, start.cast())?;
+        }
+        self.file.forget_view();
+        Ok(())
     }
 
     /// Afterwards, using the first `len` bytes cannot fault.

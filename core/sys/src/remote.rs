@@ -23,6 +23,7 @@ impl Cookie {
     }
 }
 
+#[derive(Clone)]
 pub struct RemoteProcess {
     pid: libc::pid_t,
     cookie: Cookie,
@@ -51,6 +52,21 @@ impl RemoteProcess {
             unsafe { libc::process_vm_writev(self.pid, &local, 1, to.as_ptr().cast(), 1, 0) },
             from.len(),
         )
+    }
+
+    /// [`read`](Self::read), with `from` as in [`write`](Self::write).
+    pub fn read_at(&mut self, from: &[AtomicU64; 2], to: Destination<'_>) -> io::Result<()> {
+        self.verify()?;
+        let local = libc::iovec { iov_base: to.as_ptr().cast(), iov_len: to.len() };
+        // SAFETY: `to` is writable, and of `from` the call only reads the two words.
+        let read =
+            unsafe { libc::process_vm_readv(self.pid, &local, 1, from.as_ptr().cast(), 1, 0) };
+        whole(read, to.len())
+    }
+
+    /// Whether it is known to have died.
+    pub fn is_gone(&mut self) -> bool {
+        self.verify().is_err_and(|cause| cause.raw_os_error() == Some(libc::ESRCH))
     }
 
     /// Whether one of its threads is stopped, by a signal or a debugger. It allocates nothing.

@@ -1,8 +1,11 @@
 //! What waiting needs from the kernel: a cheap clock, yielding, and fences on other cores.
 
+use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
 use std::thread::JoinHandle;
+
+use crate::fork_generation;
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
@@ -62,5 +65,10 @@ pub fn spawn_without_signals(
 }
 
 pub fn thread_id() -> u32 {
-    rustix::thread::gettid().as_raw_nonzero().get() as u32
+    // With the generation, since a forked child's thread has another.
+    thread_local!(static KNOWN: Cell<(u64, u32)> = const { Cell::new((u64::MAX, 0)) });
+    if KNOWN.get().0 != fork_generation() {
+        KNOWN.set((fork_generation(), rustix::thread::gettid().as_raw_nonzero().get() as u32));
+    }
+    KNOWN.get().1
 }

@@ -11,6 +11,13 @@ pub fn check_headroom() -> io::Result<()> {
     Mapping::private(HEADROOM).map(drop)
 }
 
+/// Refuses more than the host has. Reserving a file's pages would go on until the kernel killed us.
+pub fn check_host_memory(len: usize) -> io::Result<()> {
+    let host = rustix::system::sysinfo();
+    let total = (host.totalram as u128 + host.totalswap as u128) * u128::from(host.mem_unit);
+    if len as u128 > total { Err(io::Error::from_raw_os_error(libc::ENOMEM)) } else { Ok(()) }
+}
+
 /// An empty vector that takes `count` entries without growing.
 pub fn room_for<T>(count: usize) -> io::Result<Vec<T>> {
     let mut room = Vec::new();

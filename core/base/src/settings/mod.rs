@@ -168,6 +168,7 @@ impl Settings {
         engine.requests = self.requests;
         engine.spare_requests = SPARE_REQUESTS;
         engine.guests = self.guests;
+        engine.windows = self.windows;
         engine.unmatched_messages = self.unmatched_messages;
         engine.unmatched_bytes = self.unmatched_bytes;
         engine

@@ -99,6 +99,9 @@ settings! {
     /// How many peers from outside the job may be connected at once.
     guests: u32 = "256", value::count::<0>;
 
+    /// How many windows this endpoint may have open at once.
+    windows: u32 = "1024", value::count::<1>;
+
     /// How many messages may wait at this endpoint for a receive. Further ones wait at their
     /// senders.
     unmatched_messages: u32 = "16384", value::count::<0>;

@@ -1,5 +1,6 @@
 //! Puts failures and the endpoint's state into words.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use spinwire_engine::{Departure, Engine, Envelope, Outcome, Pattern, PeerId, PeerState, Refusal};
@@ -61,6 +62,10 @@ impl Errors<'_> {
                 ),
             ),
             Outcome::PeerLost => self.loss(source),
+            Outcome::NoWindow
+            | Outcome::OutOfBounds
+            | Outcome::NotPermitted
+            | Outcome::Misaligned => self.no_window(source),
             Outcome::Cancelled => ErrorKind::Cancelled.into(),
             Outcome::TimedOut => ErrorKind::Timeout.into(),
             _ => ErrorKind::Withdrawn.into(),
@@ -74,6 +79,53 @@ impl Errors<'_> {
             DisconnectReason { rank, peer: self.engine.peer_id(rank), peers: &self.router.peers };
         let error = self.texts.error(ErrorKind::PeerLost, format_args!("{reason}"));
         error.with_status(Status::about(rank))
+    }
+
+    #[cold]
+    pub fn worded(&mut self, kind: ErrorKind, words: fmt::Arguments<'_>) -> Error {
+        self.texts.error(kind, words)
+    }
+
+    #[cold]
+    pub fn no_window(&mut self, rank: Rank) -> Error {
+        let words = format_args!(
+            "rank {rank} has no open window with this key: it has closed that window, or the key \
+             is another rank's or has been changed; have it keep the window open, or send a new key"
+        );
+        self.texts.error(ErrorKind::Denied, words)
+    }
+
+    /// Why `len` bytes at `offset` are refused, in a window of `size` that is ours or `owner`'s.
+    #[cold]
+    pub fn misuse(
+        &mut self,
+        outcome: Outcome,
+        owner: Option<Rank>,
+        (offset, len): (usize, usize),
+        size: u64,
+    ) -> Error {
+        let (rank, invalid) =
+            (owner.unwrap_or(self.engine.config().rank), ErrorKind::InvalidArgument);
+        match outcome {
+            Outcome::OutOfBounds => self.texts.error(
+                invalid,
+                format_args!("{len} bytes at offset {offset} do not lie within the window of rank {rank}, which has {size}"),
+            ),
+            Outcome::Misaligned => self.texts.error(
+                invalid,
+                format_args!(
+                    "the word at offset {offset} in the window of rank {rank} is not aligned; its \
+                     address must be a multiple of {len}"
+                ),
+            ),
+            _ => self.texts.error(
+                ErrorKind::Denied,
+                format_args!(
+                    "the window of rank {rank} lacks the right for this; a get needs reading, a put \
+                     writing, and an atomic both"
+                ),
+            ),
+        }
     }
 
     /// `rank` is the one that the call named, if any.
@@ -214,6 +266,15 @@ impl Errors<'_> {
         for note in self.router.peers.find(peer).into_iter().flat_map(|record| &record.notes) {
             text += &format!("\n  not by {note}");
         }
+        let held = self.router.attachments.held.values();
+        let held =
+            held.filter(|it| it.attachment.peer == peer && !it.is_revoked && !it.way.is_empty());
+        let ways = BTreeMap::from_iter(held.map(|it| (it.attachment.number, it.way.clone())));
+        let mut lines = Vec::from_iter(ways.into_iter().map(|(number, way)| {
+            self.router.attaching(peer).and_then(|it| it.describe_lane(number)).unwrap_or(way)
+        }));
+        lines.dedup();
+        lines.iter().for_each(|line| text += &format!("\n  a window is reached {line}"));
         Ok(Explanation { transport, text, downgrade })
     }
 }
@@ -305,6 +366,8 @@ impl Display for Backlog<'_> {
             backlog.unmatched().map(|sent| ListedMessage("from", sent)),
         )?;
         self.list(f, "unfinished sends", backlog.sends().map(|sent| ListedMessage("to", sent)))?;
+        let targets = backlog.accesses().filter(|&(_, len)| len > 0).map(|(rank, _)| rank);
+        self.list(f, "ranks with unfinished accesses to their windows", targets)?;
         self.list(f, "ranks starved of room for their messages", backlog.starved_peers())?;
         self.list(f, "ranks yet to answer a connection", backlog.connecting_peers())
     }

@@ -50,6 +50,8 @@ pub(crate) struct Driver {
     /// By slot, the scope that last started a request there.
     pub scoped: Vec<(u64, u64)>,
     pub scopes_made: u64,
+    /// Counts the accesses to windows that needed no engine.
+    pub direct_accesses: u64,
     /// A barrier was passed, but its operation was cancelled before it could say so.
     pub owes_barrier: bool,
     pub listeners: Listeners,
@@ -83,6 +85,7 @@ impl Driver {
             last_idle: None,
             scoped: table(config.requests as usize, || (0, 0)).map_err(failed)?,
             scopes_made: 0,
+            direct_accesses: 0,
             owes_barrier: false,
             listeners: Listeners::new(),
             detached: Detached::default(),

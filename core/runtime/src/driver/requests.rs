@@ -1,5 +1,6 @@
 //! Starting and stopping the engine's requests, and the memory that they live in.
 
+use spinwire_engine::window::Access;
 use spinwire_engine::{
     ANY_SOURCE, Config, ConfigError, Destination, Engine, Outgoing, Pattern, Posting, RequestId,
 };
@@ -103,6 +104,24 @@ pub(crate) fn post(
     let (reported, is_spare) = (slot == Slot::Reported, make_room(driver, slot));
     let posted = driver.engine.post(&mut driver.router, pattern, posting, reported, is_spare);
     posted.map_err(|refusal| driver.errors().refusal(refusal, pattern.source()))
+}
+
+pub(crate) fn access(
+    driver: &mut Driver,
+    access: Access<'static>,
+    slot: Slot,
+) -> Result<RequestId> {
+    let (reported, is_spare, target) =
+        (slot == Slot::Reported, make_room(driver, slot), access.target);
+    let started = driver.engine.one_sided().start(&mut driver.router, access, reported, is_spare);
+    started.map_err(|refusal| driver.errors().refusal(refusal, target))
+}
+
+/// A request of the program's for what the caller does by itself.
+pub(crate) fn reserve(driver: &mut Driver) -> Result<RequestId> {
+    make_room(driver, Slot::Reported);
+    let reserved = driver.engine.one_sided().reserve();
+    reserved.map_err(|refusal| driver.errors().refusal(refusal, ANY_SOURCE))
 }
 
 pub(crate) fn receive_claimed(

@@ -7,11 +7,13 @@ mod loans;
 mod messages;
 mod peers;
 mod registered;
+mod remote;
 mod request;
 mod scope;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod window;
 
 use std::cell::Cell;
 use std::fmt;
@@ -22,10 +24,12 @@ use std::sync::Arc;
 
 pub use claim::Claim;
 pub use registered::Registered;
+pub use remote::{Ranged, Remote};
 pub use request::{RecvBuffer, Request, SendBuffer};
 pub use scope::Scope;
 use spinwire_engine::Departure;
 pub use tasks::AsyncEndpoint;
+pub use window::Window;
 
 use crate::driver::{Closing, Driver};
 use crate::error::Result;

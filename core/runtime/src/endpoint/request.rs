@@ -23,9 +23,10 @@ pub trait RecvBuffer: Writable {}
 impl<B: Readable> SendBuffer for B {}
 impl<B: Writable> RecvBuffer for B {}
 
-/// A send or receive that has been started. It holds its buffer until [`Self::into_buffer`].
+/// A send, receive or access that has been started. It holds its buffer until [`Self::into_buffer`].
 ///
-/// Dropping it while it is pending withdraws a send, and cancels or finishes a receive.
+/// Dropping it while it is pending withdraws a send, cancels or finishes a receive, and gives up on
+/// an access.
 /// Forgetting it leaks the buffer, so the operation can never outlive that.
 #[must_use = "dropping a request ends its operation"]
 pub struct Request<'a, B> {
@@ -83,7 +84,7 @@ impl<'a, B> Request<'a, B> {
     }
 
     #[inline(always)]
-    fn start(
+    pub(super) fn start(
         raw: Raw<'a>,
         buffer: B,
         start: impl FnOnce(&mut InFlight<B>) -> Result<RequestId>,

@@ -7,10 +7,10 @@ use std::marker::PhantomData;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::Endpoint;
-use super::Request;
-use crate::error::{Refused, Result};
+use super::{Endpoint, Remote, Request};
+use crate::error::{Error, ErrorKind, Refused, Result};
 use crate::message::{Rank, Tag};
+use crate::op::windows::Ranges;
 use crate::op::{Raw, RequestId};
 
 /// Starts operations on borrowed buffers. See [`Endpoint::scope`].
@@ -93,6 +93,36 @@ impl<'scope> Scope<'scope, '_> {
         self.adopt(unsafe {
             Request::receive(self.raw, buffer, |bytes| self.raw.irecv(pattern, bytes))
         })
+    }
+
+    /// Starts a [`Remote::put`].
+    pub fn iput<T: IntoBytes + Immutable>(
+        &'scope self,
+        remote: &Remote<'scope>,
+        offset: usize,
+        data: &'scope [T],
+    ) -> Result<Request<'scope, &'scope [T]>> {
+        self.check_ownership(remote)?;
+        // SAFETY: the scope ends the operation before the borrow ends.
+        self.adopt(unsafe { remote.start_put(offset, data, None) })
+    }
+
+    /// Starts a [`Remote::get`].
+    pub fn iget<T: FromBytes + IntoBytes>(
+        &'scope self,
+        remote: &Remote<'scope>,
+        offset: usize,
+        buffer: &'scope mut [T],
+    ) -> Result<Request<'scope, &'scope mut [T]>> {
+        self.check_ownership(remote)?;
+        // SAFETY: the scope ends the operation before the borrow ends.
+        self.adopt(unsafe { remote.start_get(Ranges::At(offset), buffer) })
+    }
+
+    fn check_ownership(&self, remote: &Remote<'_>) -> Result<()> {
+        let words = "the window was attached by another endpoint; use a scope of that one";
+        let is_ours = std::ptr::eq(self.raw.0, remote.raw.0);
+        is_ours.then_some(()).ok_or_else(|| Error::new(ErrorKind::InvalidArgument, words))
     }
 
     #[inline(always)]

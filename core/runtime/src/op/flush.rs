@@ -117,9 +117,11 @@ impl Condition for Grace {
 /// By destination, how many sends are open, and their bytes.
 fn unfinished(driver: &Driver) -> BTreeMap<Rank, (u64, u64)> {
     let mut totals = BTreeMap::<_, (u64, u64)>::new();
-    for send in driver.engine.backlog().sends() {
-        let (count, bytes) = totals.entry(send.source).or_default();
-        (*count, *bytes) = (*count + 1, bytes.saturating_add(send.len));
+    let backlog = driver.engine.backlog();
+    let accesses = backlog.accesses().filter(|&(_, len)| len > 0);
+    for (rank, len) in backlog.sends().map(|send| (send.source, send.len)).chain(accesses) {
+        let (count, bytes) = totals.entry(rank).or_default();
+        (*count, *bytes) = (*count + 1, bytes.saturating_add(len));
     }
     totals
 }

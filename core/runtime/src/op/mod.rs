@@ -15,6 +15,7 @@ mod search;
 mod transfer;
 mod until;
 mod waiting;
+pub mod windows;
 
 use std::time::{Duration, Instant};
 

@@ -35,11 +35,12 @@ struct Transfer<B> {
     buffer: Option<InFlight<B>>,
 }
 
-/// A send. It owns its buffer.
+/// A send, or an access to a window. It owns its buffer.
 pub struct Sending<B> {
     transfer: Transfer<B>,
     dest: Rank,
-    tag: u64,
+    /// `None` for an access.
+    tag: Option<u64>,
 }
 
 /// A receive into a buffer, which it owns.
@@ -214,7 +215,7 @@ impl<B: Readable> Sending<B> {
             let message = message.with_payload(unsafe { buffer.source() });
             requests::send(driver, message, false, slot)
         });
-        Self { transfer, dest: message.dest, tag: message.tag }
+        Self { transfer, dest: message.dest, tag: Some(message.tag) }
     }
 }
 
@@ -240,7 +241,7 @@ impl<B: Readable + 'static> Sending<Parts<B>> {
         let (head, rest) = (erased(&parts.0), parts.1.iter().map(erased).collect());
         let start =
             |driver: &mut Driver, _: &mut _| multipart::send(driver, (dest, tag), head, rest, slot);
-        Self { transfer: Transfer::start(raw, parts, start), dest, tag }
+        Self { transfer: Transfer::start(raw, parts, start), dest, tag: Some(tag) }
     }
 }
 
@@ -258,7 +259,7 @@ impl Sending<Loan> {
             driver.router.loans.iter_mut().for_each(|pool| pool.hold_for(payload, id));
             Ok(id)
         });
-        Self { transfer, dest, tag }
+        Self { transfer, dest, tag: Some(tag) }
     }
 
     /// The loan of a send that has failed. It is empty if the peer may have the bytes.
@@ -288,6 +289,13 @@ impl Sending<Loan> {
 }
 
 impl<B> Sending<B> {
+    /// Takes over an access that has been started, and that `keeper` keeps the spans of.
+    pub fn of_access(raw: Raw<'_>, target: Rank, id: RequestId, keeper: B) -> Self {
+        let buffer = Some(InFlight::new(keeper));
+        let transfer = Transfer { home: address_of(raw), id, result: None, received: None, buffer };
+        Self { transfer, dest: target, tag: None }
+    }
+
     /// Its request, unless it could not be started.
     pub fn started(&mut self) -> Result<RequestId, Refused<B>> {
         self.transfer.refusal()
@@ -344,8 +352,13 @@ impl<B> Operation for Sending<B> {
 
     fn expire(&mut self, raw: Raw<'_>) -> Result<()> {
         let Self { dest, tag, .. } = *self;
-        self.transfer.expire(raw, |errors| {
-            errors.timeout(format_args!("rank {dest} to take a message with tag {tag}"))
+        self.transfer.expire(raw, |errors| match tag {
+            Some(tag) => {
+                errors.timeout(format_args!("rank {dest} to take a message with tag {tag}"))
+            }
+            None => errors.timeout(format_args!(
+                "an access to a window of rank {dest}, which may need a call there (see explain)"
+            )),
         });
         Ok(())
     }

@@ -9,6 +9,7 @@ use spinwire_engine::{
     Data, Destination, Lent, PeerId, Pull, Released, Sent, Sink, Source, Urgency,
 };
 
+use super::attaching::Attaching;
 use super::{Parting, Pinned, Setup, TransportKind, Undelivered};
 use crate::loans::Pool;
 
@@ -22,6 +23,11 @@ pub(crate) trait Carrier: Send {
 
     /// How it makes links, unless it needs no handshake.
     fn setup(&mut self) -> Option<&mut dyn Setup> {
+        None
+    }
+
+    /// How it reaches windows, unless only by frames.
+    fn attaching(&mut self) -> Option<&mut dyn Attaching> {
         None
     }
 

@@ -1,10 +1,13 @@
 //! The ways that frames travel, and the router that picks one per peer.
 
+pub(crate) mod attaching;
 mod carrier;
 mod delivery;
 mod loopback;
+mod notices;
 pub(crate) mod ofi;
 mod parting;
+mod pieces;
 mod registration;
 mod router;
 pub(crate) mod selection;

@@ -5,15 +5,17 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use spinwire_engine::window::{Landing, Memory, Notice, Posted, Terms, Work};
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{
-    Data, Departure, Destination, Lent, PeerId, Pull, Released, Sent, Sink, Source, Transport,
-    Urgency,
+    Data, Departure, Destination, Lent, Outcome, PeerId, Pull, Released, Sent, Sink, Source,
+    Transport, Urgency,
 };
 
+use super::attaching::{Attaching, Attachments};
 use super::loopback::Loopback;
 use super::shm::Shm;
-use super::{Carrier, Parting, Setup, TransportKind, Undelivered, ofi, tcp, verbs};
+use super::{Carrier, Parting, Setup, TransportKind, Undelivered, notices, ofi, tcp, verbs};
 use crate::in_flight::InFlight;
 use crate::loans::Pool;
 use crate::peers::PeerTable;
@@ -49,6 +51,7 @@ pub(crate) struct Router {
     pub loans: Option<Pool>,
     /// Links that are ended as lost are still to deliver what was sent.
     pub is_aborting: bool,
+    pub attachments: Attachments,
 }
 
 /// Calls a method of the carrier at a route, if there is one. Only networks cost an indirect call.
@@ -99,6 +102,7 @@ impl Router {
             peers: PeerTable::new(config)?,
             loans: None,
             is_aborting: false,
+            attachments: Attachments::default(),
         })
     }
 
@@ -113,6 +117,15 @@ impl Router {
 
     pub fn setup(&mut self, kind: TransportKind) -> Option<&mut dyn Setup> {
         on_route!(self, self.route_of(kind), setup()).flatten()
+    }
+
+    /// The part of a peer's carrier that reaches windows, if it has one.
+    pub fn attaching(&mut self, peer: PeerId) -> Option<&mut dyn Attaching> {
+        on_route!(self, self.routes[peer.index()], attaching()).flatten()
+    }
+
+    pub fn for_each_attaching(&mut self, mut call: impl FnMut(&mut dyn Attaching)) {
+        self.for_each(|carrier| carrier.attaching().into_iter().for_each(|it| call(it)));
     }
 
     /// Links the endpoint to itself, and gives the payload limit.
@@ -256,6 +269,7 @@ impl Transport for Router {
         self.peers.record(peer).failure = on_link!(self, failure(peer)).flatten();
         on_link!(self, close(peer, parting));
         self.routes[peer.index()] = Route::None;
+        self.attachments.forget_peer(peer);
         self.peers.note_departure(peer, departure);
         self.request_socket_poll();
     }
@@ -317,6 +331,44 @@ impl Transport for Router {
 
     fn stop_landing(&mut self, peer: PeerId) -> bool {
         on_link!(self, stop_landing(peer)).unwrap_or(true)
+    }
+
+    fn post(&mut self, peer: PeerId, lane: u32, slot: u32, offset: u64, work: Work<'_>) -> Posted {
+        let is_revoked = self.attachments.is_revoked(lane);
+        let Some(carrier) = self.attaching(peer) else { return Posted::Unable };
+        let work = match work {
+            Work::Leave => {
+                carrier.abandon(lane);
+                return Posted::Unable;
+            }
+            _ if is_revoked => return Posted::Revoked,
+            // SAFETY: the engine keeps an access's buffer until `landing`, `leave_lane` or `close`.
+            Work::Write(bytes) => Work::Write(unsafe { InFlight::new(bytes).source() }),
+            // SAFETY: as above.
+            Work::Read(room) => Work::Read(unsafe { InFlight::new(room).destination() }),
+            Work::Signal(value) => Work::Signal(value),
+            Work::Atomic(update) => Work::Atomic(update),
+            Work::Drain => Work::Drain,
+        };
+        carrier.post(lane, slot, offset, work)
+    }
+
+    fn landing(&mut self, peer: PeerId, lane: u32, slot: u32) -> Landing {
+        self.attaching(peer).map_or(Landing::Failed, |carrier| carrier.landing(lane, slot))
+    }
+
+    fn leave_lane(&mut self, peer: PeerId, lane: u32, slot: u32) -> bool {
+        self.attaching(peer).is_none_or(|carrier| carrier.leave_lane(lane, slot))
+    }
+
+    fn on_notice(
+        &mut self,
+        peer: PeerId,
+        window: u64,
+        ours: Option<Memory>,
+        notice: &Notice,
+    ) -> Result<Terms, Outcome> {
+        notices::answer(self, peer, window, ours, notice)
     }
 
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {

@@ -71,6 +71,8 @@ pub(super) struct Context<P> {
     scratch: Vec<fi_context2>,
     /// Each operation's buffer and its descriptor, which `FI_ASYNC_IOV` lets the provider read later.
     vectors: Vec<(iovec, *mut c_void)>,
+    /// The same for the peer's memory.
+    places: Vec<fi_rma_iov>,
     purposes: Vec<Option<P>>,
     free: Vec<u16>,
 }
@@ -98,6 +100,7 @@ impl<P: Copy> Context<P> {
                 (iovec { iov_base: ptr::null_mut(), iov_len: 0 }, ptr::null_mut());
                 OPERATIONS
             ],
+            places: vec![fi_rma_iov::ZERO; OPERATIONS],
             purposes: vec![None; OPERATIONS],
             free: (0..OPERATIONS as u16).rev().collect(),
         };
@@ -189,13 +192,36 @@ impl<P: Copy> Context<P> {
 
     /// Prepares memory for sending or receiving, as `access` says.
     pub fn register(&mut self, start: *mut u8, len: usize, access: u64) -> Result<Span, c_int> {
-        let mode = self.info.registration_mode();
-        if mode & FI_MR_LOCAL == 0 {
+        if self.info.registration_mode() & FI_MR_LOCAL == 0 {
             return Ok(Span { start, len, region: Region(None) });
         }
         // Without `FI_MR_PROV_KEY` the keys are ours to keep apart.
         self.last_key += 1;
-        let (domain, key, none) = (self.domain, self.last_key, ptr::null_mut());
+        self.register_as(start, len, access, self.last_key)
+    }
+
+    /// Lets peers reach memory, and gives its key. That is made from `secret`, if we may choose it.
+    pub fn expose(
+        &mut self,
+        start: *mut u8,
+        len: usize,
+        access: u64,
+        secret: u64,
+    ) -> Result<(Region, u64), c_int> {
+        let Span { region, .. } =
+            self.register_as(start, len, access, secret & self.info.key_mask())?;
+        // SAFETY: the region is open.
+        Ok((region, region.0.map_or(0, |region| unsafe { region.as_ref().key })))
+    }
+
+    fn register_as(
+        &mut self,
+        start: *mut u8,
+        len: usize,
+        access: u64,
+        key: u64,
+    ) -> Result<Span, c_int> {
+        let (mode, domain, none) = (self.info.registration_mode(), self.domain, ptr::null_mut());
         let check = |code| if code == 0 { Ok(()) } else { Err(code) };
         let mut region = ptr::null_mut();
         // SAFETY: the domain is open, and registering alone touches no byte.
@@ -249,6 +275,45 @@ impl<P: Copy> Context<P> {
             let message = fi_msg_tagged { addr: FI_ADDR_UNSPEC, tag, ignore, ..message };
             // SAFETY: the caller's promise.
             unsafe { call!((*endpoint).tagged, recvmsg(endpoint, &message, FI_COMPLETION)) }
+        })
+    }
+
+    /// Writes or reads a peer's memory. A write's completion means that the bytes are in place.
+    ///
+    /// # Safety
+    /// As for [`receive`](Self::receive).
+    pub unsafe fn access(
+        &mut self,
+        to: fi_addr_t,
+        place: fi_rma_iov,
+        span: Span,
+        writes: bool,
+        purpose: P,
+    ) -> Posted {
+        let Some(&index) = self.free.last() else { return Posted::Later };
+        self.places[usize::from(index)] = place;
+        let (endpoint, rma_iov) = (self.endpoint, &raw const self.places[usize::from(index)]);
+        self.post(span, purpose, |fi_msg_tagged { msg_iov, desc, iov_count, context, .. }| {
+            let message = fi_msg_rma {
+                msg_iov,
+                desc,
+                iov_count,
+                addr: to,
+                rma_iov,
+                rma_iov_count: 1,
+                context,
+                data: 0,
+            };
+            // SAFETY: the caller's promise.
+            unsafe {
+                match writes {
+                    true => call!(
+                        (*endpoint).rma,
+                        writemsg(endpoint, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE)
+                    ),
+                    false => call!((*endpoint).rma, readmsg(endpoint, &message, FI_COMPLETION)),
+                }
+            }
         })
     }
 

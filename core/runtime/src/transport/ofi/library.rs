@@ -92,6 +92,18 @@ impl Library {
 
     /// The kinds of endpoint that can carry our frames, best first, from one provider or all.
     pub fn offers(&'static self, provider: Option<&str>) -> Vec<Info> {
+        self.offers_of(FI_TAGGED, provider)
+    }
+
+    /// The same as `info`, with RMA, if its provider has that.
+    pub fn with_rma(&'static self, info: &Info) -> Option<Info> {
+        let identity =
+            |it: &Info| (it.provider(), it.domain(), it.address_format(), it.ip_address());
+        let mut offers = self.offers_of(FI_TAGGED | FI_RMA, Some(&info.provider())).into_iter();
+        offers.find(|offer| offer.has_rma() && identity(offer) == identity(info))
+    }
+
+    fn offers_of(&'static self, caps: u64, provider: Option<&str>) -> Vec<Info> {
         let Ok(name) = provider.map(CString::new).transpose() else { return Vec::new() };
         let Some(hints) = self.copy(ptr::null()) else { return Vec::new() };
         let mut list = ptr::null_mut();
@@ -99,7 +111,7 @@ impl Library {
         unsafe {
             let hints = &mut *hints.as_ptr();
             // `psm` refuses hints that name `FI_REMOTE_COMM`, though it has that.
-            (hints.caps, hints.mode) = (FI_TAGGED, MODES);
+            (hints.caps, hints.mode) = (caps, MODES);
             (*hints.ep_attr).r#type = FI_EP_RDM;
             (*hints.tx_attr).msg_order = FI_ORDER_SAS;
             (*hints.rx_attr).msg_order = FI_ORDER_SAS;
@@ -182,6 +194,15 @@ impl Info {
 
     pub fn registration_mode(&self) -> c_int {
         self.domain_attributes().mr_mode
+    }
+
+    pub fn has_rma(&self) -> bool {
+        self.fields().caps & FI_RMA != 0 && (1..=8).contains(&self.domain_attributes().mr_key_size)
+    }
+
+    /// The bits that a region's key has.
+    pub fn key_mask(&self) -> u64 {
+        u64::MAX >> (64 - 8 * self.domain_attributes().mr_key_size.clamp(1, 8))
     }
 
     pub fn address_format(&self) -> u32 {

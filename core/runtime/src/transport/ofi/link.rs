@@ -104,7 +104,8 @@ pub(super) struct Link {
     /// Frames that the provider holds for the peer's present context, and for earlier ones.
     pub in_flight: u32,
     pub stranded: u32,
-    era: u32,
+    /// Counts the peer's contexts.
+    pub era: u32,
     /// When we began to wait for this frame to become safe.
     waiting: Option<(u64, Instant)>,
     /// The provider seems to be waiting for the peer, so it is given no more.

@@ -91,6 +91,7 @@ impl Links {
                     link.on_sent(number, era, result.map(drop));
                 }
             }
+            Purpose::Access { .. } => {}
             Purpose::Sending { link } | Purpose::Receiving { link } => {
                 if let Some(link) = self.rouse(link) {
                     link.on_returned(purpose, result.map_or(0, |(len, _)| len));

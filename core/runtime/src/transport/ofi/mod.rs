@@ -17,6 +17,7 @@ mod port;
 mod provider;
 mod setup;
 mod side_socket;
+mod windows;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,13 +28,14 @@ use handover::ANSWER_TIME;
 use link::{Link, Stage};
 use links::Links;
 use outbox::Room;
-use port::Port;
+use port::{Port, Purpose};
 use provider::Wish;
 pub(crate) use provider::{JobId, probe};
 use rustix::event::epoll::EventFlags;
 use spinwire_engine::wire::Header;
 use spinwire_engine::{Data, Departure, PeerId, Released, Sent, Sink, Source, Urgency};
 
+use super::attaching::Attaching;
 use super::delivery::Limits;
 use super::{Carrier, Parting, Setup, TransportKind, Undelivered};
 use crate::settings::{Devices, Settings};
@@ -60,6 +62,7 @@ pub(crate) struct Ofi {
     /// Open while any link needs it. It must be dropped before the links, whose memory it uses.
     port: Option<Port>,
     links: Links,
+    windows: windows::Windows,
     /// What the port was opened for.
     wish: Option<Wish>,
     departures: u32,
@@ -83,6 +86,7 @@ impl Ofi {
         Self {
             port: None,
             links: Links::default(),
+            windows: Default::default(),
             wish: None,
             departures: 0,
             is_cluttered: false,
@@ -111,8 +115,13 @@ impl Ofi {
     }
 
     fn run_provider(&mut self) -> bool {
-        let Self { port: Some(port), links, .. } = self else { return false };
-        port.progress(|inbox, completion| links.complete(inbox, completion))
+        let Self { port: Some(port), links, windows, .. } = self else { return false };
+        port.progress(|inbox, completion| match completion.purpose {
+            Purpose::Access { lane, index } => {
+                windows.complete(lane, index.into(), completion.result.is_ok())
+            }
+            _ => links.complete(inbox, completion),
+        })
     }
 
     /// Serves each busy link once, and says whether anything happened.
@@ -160,6 +169,7 @@ impl Ofi {
         let held =
             |link: &Link| link.stranded + link.in_flight * u32::from(link.stage == Stage::Over);
         self.is_cluttered = self.departures >= MOST_DEPARTURES
+            || self.windows.is_cluttered()
             || self.links.iter().map(held).sum::<u32>() as usize >= OPERATIONS / 4;
     }
 
@@ -171,6 +181,7 @@ impl Ofi {
             drop(port);
         }
         (self.departures, self.is_cluttered) = (0, false);
+        self.windows.forget_context();
         for number in self.links.numbers() {
             match self.links.rouse(number) {
                 Some(link) if link.stage == Stage::Over => drop(self.links.remove(number)),
@@ -185,6 +196,7 @@ impl Ofi {
     fn renew(&mut self) {
         self.close_port();
         self.port = self.wish.as_ref().and_then(|wish| Port::open(wish, self.places).ok());
+        self.port.iter_mut().for_each(|port| self.windows.move_to(port));
         for number in self.links.numbers() {
             let Some(link) = self.links.get(number) else { continue };
             // No link may take the old context's addresses to a port that is opened later.
@@ -247,6 +259,10 @@ impl Carrier for Ofi {
         TransportKind::Ofi
     }
 
+    fn attaching(&mut self) -> Option<&mut dyn Attaching> {
+        Some(self)
+    }
+
     fn setup(&mut self) -> Option<&mut dyn Setup> {
         Some(self)
     }
@@ -282,7 +298,9 @@ impl Carrier for Ofi {
     }
 
     fn close(&mut self, peer: PeerId, parting: Parting) {
-        if self.links.rouse_peer(peer).is_some_and(|link| link.is_engaged()) {
+        if self.forget_windows_of(peer)
+            | self.links.rouse_peer(peer).is_some_and(|link| link.is_engaged())
+        {
             self.renew();
         }
         let Some(link) = self.links.detach(peer) else { return };
@@ -370,6 +388,7 @@ impl Carrier for Ofi {
             Stage::Open if link.in_flight > 0 => Some(LONG_NAP),
             _ => None,
         };
+        let is_armed = is_armed && !self.windows.is_busy();
         let nap =
             if is_armed { self.links.iter().filter_map(needs_calls).min() } else { Some(NAP) };
         self.deadline = nap.map(|nap| Instant::now() + nap);

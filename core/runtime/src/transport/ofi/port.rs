@@ -24,6 +24,7 @@ pub(super) enum Purpose {
     Frame { link: u32, number: u64, era: u32 },
     Sending { link: u32 },
     Receiving { link: u32 },
+    Access { lane: u32, index: u8 },
 }
 
 /// A filled buffer. It is the holder's until it is recycled.

@@ -165,7 +165,7 @@ impl Wish {
         let offers = library.offers(self.provider.as_deref());
         let mut devices: Vec<_> = offers.iter().map(device_of).collect();
         devices.dedup();
-        let mut info = self.best_of(offers).ok_or_else(|| match devices.join(", ") {
+        let info = self.best_of(offers).ok_or_else(|| match devices.join(", ") {
             devices if devices.is_empty() || !self.allowed.is_pinned() => {
                 self.explain_absence(library)
             }
@@ -173,6 +173,7 @@ impl Wish {
                 "the setting `ofi_device` names no device of libfabric's; choose from {devices}"
             ),
         })?;
+        let mut info = library.with_rma(&info).unwrap_or(info);
         // Unlike their variables, this binds nobody else, and holds whoever started libfabric.
         let provider = info.provider();
         let is_users = job_variable(&provider).and_then(std::env::var_os).is_some();

@@ -1,7 +1,7 @@
 //! One peer over shared memory.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
@@ -15,14 +15,17 @@ use spinwire_engine::{
 use zerocopy::IntoBytes;
 
 use super::chooser::Chooser;
+use super::control::Standing;
 use super::deposit::Deposit;
 use super::doorbell::Doorbell;
+use super::errand::Errands;
+use super::parcels::{self, Parcels};
 use super::segment::Segment;
 use super::selector::Way;
 use super::single_copy::Copier;
 use crate::loans::{Borrower, Lender, Pool};
 use crate::settings::SingleCopy;
-use crate::sys::{Socket, await_readable, describe_failure};
+use crate::sys::{RemoteProcess, Socket, await_readable, describe_failure};
 use crate::transport::Parting;
 
 const FRAMES_PER_POLL: u32 = 32;
@@ -56,6 +59,8 @@ pub(in crate::transport) struct Link {
     /// Each is made for the first loan in its direction, or says why it could not be.
     lender: Option<io::Result<Arc<Lender>>>,
     borrower: Option<io::Result<Arc<Borrower>>>,
+    pub(super) errands: Errands,
+    pub(super) parcels: Parcels,
 }
 
 impl Link {
@@ -85,6 +90,8 @@ impl Link {
             copier,
             lender: None,
             borrower: None,
+            errands: Errands::default(),
+            parcels: Parcels::default(),
         }
     }
 
@@ -122,11 +129,17 @@ impl Link {
         }
         let mut frames = sink.frames(peer, &mut self.channel, limit);
         while frames < limit {
+            let mut owes_reply = false;
             let received = self.channel.receive(
                 #[inline(always)]
                 |header, payload| {
-                    if header.is_loan() {
-                        return take_loan(&self.borrower, (peer, header, payload), sink);
+                    if header.is_for_transport() {
+                        owes_reply = take_own(
+                            (&self.borrower, &mut self.errands),
+                            (peer, header, payload),
+                            sink,
+                        );
+                        return;
                     }
                     sink.frame(peer, header, payload);
                     if header.is_data() {
@@ -139,6 +152,10 @@ impl Link {
                     }
                 },
             );
+            if owes_reply {
+                self.send_reply();
+                break;
+            }
             match received {
                 Ok(true) => frames += 1,
                 Ok(false) => break,
@@ -166,16 +183,37 @@ impl Link {
         }
     }
 
-    /// Takes wake-up bytes off the socket, and says whether it has just been found to have ended.
-    pub(super) fn read_socket(&mut self) -> bool {
-        let mut files = Vec::new();
-        let has_ended = !self.has_hung_up
-            && self.socket.receive(&mut [0; 64], |file| files.push(file)).is_err();
-        self.has_hung_up |= has_ended;
-        if !files.is_empty() && self.borrower.is_none() {
-            self.accept_pool(files);
+    /// Takes wake-up bytes and descriptors off the socket, and says how many bytes that was; `None`
+    /// if it has just been found to have ended.
+    pub(super) fn read_socket(&mut self) -> Option<usize> {
+        if self.has_hung_up {
+            return Some(0);
         }
-        has_ended
+        let read = self.parcels.read(&self.socket);
+        self.has_hung_up = read.is_err();
+        let (len, pool) = read.ok()?;
+        if !pool.is_empty() && self.borrower.is_none() {
+            self.accept_pool(pool);
+        }
+        Some(len)
+    }
+
+    /// Passes an attachment's descriptors.
+    pub(super) fn send_parcel(&self, number: u32, files: &[BorrowedFd<'_>]) -> io::Result<()> {
+        self.socket.send_whole(&parcels::label(number), files)
+    }
+
+    /// The peer, or why we cannot reach its memory.
+    pub(super) fn process(&self) -> Result<&RemoteProcess, &io::Error> {
+        self.copier.process.as_ref()
+    }
+
+    #[inline(never)]
+    fn send_reply(&mut self) {
+        // If the ring is full, the origin finds the result in the control page.
+        if let Some(reply) = self.errands.owed.take() {
+            self.send(reply.header(), reply.bytes.as_bytes().into());
+        }
     }
 
     #[cold]
@@ -320,6 +358,7 @@ impl Link {
     pub(super) fn close(mut self: Box<Self>, parting: Parting) -> usize {
         self.lender.iter().flatten().for_each(|lender| lender.unlink());
         self.borrower.iter().flatten().for_each(|borrower| borrower.unlink());
+        self.errands.served.iter_mut().for_each(|served| served.end(Standing::Unlinked));
         self.copier.stop_pull(&self.segment);
         let started = Instant::now();
         // A sender that runs is done with its chunk within microseconds.
@@ -353,15 +392,21 @@ impl Frames for Watched<'_> {
     }
 }
 
+/// Takes a loan or a note, and says whether that calls for a reply.
 #[inline(never)]
-fn take_loan(
-    borrower: &Option<io::Result<Arc<Borrower>>>,
+fn take_own(
+    (borrower, errands): (&Option<io::Result<Arc<Borrower>>>, &mut Errands),
     (peer, header, payload): (PeerId, Header, Source<'_>),
     sink: &mut impl Sink,
-) {
+) -> bool {
+    if !header.is_loan() {
+        errands.owed = errands.on_note(header, payload);
+        return errands.owed.is_some();
+    }
     let borrower = borrower.iter().flatten().next();
     match borrower.and_then(|borrower| borrower.lease(payload.read()?)) {
         Some(lease) => sink.loan(peer, header, lease),
         None => sink.ended(peer, Departure::Misbehaved("it lent memory outside its pool")),
     }
+    false
 }

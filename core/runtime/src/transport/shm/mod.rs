@@ -5,14 +5,19 @@
 //! also wakes us from sleep, and its end tells us that the peer is gone.
 
 mod chooser;
+mod control;
 mod deposit;
 mod doorbell;
+mod errand;
 mod hints;
 mod link;
+mod parcels;
+mod reach;
 mod segment;
 mod selector;
 mod setup;
 mod single_copy;
+mod windows;
 
 use std::collections::HashMap;
 use std::io;
@@ -20,8 +25,10 @@ use std::ops::Range;
 use std::sync::Weak;
 use std::time::{Duration, Instant};
 
+pub(crate) use control::Standing;
 use doorbell::OwnDoorbell;
 use link::{Link, Watched};
+pub(crate) use reach::{Copied, Copier, Errand, Mapped, Span, Uncopied};
 use segment::RingSize;
 pub(crate) use setup::ShmFacts;
 use spinwire_engine::wire::{Header, Key};
@@ -29,6 +36,7 @@ use spinwire_engine::{
     Destination, Lent, PeerId, Pull, Released, Sent, Sink, Source, Transport, Urgency,
 };
 
+use super::attaching::Attaching;
 use super::{Carrier, Parting, Setup, TransportKind};
 use crate::loans::Pool;
 use crate::settings::SingleCopy;
@@ -185,6 +193,17 @@ impl Shm {
         }
     }
 
+    /// Says whether there were bytes.
+    fn read_socket(&mut self, peer: PeerId) -> bool {
+        let Some(link) = self.link(peer) else { return false };
+        let read = link.read_socket();
+        if read.is_none() && !self.hung_up.contains(&peer) {
+            self.hung_up.push(peer);
+        }
+        self.unpark(peer);
+        read.is_some_and(|len| len > 0)
+    }
+
     fn inspect_polled_links(&mut self) {
         let is_damaged =
             |peer: &&PeerId| self.links[peer.index()].as_mut().is_some_and(|link| link.inspect());
@@ -229,6 +248,10 @@ impl Shm {
 impl Carrier for Shm {
     fn kind(&self) -> TransportKind {
         TransportKind::Shm
+    }
+
+    fn attaching(&mut self) -> Option<&mut dyn Attaching> {
+        Some(self)
     }
 
     fn setup(&mut self) -> Option<&mut dyn Setup> {
@@ -278,12 +301,7 @@ impl Carrier for Shm {
     }
 
     fn on_ready(&mut self, detail: u32) {
-        let peer = PeerId(detail);
-        let Some(link) = self.link(peer) else { return };
-        if link.read_socket() && !self.hung_up.contains(&peer) {
-            self.hung_up.push(peer);
-        }
-        self.unpark(peer);
+        self.read_socket(PeerId(detail));
     }
 
     /// Parks the links that have been silent since the last tick.

@@ -70,7 +70,13 @@ declare! {
         max_qp_wr: c_int,
         _before_max_cqe: [c_int; 4],
         max_cqe: c_int,
-        _before_max_srq: [c_int; 19],
+        _before_max_qp_rd_atom: [c_int; 2],
+        max_qp_rd_atom: c_int,
+        _before_max_qp_init_rd_atom: [c_int; 2],
+        max_qp_init_rd_atom: c_int,
+        _before_atomic_cap: c_int,
+        atomic_cap: c_uint,
+        _before_max_srq: [c_int; 11],
         max_srq: c_int,
         max_srq_wr: c_int,
         _rest: [c_int; 2],
@@ -197,8 +203,11 @@ declare! {
         send_flags: c_uint,
         imm_data: u32,
         remote_addr = "wr.rdma.remote_addr": u64,
-        rkey = "wr.rdma.rkey": u32,
-        _other_kinds: [u32; 19],
+        // A read or a write has its key in the low half.
+        rkey_or_operand = "wr.atomic.compare_add": u64,
+        swap = "wr.atomic.swap": u64,
+        atomic_rkey = "wr.atomic.rkey": u32,
+        _other_kinds: [u32; 15],
     };
     struct RecvWr = "ibv_recv_wr" {
         wr_id: u64,
@@ -210,13 +219,19 @@ declare! {
         ACCESS_LOCAL_WRITE: c_uint = 1,
         ACCESS_REMOTE_WRITE: c_uint = 2,
         ACCESS_REMOTE_READ: c_uint = 4,
+        ACCESS_REMOTE_ATOMIC: c_uint = 8,
         ACCESS_RELAXED_ORDERING: c_uint = 1 << 20,
         WR_RDMA_WRITE: c_uint = 0,
         WR_SEND_WITH_IMM: c_uint = 3,
         WR_RDMA_READ: c_uint = 4,
+        WR_ATOMIC_CMP_AND_SWP: c_uint = 5,
+        WR_ATOMIC_FETCH_AND_ADD: c_uint = 6,
+        ATOMIC_NONE: c_uint = 0,
+        ATOMIC_GLOB: c_uint = 2,
         SEND_SIGNALED: c_uint = 2,
         SEND_INLINE: c_uint = 8,
         WC_SUCCESS: c_uint = 0,
+        WC_REM_ACCESS_ERR: c_uint = 10,
         WC_WITH_IMM: c_uint = 2,
         PORT_ACTIVE: c_uint = 4,
         LINK_LAYER_ETHERNET: u8 = 2,
@@ -274,7 +289,9 @@ mod tests {
 
     #[test]
     fn declarations_match_the_header() {
-        let conditions = super::conditions();
+        let mut conditions = super::conditions();
+        let place = |path| format!("offsetof(struct ibv_send_wr, wr.{path})");
+        conditions.push(format!("{} == {}", place("rdma.rkey"), place("atomic.compare_add")));
         assert!(conditions.len() > 200);
         if let Some(complaints) = complaints(&conditions) {
             panic!("this test needs libibverbs-dev; the compiler says:\n{complaints}");

@@ -15,6 +15,7 @@ use zerocopy::IntoBytes;
 use super::bulk::Bulk;
 use super::ending::SideSocket;
 use super::mailbox::{self, ControlWords, Mailbox, Progress, RING_PAYLOAD, Trailer};
+use super::queue_pair::Route;
 use super::rails::Rails;
 use super::sender::{Fault, Remote, Sender, Verb};
 use crate::transport::stripes::BAD_NOTE;
@@ -81,6 +82,8 @@ pub(super) struct Link {
     /// The path, and how it is used, in words.
     pub path: String,
     pub habits: String,
+    /// For further queue pairs along that path.
+    pub route: Option<Route>,
     pub rails: Option<Box<Rails>>,
     /// There is one once the link is in use.
     pub side_socket: Option<SideSocket>,
@@ -130,6 +133,7 @@ impl Link {
             terms: Terms::default(),
             path: String::new(),
             habits: String::new(),
+            route: None,
             rails: None,
             side_socket: None,
             early: VecDeque::new(),

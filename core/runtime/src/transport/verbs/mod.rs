@@ -9,6 +9,7 @@ mod device;
 mod ending;
 mod history;
 mod hold;
+mod lane;
 mod library;
 mod link;
 mod mailbox;
@@ -22,6 +23,7 @@ mod rails;
 mod receive;
 mod sender;
 mod setup;
+mod windows;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -39,6 +41,7 @@ use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{Data, Destination, PeerId, Released, Sent, Sink, Source, Urgency};
 use zerocopy::FromZeros;
 
+use super::attaching::Attaching;
 use super::{Carrier, Parting, Setup, TransportKind, Undelivered};
 use crate::message::Rank;
 use crate::settings::Settings;
@@ -56,6 +59,7 @@ const RAIL_CHECK: Duration = Duration::from_millis(100);
 pub(crate) struct Verbs {
     // In the order in which they must be dropped: the device stops before memory is deregistered.
     links: Vec<Option<Box<Link>>>,
+    windows: windows::Windows,
     /// Closed links that have frames yet to deliver.
     closing: Vec<(Box<Link>, Rank)>,
     /// What closed links were given up with.
@@ -97,6 +101,7 @@ impl Verbs {
     ) -> Self {
         Self {
             links: Vec::new(),
+            windows: Default::default(),
             closing: Vec::new(),
             given_up: Vec::new(),
             held_buffers: Vec::new(),
@@ -181,6 +186,10 @@ impl Carrier for Verbs {
         TransportKind::Verbs
     }
 
+    fn attaching(&mut self) -> Option<&mut dyn Attaching> {
+        Some(self)
+    }
+
     fn setup(&mut self) -> Option<&mut dyn Setup> {
         Some(self)
     }
@@ -218,6 +227,7 @@ impl Carrier for Verbs {
     }
 
     fn close(&mut self, peer: PeerId, parting: Parting) {
+        self.windows.forget_peer(peer);
         let Some(mut link) = self.remove_link(peer) else { return };
         let is_lent = |(user, held): &(PeerId, Option<HeldBuffer>)| *user == peer && held.is_some();
         if let Some(rank) = parting.recipient() {
@@ -302,6 +312,7 @@ impl Carrier for Verbs {
     }
 
     fn on_tick(&mut self, now: Instant) {
+        self.windows.reap();
         self.tidy(now);
     }
 
@@ -312,7 +323,8 @@ impl Carrier for Verbs {
             false => link.has_busy_rails().then_some(RAIL_CHECK),
         };
         let links = self.attended.iter().filter_map(|peer| self.links[peer.index()].as_deref());
-        links.filter_map(nap).min().map(|nap| Instant::now() + nap)
+        let lanes = self.windows.is_busy().then_some(Duration::from_millis(1));
+        links.filter_map(nap).chain(lanes).min().map(|nap| Instant::now() + nap)
     }
 
     fn request_waking(&mut self) {

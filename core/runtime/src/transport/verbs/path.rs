@@ -19,7 +19,7 @@ use crate::transport::LinkContext;
 use crate::transport::selection::{PortPair, VerbsEnd};
 
 /// Packet numbers have 24 bits, and so do those of queue pairs.
-const NUMBER_MASK: u32 = (1 << 24) - 1;
+pub(super) const NUMBER_MASK: u32 = (1 << 24) - 1;
 
 /// DSCP 26, with ECN: what switches are commonly set up to carry without loss.
 const ROCE_TRAFFIC_CLASS: u8 = 106;
@@ -141,6 +141,8 @@ impl Site {
             number: theirs.number,
             our_first_packet: ours.first_packet,
             their_first_packet: theirs.first_packet,
+            reads: 1,
+            takes_atomics: false,
         };
         Ok(Path {
             ends: [our_end.clone(), their_end.clone()],
@@ -159,7 +161,7 @@ pub(super) struct Path {
     pub ends: [VerbsEnd; 2],
     mtus: [u32; 2],
     pkey: Pkey,
-    route: Route,
+    pub route: Route,
     /// A page of the peer's that we may read, and the word that ends it.
     pub page: Remote,
     pub nonce: u64,

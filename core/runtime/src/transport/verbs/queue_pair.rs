@@ -85,6 +85,7 @@ pub(super) enum Receives {
 }
 
 /// How to reach the other end of a connection.
+#[derive(Clone, Copy)]
 pub(super) struct Route {
     pub port: u8,
     /// Our GID's index, if packets need a global header.
@@ -99,6 +100,9 @@ pub(super) struct Route {
     pub number: u32,
     pub our_first_packet: u32,
     pub their_first_packet: u32,
+    /// How many reads and atomics may be under way at once, each way.
+    pub reads: u8,
+    pub takes_atomics: bool,
 }
 
 /// One end of a reliable connection.
@@ -163,15 +167,16 @@ impl QueuePair {
     }
 
     pub fn connect(&self, route: &Route) -> io::Result<()> {
+        let atomics = if route.takes_atomics { ACCESS_REMOTE_ATOMIC } else { 0 };
         let attributes = QpAttr {
             port_num: route.port,
-            qp_access_flags: ACCESS_REMOTE_WRITE | ACCESS_REMOTE_READ,
+            qp_access_flags: ACCESS_REMOTE_WRITE | ACCESS_REMOTE_READ | atomics,
             path_mtu: route.mtu,
             dest_qp_num: route.number,
             rq_psn: route.their_first_packet,
             sq_psn: route.our_first_packet,
-            max_dest_rd_atomic: 1,
-            max_rd_atomic: 1,
+            max_dest_rd_atomic: route.reads,
+            max_rd_atomic: route.reads,
             min_rnr_timer: NOT_READY_PAUSE,
             pkey_index: route.pkey_index.into(),
             timeout: route.timeout,

@@ -78,6 +78,10 @@ pub(super) enum Verb {
     Send(u32),
     Write(Remote),
     Read(Remote),
+    /// Adds this to a word.
+    Add(Remote, u64),
+    /// Stores the second value in a word that holds the first.
+    Exchange(Remote, u64, u64),
 }
 
 impl Verb {
@@ -88,6 +92,13 @@ impl Verb {
             Self::Send(immediate) => (abi::WR_SEND_WITH_IMM, immediate, Remote::default()),
             Self::Write(remote) => (abi::WR_RDMA_WRITE, 0, remote),
             Self::Read(remote) => (abi::WR_RDMA_READ, 0, remote),
+            Self::Add(remote, _) => (abi::WR_ATOMIC_FETCH_AND_ADD, 0, remote),
+            Self::Exchange(remote, ..) => (abi::WR_ATOMIC_CMP_AND_SWP, 0, remote),
+        };
+        let (rkey_or_operand, swap, atomic_rkey) = match self {
+            Self::Add(_, value) => (value, 0, remote.key),
+            Self::Exchange(_, expected, value) => (expected, value, remote.key),
+            _ => (remote.key.into(), 0, 0),
         };
         SendWr {
             sg_list: spans.as_ptr(),
@@ -96,7 +107,9 @@ impl Verb {
             send_flags: flags,
             imm_data: immediate.to_be(),
             remote_addr: remote.address,
-            rkey: remote.key,
+            rkey_or_operand,
+            swap,
+            atomic_rkey,
             ..FromZeros::new_zeroed()
         }
     }

@@ -237,7 +237,7 @@ impl Setup for Verbs {
         let (link, trial) = self.link_in_making(shared.peer)?;
         let path = site.path(shared, &ports[0], &trial.ours.ordered, &theirs.ordered)?;
         trial.ours.is_suspected |= theirs.is_suspected;
-        link.path = path.to_string();
+        (link.path, link.route) = (path.to_string(), Some(path.route));
         link.terms = Terms {
             payload_limit: trial.ours.payload.min(theirs.payload),
             window: theirs.window as u64,

@@ -1,0 +1,14 @@
+//! One-sided access: our own windows, and those of peers that we have attached.
+
+mod attach;
+mod attached;
+mod by_name;
+mod direct;
+mod key;
+mod opened;
+
+pub(crate) use attach::attach;
+pub use attached::{Attached, Deferred};
+pub use key::{Key, Rights};
+pub use opened::Opened;
+pub use spinwire_engine::window::{Action, Range, Ranges, Signal, Update, Verb};
