@@ -12,7 +12,7 @@ use spinwire::op::{Destination, Source};
 use spinwire::{Error, ErrorKind, Status};
 
 use crate::codes::{SPW_OK, SPW_PENDING};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, contain};
 use crate::types::{SPW_FOREVER, spw_status};
 
 /// A place for a result, which need not be initialised.
@@ -87,6 +87,21 @@ impl Optional<spw_status> {
         }
         error.into()
     }
+}
+
+/// Something that this library has made, or a struct of the caller's.
+#[inline(always)]
+pub(crate) unsafe fn object<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
+    // SAFETY: the caller's promise.
+    unsafe { pointer.as_ref() }.ok_or_else(|| Failure::null(name))
+}
+
+/// Frees what this library has boxed, unless that is null.
+pub(crate) unsafe fn free<T>(boxed: *mut T) {
+    // SAFETY: the caller gives it up.
+    _ = contain(|| {
+        Ok(NonNull::new(boxed).map(|boxed| drop(unsafe { Box::from_raw(boxed.as_ptr()) })))
+    });
 }
 
 /// Refuses `count` elements at `start` if no program could have them.

@@ -44,14 +44,16 @@ pub const SPW_ERR_SYSTEM: c_int = -15;
 /// A bug in spinwire. Use the endpoint for nothing but `spw_finalize`, and keep the failed
 /// call's buffer until then.
 pub const SPW_ERR_INTERNAL: c_int = -16;
+/// The key is not that of an open window, or the window lacks the right.
+pub const SPW_ERR_DENIED: c_int = -17;
 
-const _: () = assert!(-(KINDS.len() as c_int) == SPW_ERR_SYSTEM && INTERNAL == SPW_ERR_INTERNAL);
+const _: () = assert!(KINDS[KINDS.len() - 1].1 == SPW_ERR_DENIED && INTERNAL == SPW_ERR_INTERNAL);
 
 static DESCRIPTIONS: [[u8; 128]; KINDS.len()] = {
     let mut all = [[0; 128]; KINDS.len()];
     let mut index = 0;
     while index < KINDS.len() {
-        all[index] = terminated(KINDS[index].describe());
+        all[index] = terminated(KINDS[index].0.describe());
         index += 1;
     }
     all
@@ -66,7 +68,7 @@ pub(crate) fn done_or_pending(done: bool) -> c_int {
 /// What a code means in general. The text is static, and never NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn spw_strerror(code: c_int) -> *const c_char {
-    match (code, KINDS.iter().position(|&kind| code_of(kind) == code)) {
+    match (code, KINDS.iter().position(|&(_, known)| known == code)) {
         (_, Some(index)) => DESCRIPTIONS[index].as_ptr().cast(),
         (SPW_OK, _) => c"success".as_ptr(),
         (SPW_PENDING, _) => c"not done yet; try again".as_ptr(),

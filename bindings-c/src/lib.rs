@@ -24,6 +24,10 @@ mod loans;
 
 mod registration;
 
+pub mod window;
+
+mod remote;
+
 pub mod peers;
 
 mod reports;

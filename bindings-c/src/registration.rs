@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use spinwire::op::Registration;
 
-use crate::arguments::{Output, payload};
+use crate::arguments::{Output, free, payload};
 use crate::endpoint::{endpoint, spw_endpoint};
 use crate::failure::guard;
 
@@ -37,8 +37,6 @@ pub unsafe extern "C" fn spw_register(
 /// Operations on the memory that are pending go on, and all of it must then last until they end.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spw_deregister(registration: *mut spw_registration) {
-    if !registration.is_null() {
-        // SAFETY: it came from `spw_register`, and the caller gives it up.
-        drop(unsafe { Box::from_raw(registration) });
-    }
+    // SAFETY: it came from `spw_register`, and the caller gives it up.
+    unsafe { free(registration) }
 }

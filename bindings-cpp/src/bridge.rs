@@ -10,6 +10,7 @@ use crate::probe::*;
 use crate::registration::*;
 use crate::reports::*;
 use crate::transfer::*;
+use crate::windows::*;
 
 #[cxx::bridge(namespace = "spinwire::abi")]
 pub(crate) mod ffi {
@@ -31,6 +32,7 @@ pub(crate) mod ffi {
         type Parked = crate::types::Parked;
         type Failure = crate::failure::Failure;
         type Text = crate::types::Text;
+        type Access = crate::windows::Access;
         type Answer;
         type Collector;
         type Gatherer;
@@ -49,6 +51,8 @@ pub(crate) mod ffi {
         type Core;
         type Choices;
         type Registered;
+        type OwnWindow;
+        type PeerWindow;
     }
 
     extern "Rust" {
@@ -211,6 +215,35 @@ pub(crate) mod ffi {
 
         unsafe fn register_buffer(core: &Core, data: *const u8, len: usize) -> *mut Registered;
         unsafe fn deregister(registered: *mut Registered);
+
+        unsafe fn window_open(
+            core: &Core,
+            allocates: bool,
+            data: *mut *mut u8,
+            len: usize,
+            rights: u32,
+        ) -> *mut OwnWindow;
+        unsafe fn window_key(window: &OwnWindow, out: *mut u8);
+        fn window_wait(
+            window: &OwnWindow,
+            source: u32,
+            offset: usize,
+            least: u64,
+            timeout: i64,
+            out: &mut u64,
+        ) -> bool;
+        unsafe fn window_close(window: *mut OwnWindow);
+        unsafe fn attach(
+            core: *mut Core,
+            rank: u32,
+            key: *const u8,
+            timeout: i64,
+            len: &mut usize,
+        ) -> *mut PeerWindow;
+        unsafe fn detach(remote: *mut PeerWindow);
+        unsafe fn access(remote: &PeerWindow, access: &Access, timeout: i64, old: &mut u64)
+        -> bool;
+        unsafe fn start_access(remote: &PeerWindow, access: &Access) -> u64;
 
         fn address(core: &Core, out: Pin<&mut Collector>) -> bool;
         fn address_parse(text: &Text, out: Pin<&mut Collector>) -> bool;

@@ -18,3 +18,4 @@ mod registration;
 mod reports;
 mod transfer;
 mod types;
+mod windows;

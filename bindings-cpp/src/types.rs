@@ -10,6 +10,7 @@ use static_assertions::assert_eq_size;
 use crate::bridge::ffi::Collector;
 use crate::endpoint::Core;
 use crate::failure::{Failure, Noted, Result};
+use crate::windows::Access;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -103,4 +104,5 @@ same_in_cpp! {
     Parked = "spinwire::detail::Parked",
     Failure = "spinwire::detail::Failure",
     Text = "spinwire::detail::Text",
+    Access = "spinwire::detail::Access",
 }

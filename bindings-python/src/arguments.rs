@@ -73,6 +73,19 @@ pub fn wanted_tag(value: &Bound<'_, PyAny>) -> PyResult<Option<u64>> {
     if value.is_none() { Ok(None) } else { tag(value).map(Some) }
 }
 
+/// An offset or a length.
+#[inline]
+pub fn offset(value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    value.extract().map_err(|error: PyErr| {
+        match error.is_instance_of::<PyOverflowError>(value.py()) {
+            true => {
+                invalid(format!("offsets and lengths count bytes from 0 up, so {value} is none"))
+            }
+            false => error,
+        }
+    })
+}
+
 #[inline]
 pub fn timeout(value: &Bound<'_, PyAny>) -> PyResult<Option<Duration>> {
     if value.is_none() {

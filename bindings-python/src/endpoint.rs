@@ -23,8 +23,10 @@ use crate::fast_path;
 use crate::handle::{Handle, or_warn};
 use crate::loans::Loan;
 use crate::registration::Registration;
+use crate::remote::Remote;
 use crate::request::{self, Request, State};
 use crate::values::{Explanation, LastStatus, PeerEvent, Status};
+use crate::window::Window;
 
 /// One process's end of all its links, from init or standalone.
 ///
@@ -447,6 +449,36 @@ impl Endpoint {
     /// ordinary buffer.
     fn register(&self, buffer: &Bound<'_, PyAny>) -> PyResult<Registration> {
         Registration::new(&self.handle, buffer)
+    }
+
+    /// Makes a window of a buffer. Peers may get from it with the right "r", put to it with "w", and
+    /// use atomics with both.
+    #[pyo3(signature = (buffer, rights="rw"))]
+    fn expose(&self, buffer: &Bound<'_, PyAny>, rights: &str) -> PyResult<Window> {
+        Window::expose(&self.handle, buffer, rights)
+    }
+
+    /// Makes a window of zero bytes. Peers on this host reach it by loads and stores, which is the
+    /// fastest way.
+    #[pyo3(signature = (nbytes, rights="rw"))]
+    fn window_allocate(
+        &self,
+        py: Python<'_>,
+        #[pyo3(from_py_with = arguments::offset)] nbytes: usize,
+        rights: &str,
+    ) -> PyResult<Window> {
+        Window::allocate(py, &self.handle, nbytes, rights)
+    }
+
+    /// Attaches the window of `rank` that has this key. That peer must make some call meanwhile.
+    #[pyo3(signature = (rank, key, timeout=None))]
+    fn attach(
+        &self,
+        #[pyo3(from_py_with = arguments::rank)] rank: Rank,
+        key: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
+    ) -> Converted {
+        Remote::attach(&self.handle, rank, key)?.run(key.py(), timeout)
     }
 
     /// What another process needs in order to connect to this endpoint.

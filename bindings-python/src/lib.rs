@@ -18,11 +18,13 @@ mod fast_path;
 mod handle;
 mod loans;
 mod registration;
+mod remote;
 mod request;
 mod settings;
 mod start;
 mod task;
 mod values;
+mod view;
 mod window;
 
 use pyo3::prelude::*;
@@ -40,11 +42,13 @@ mod _spinwire {
         endpoint::Endpoint,
         loans::{Loan, LoanedMessage},
         registration::Registration,
+        remote::Remote,
         request::Request,
         settings::{Setting, footprint, list_settings},
         start::{from_all_gather, init, standalone},
         task::TaskCall,
         values::{Explanation, Message, PeerEvent, Status},
+        window::Window,
     };
 
     #[pymodule_init]

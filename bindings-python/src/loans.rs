@@ -6,7 +6,7 @@ use pyo3::types::{PyMemoryView, PyTuple};
 use crate::buffer::Use;
 use crate::failure::invalid;
 use crate::values::Status;
-use crate::window::{Span, Viewed};
+use crate::view::{Span, Viewed};
 
 /// Bytes to fill and send, from Endpoint.loan. They hold whatever an earlier loan left.
 ///

@@ -13,11 +13,12 @@ use crate::buffer::Buffer;
 use crate::call::{Call, Converted};
 use crate::failure::{Outcome, exception, invalid};
 use crate::handle::{Handle, lock};
+use crate::remote::Spans;
 use crate::values::Status;
 
-/// A send or receive that has been started. It keeps its buffer alive until it ends.
+/// A send, receive or access that has been started. It keeps its buffer alive until it ends.
 ///
-/// If it is dropped while pending, a send goes on, and a receive is cancelled.
+/// If it is dropped while pending, a send or an access goes on, and a receive is cancelled.
 #[pyclass(frozen, module = "spinwire")]
 pub struct Request {
     handle: Arc<Handle>,
@@ -25,13 +26,15 @@ pub struct Request {
     /// The number by which Endpoint.drain names it.
     #[pyo3(get)]
     id: u64,
-    is_send: bool,
+    /// What it is, in words.
+    kind: &'static str,
 }
 
 pub enum State {
     Send(Sending<Buffer>),
     Object(Sending<Parts<Buffer>>),
     Loan(Sending<()>),
+    Access(Sending<Spans>),
     Receive(Receiving<Buffer>),
     /// A receive that a cancel came too late for. Unless its result is asked for, it consumes nothing.
     Overtaken(Receiving<Buffer>),
@@ -45,6 +48,7 @@ macro_rules! with_operation {
             State::Send($operation) => $pending,
             State::Object($operation) => $pending,
             State::Loan($operation) => $pending,
+            State::Access($operation) => $pending,
             State::Receive($operation) | State::Overtaken($operation) => $pending,
             State::Ended($outcome) => $ended,
         }
@@ -56,8 +60,12 @@ impl Request {
     pub fn new(handle: &Arc<Handle>, mut state: State) -> PyResult<Self> {
         handle.raw().drop_garbage();
         let id = with_operation!(&mut state, it => it.started().map_err(exception)?, _ => unreachable!());
-        let is_send = !matches!(state, State::Receive(_));
-        Ok(Self { handle: handle.clone(), state: Mutex::new(state), id: id.to_bits(), is_send })
+        let kind = match state {
+            State::Receive(_) => "a receive",
+            State::Access(_) => "an access",
+            _ => "a send",
+        };
+        Ok(Self { handle: handle.clone(), state: Mutex::new(state), id: id.to_bits(), kind })
     }
 
     /// Its outcome, or what it waits for. It makes no progress.
@@ -132,11 +140,8 @@ impl Request {
     }
 
     fn __repr__(&self) -> String {
-        let what = if self.is_send { "send" } else { "receive" };
-        format!(
-            "<spinwire.Request: a {what}, {}>",
-            if self.has_result() { "ended" } else { "open" }
-        )
+        let what = self.kind;
+        format!("<spinwire.Request: {what}, {}>", if self.has_result() { "ended" } else { "open" })
     }
 }
 
@@ -147,6 +152,7 @@ impl Drop for Request {
             State::Send(sending) => sending.leave(raw),
             State::Object(sending) => sending.leave(raw),
             State::Loan(sending) => sending.leave(raw),
+            State::Access(access) => access.leave(raw),
             // The program may have learnt from `drain` that its buffer has the message.
             State::Receive(receiving) => {
                 if receiving.poll(raw).is_some() || receiving.failure().is_some_and(is_loss) {

@@ -35,6 +35,12 @@ impl Status {
         Self { source, tag, nbytes }
     }
 
+    /// For an atomic, what the word held before.
+    #[getter]
+    fn old(&self) -> u64 {
+        self.tag
+    }
+
     fn __reduce__<'py>(&self, py: Python<'py>) -> Reduced<'py, (Rank, u64, usize)> {
         (py.get_type::<Self>(), (self.source, self.tag, self.nbytes))
     }

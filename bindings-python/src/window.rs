@@ -1,100 +1,158 @@
-//! Shows loaned bytes to Python, and knows whether it can still reach them.
+//! Memory that peers may use.
 
-use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use pyo3::exceptions::PyBufferError;
-use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyMemoryView;
+use pyo3::types::{PyBytes, PyMemoryView, PyTuple};
+use spinwire::op::Writable;
+use spinwire::op::windows::Opened;
+use spinwire::zerocopy::IntoBytes;
+use spinwire::{ANY_SOURCE, ErrorKind, Rank, Rights};
 
-use crate::buffer::Use;
-use crate::handle::lock;
+use crate::arguments;
+use crate::blocking::Pace;
+use crate::buffer::{Buffer, Use};
+use crate::failure::{exception, invalid, refuse};
+use crate::handle::{Handle, lock};
+use crate::view::{self, Span};
 
-/// The exporter behind one memoryview. It keeps the bytes for its whole life, not only during
-/// exports: `numpy.ndarray(buffer=...)` releases its export at once, and keeps just the exporter.
-#[pyclass(frozen, module = "spinwire._spinwire", name = "_Window")]
-struct Window {
-    _keeper: Arc<dyn Send + Sync>,
-    span: Span,
+/// Memory that peers may put to, get from and update, from Endpoint.expose or window_allocate.
+///
+/// It is open until close is called, its `with` block ends, or it and its views are dropped.
+#[pyclass(frozen, module = "spinwire")]
+pub struct Window {
+    held: Mutex<Option<Arc<Held>>>,
+    usage: Use,
+    /// What a peer attaches it by. Any peer that has it may use the window, and nobody can guess it.
+    #[pyo3(get)]
+    key: Py<PyBytes>,
+    /// Its length.
+    #[pyo3(get)]
+    nbytes: usize,
 }
 
-#[derive(Clone, Copy)]
-pub struct Span {
-    pub start: *mut u8,
-    pub len: usize,
-    pub usage: Use,
+struct Held {
+    // First, so that it closes before the memory can go.
+    opened: Opened,
+    _memory: Option<Buffer>,
+    _handle: Arc<Handle>,
 }
 
-// SAFETY: Rust only hands the pointer to Python.
-unsafe impl Send for Span {}
-// SAFETY: as above.
-unsafe impl Sync for Span {}
+fn parse(rights: &str) -> PyResult<Rights> {
+    match &rights.trim().to_lowercase()[..] {
+        "r" => Ok(Rights::READ),
+        "w" => Ok(Rights::WRITE),
+        "rw" | "wr" => Ok(Rights::READ | Rights::WRITE),
+        _ => Err(invalid(format!("rights are 'r', 'w' or 'rw', not {rights:?}"))),
+    }
+}
+
+impl Window {
+    pub fn expose(handle: &Arc<Handle>, buffer: &Bound<'_, PyAny>, rights: &str) -> PyResult<Self> {
+        let rights = parse(rights)?;
+        let (mut memory, usage) = match Buffer::of(buffer, Use::Write) {
+            Ok(memory) => (memory, Use::Write),
+            Err(error) => match Buffer::of(buffer, Use::Read) {
+                Ok(memory) if rights == Rights::READ => (memory, Use::Read),
+                Ok(_) => return Err(invalid("the buffer is read-only; expose it with rights='r'")),
+                Err(_) => return Err(error),
+            },
+        };
+        // SAFETY: it holds no objects and outlasts the window, and the endpoint is shared. Without
+        // the right, nobody writes it.
+        let opened = unsafe { handle.endpoint.open_exposed(memory.destination(), rights) };
+        Ok(Self::new(buffer.py(), handle, opened.map_err(exception)?, Some(memory), usage))
+    }
+
+    pub fn allocate(
+        py: Python<'_>,
+        handle: &Arc<Handle>,
+        len: usize,
+        rights: &str,
+    ) -> PyResult<Self> {
+        let rights = parse(rights)?;
+        // SAFETY: the endpoint is shared.
+        let opened = py.detach(|| unsafe { handle.endpoint.open_allocated(len, rights) });
+        Ok(Self::new(py, handle, opened.map_err(exception)?, None, Use::Write))
+    }
+
+    fn new(
+        py: Python<'_>,
+        handle: &Arc<Handle>,
+        opened: Opened,
+        _memory: Option<Buffer>,
+        usage: Use,
+    ) -> Self {
+        let (key, nbytes) = (PyBytes::new(py, opened.key().as_bytes()).unbind(), opened.len());
+        let held = Mutex::new(Some(Arc::new(Held { opened, _memory, _handle: handle.clone() })));
+        Self { held, usage, key, nbytes }
+    }
+
+    fn held(&self) -> PyResult<Arc<Held>> {
+        let held = lock(&self.held).clone();
+        held.ok_or_else(|| refuse(ErrorKind::Denied, "the window has been closed"))
+    }
+}
 
 #[pymethods]
 impl Window {
-    unsafe fn __getbuffer__(
-        this: Bound<'_, Self>,
-        view: *mut ffi::Py_buffer,
-        flags: c_int,
-    ) -> PyResult<()> {
-        let Span { start, len, usage } = this.get().span;
-        let (owner, is_read_only) = (this.as_ptr(), c_int::from(usage == Use::Read));
-        // SAFETY: Python gives the view, which gets a reference to us, and we keep the bytes.
-        match unsafe {
-            ffi::PyBuffer_FillInfo(view, owner, start.cast(), len as _, is_read_only, flags)
-        } {
-            0 => Ok(()),
-            _ => Err(PyErr::fetch(this.py())),
+    /// A view of its bytes, as for numpy.frombuffer. One that outlasts the close keeps them as they were.
+    #[getter]
+    fn data<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyMemoryView>> {
+        let held = self.held()?;
+        let span = Span { start: held.opened.start(), len: self.nbytes, usage: self.usage };
+        // SAFETY: the window keeps its memory until it is dropped.
+        unsafe { view::of(py, held, span) }
+    }
+
+    /// Makes progress until the 64-bit word at `offset` is `least` or more, and gives it.
+    ///
+    /// It fails if `source`, who is to set it, goes first.
+    #[pyo3(signature = (offset, least, source=None, timeout=None))]
+    fn wait(
+        &self,
+        py: Python<'_>,
+        #[pyo3(from_py_with = arguments::offset)] offset: usize,
+        least: u64,
+        #[pyo3(from_py_with = arguments::source)] source: Option<Rank>,
+        #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
+    ) -> PyResult<u64> {
+        let (held, mut pace, source) =
+            (self.held()?, Pace::new(timeout), source.unwrap_or(ANY_SOURCE));
+        loop {
+            match pace.slice(py, |time, idle| held.opened.wait(source, offset, least, time, idle)) {
+                Err(late) if late.kind() == ErrorKind::Timeout && !pace.is_over() => {
+                    pace.check_signals(py)?
+                }
+                result => return result.map_err(exception),
+            }
         }
     }
-}
 
-/// An owner of bytes, which can be taken out only while no view of them exists.
-pub struct Viewed<T>(Mutex<Option<(Arc<T>, Span)>>);
-
-impl<T: Send + Sync + 'static> Viewed<T> {
-    /// # Safety
-    /// `keeper` must keep `span` valid for its use.
-    pub unsafe fn new(keeper: T, span: Span) -> Self {
-        Self(Mutex::new(Some((Arc::new(keeper), span))))
+    /// On return no peer writes its memory. Closing again is harmless.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let Some(held) = lock(&self.held).take() else { return Ok(()) };
+        py.detach(|| held.opened.close());
+        let is_viewed = Arc::strong_count(&held) > 1;
+        if is_viewed {
+            py.detach(|| held.opened.close_and_keep()).map_err(exception)
+        } else {
+            Ok(())
+        }
     }
 
-    /// Undoes [`Self::take`].
-    ///
-    /// # Safety
-    /// As for [`Self::new`].
-    pub unsafe fn restore(&self, keeper: T, span: Span) {
-        *lock(&self.0) = Some((Arc::new(keeper), span));
+    fn __enter__(this: Py<Self>) -> Py<Self> {
+        this
     }
 
-    pub fn len(&self) -> Option<usize> {
-        lock(&self.0).as_ref().map(|(_, span)| span.len)
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
+        self.close(_exception.py())
     }
 
-    pub fn truncate(&self, len: usize) {
-        lock(&self.0).iter_mut().for_each(|(_, span)| span.len = span.len.min(len));
-    }
-
-    pub fn view<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyMemoryView>>> {
-        let Some((keeper, span)) = lock(&self.0).clone() else { return Ok(None) };
-        PyMemoryView::from(Bound::new(py, Window { _keeper: keeper, span })?.as_any()).map(Some)
-    }
-
-    pub fn take(&self) -> PyResult<Option<(T, Span)>> {
-        let mut held = lock(&self.0);
-        let Some((keeper, span)) = held.take() else { return Ok(None) };
-        Arc::try_unwrap(keeper).map(|keeper| Some((keeper, span))).map_err(|keeper| {
-            *held = Some((keeper, span));
-            PyBufferError::new_err(
-                "a memoryview or array of this loan's `data` still exists; `del` it first",
-            )
-        })
-    }
-
-    /// Leaves the bytes to the views, if there are any.
-    pub fn let_go(&self) {
-        let held = lock(&self.0).take();
-        drop(held);
+    fn __repr__(&self) -> String {
+        let state = if lock(&self.held).is_some() { "open" } else { "closed" };
+        format!("<spinwire.Window: {} bytes, {state}>", self.nbytes)
     }
 }

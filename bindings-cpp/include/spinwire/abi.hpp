@@ -29,6 +29,8 @@ namespace detail {
 struct Core;
 struct Choices;
 struct Registered;
+struct OwnWindow;
+struct PeerWindow;
 
 enum class Answer : std::uint8_t { Failed, No, Yes };
 
@@ -49,6 +51,19 @@ struct Parked {
     std::byte *data;
     std::size_t len;
     std::uint64_t held[8];
+};
+
+/// Any access to a window.
+struct Access {
+    enum class Kind : std::uint32_t {
+        Put, PutSignal, PutRanges, Get, GetRanges, Flush, Add, Swap, CompareSwap
+    } kind;
+    std::size_t offset;
+    /// The buffer; for an atomic, the word's length and perhaps a place for its old value.
+    const std::uint8_t *data;
+    std::size_t len;
+    /// An atomic's value and expected value; a signal's value and offset; or a list and its length.
+    std::uint64_t operands[2];
 };
 
 struct Failure {
@@ -86,6 +101,7 @@ namespace abi {
 
 using detail::Answer, detail::Choices, detail::Collector, detail::Core, detail::Failure,
     detail::Gatherer, detail::Operation, detail::Parked, detail::Registered, detail::Text;
+using detail::Access, detail::OwnWindow, detail::PeerWindow;
 using std::int32_t, std::int64_t, std::size_t, std::uint32_t, std::uint64_t, std::uint8_t;
 
 const Failure *last_failure() noexcept;
@@ -162,6 +178,18 @@ void give_back(Parked &loaned) noexcept;
 
 Registered *register_buffer(const Core &core, const uint8_t *data, size_t len) noexcept;
 void deregister(Registered *registered) noexcept;
+
+OwnWindow *window_open(const Core &core, bool allocates, uint8_t **data, size_t len,
+                       uint32_t rights) noexcept;
+void window_key(const OwnWindow &window, uint8_t *out) noexcept;
+bool window_wait(const OwnWindow &window, uint32_t source, size_t offset, uint64_t least,
+                 int64_t timeout, uint64_t &out) noexcept;
+void window_close(OwnWindow *window) noexcept;
+PeerWindow *attach(Core *core, uint32_t rank, const uint8_t *key, int64_t timeout,
+                   size_t &len) noexcept;
+void detach(PeerWindow *remote) noexcept;
+bool access(const PeerWindow &remote, const Access &access, int64_t timeout, uint64_t &old) noexcept;
+uint64_t start_access(const PeerWindow &remote, const Access &access) noexcept;
 
 bool address(const Core &core, Collector &out) noexcept;
 bool address_parse(const Text &text, Collector &out) noexcept;

@@ -15,6 +15,7 @@
 #include "message.hpp"
 #include "peers.hpp"
 #include "registration.hpp"
+#include "remote.hpp"
 #include "request.hpp"
 
 namespace spinwire {
@@ -276,6 +277,22 @@ public:
             abi::register_buffer(core(), detail::bytes_of(buffer), detail::len_of(buffer));
         detail::check(held != nullptr);
         return Registration(held);
+    }
+
+    /// Makes a window of a buffer, which must outlive it.
+    template <RecvBuffer B> Window expose(B &&buffer, Rights rights) {
+        return Window(core(), false, detail::room_of(buffer), detail::len_of(buffer), rights);
+    }
+
+    /// Makes a window of `len` zero bytes, aligned to a page. Peers on this host reach it by loads and
+    /// stores, which is the fastest way.
+    Window window_allocate(std::size_t len, Rights rights) {
+        return Window(core(), true, nullptr, len, rights);
+    }
+
+    /// Attaches the window of `rank` that has this key. That peer must make some call meanwhile.
+    [[nodiscard]] Remote attach(Rank rank, const Key &key, Timeout timeout = FOREVER) {
+        return Remote(core(), rank, key, timeout);
     }
 
     /// Does a bounded amount of work, and says whether there was any.

@@ -47,6 +47,8 @@ enum class ErrorKind : int {
     System = -15,
     /// A bug in spinwire. Do nothing more with the endpoint than destroy it.
     Internal = -16,
+    /// The key is not that of an open window, or the window lacks the right.
+    Denied = -17,
 };
 
 /// What every failure throws. `what()` gives the cause and the remedy.

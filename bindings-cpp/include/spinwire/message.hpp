@@ -50,7 +50,9 @@ public:
 
 private:
     friend class Endpoint;
+    friend class Remote;
     friend class Request;
+    friend class Window;
 
     std::int64_t nanoseconds_ = -1;
 };

@@ -50,6 +50,12 @@ class ClosedError(Error):
     __module__ = "spinwire"
 
 
+class DeniedError(Error):
+    """The key is not that of an open window, or the window lacks the right."""
+
+    __module__ = "spinwire"
+
+
 class LimitError(Error):
     """Every request is in use, or another stated limit would be passed."""
 
@@ -70,6 +76,7 @@ _CLASSES: dict[str, type[Error]] = {
     "withdrawn": CancelledError,
     "closed": ClosedError,
     "forked": ClosedError,
+    "denied": DeniedError,
     "limit": LimitError,
     "no_free_request": LimitError,
     "invalid_argument": ArgumentError,
