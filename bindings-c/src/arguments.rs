@@ -98,8 +98,8 @@ pub(crate) unsafe fn object<'a, T>(pointer: *const T, name: &str) -> Result<&'a 
 
 /// Frees what this library has boxed, unless that is null.
 pub(crate) unsafe fn free<T>(boxed: *mut T) {
-    // SAFETY: the caller gives it up.
     _ = contain(|| {
+        // SAFETY: the caller gives it up.
         Ok(NonNull::new(boxed).map(|boxed| drop(unsafe { Box::from_raw(boxed.as_ptr()) })))
     });
 }

@@ -183,8 +183,8 @@ impl<'a> Remote<'a> {
         buffer: B,
     ) -> Result<Request<'a, Ranged<B>>, Refused<Ranged<B>>> {
         let list = erased(&ranges);
-        // SAFETY: the request holds both until the access ends, or else they last for ever.
         let start = |held: &mut crate::in_flight::InFlight<_>| {
+            // SAFETY: the request holds both until the access ends, or else they last for ever.
             self.attached.start(Action::put(unsafe { held.source() }, list, None))
         };
         Request::start(self.raw, Ranged { buffer, ranges }, start)

@@ -125,7 +125,11 @@ impl Router {
     }
 
     pub fn for_each_attaching(&mut self, mut call: impl FnMut(&mut dyn Attaching)) {
-        self.for_each(|carrier| carrier.attaching().into_iter().for_each(|it| call(it)));
+        self.for_each(|carrier| {
+            if let Some(attaching) = carrier.attaching() {
+                call(attaching);
+            }
+        });
     }
 
     /// Links the endpoint to itself, and gives the payload limit.

@@ -258,8 +258,8 @@ impl Attaching for Ofi {
         let (Some(region), start) = (lane.region, lane.bytes(index)) else { return Posted::Unable };
         let longest = BOUNCE_BYTES.min(port.context.info.longest_message());
         let (len, room) = match work {
-            // SAFETY: the bounce buffer is within the mapping, and the provider does not have it.
             Work::Write(bytes) => {
+                // SAFETY: the bounce buffer is within the mapping, and the provider does not have it.
                 (unsafe { Destination::from_raw(start, longest) }.fill(bytes), None)
             }
             Work::Read(room) => (room.len().min(longest), Some(room.take(longest))),
