@@ -115,6 +115,11 @@
 #define SPW_ERR_INTERNAL -16
 
 /**
+ * The key is not that of an open window, or the window lacks the right.
+ */
+#define SPW_ERR_DENIED -17
+
+/**
  * The major version of this header. `spw_version` gives the library's.
  */
 #define SPW_VERSION_MAJOR 0
@@ -155,6 +160,16 @@
 #define SPW_ADDRESS_MAX 128
 
 /**
+ * The right to get from a window.
+ */
+#define SPW_READ 1
+
+/**
+ * The right to put to a window. Atomics take both rights.
+ */
+#define SPW_WRITE 2
+
+/**
  * A link to the peer has been made.
  */
 #define SPW_PEER_CONNECTED 1
@@ -183,6 +198,19 @@ typedef struct spw_endpoint spw_endpoint;
  * Memory that stays registered.
  */
 typedef struct spw_registration spw_registration;
+
+/**
+ * A peer's window. Offsets are in bytes.
+ *
+ * An access that is out of bounds, misaligned or not permitted is refused, and touches nothing.
+ * After `SPW_ERR_TIMEOUT` any part of an access may take effect, then or later.
+ */
+typedef struct spw_remote spw_remote;
+
+/**
+ * Memory that peers may use.
+ */
+typedef struct spw_window spw_window;
 
 /**
  * Gathers `len` bytes from each rank: rank r's `own` goes to `all + r * len` on every rank.
@@ -266,6 +294,35 @@ typedef struct {
      */
     uint64_t reserved[8];
 } spw_loaned;
+
+/**
+ * Names a window. Send it like any message: any peer that has it may use the window, and nobody
+ * can guess it.
+ */
+typedef struct {
+    /**
+     * They mean nothing to the program.
+     */
+    uint8_t bytes[32];
+} spw_key;
+
+/**
+ * One of the spans that a list moves, in bytes.
+ */
+typedef struct {
+    /**
+     * Where it starts in the window.
+     */
+    size_t offset;
+    /**
+     * Where it starts in the buffer.
+     */
+    size_t start;
+    /**
+     * Its length.
+     */
+    size_t len;
+} spw_range;
 
 /**
  * News of a peer.
@@ -712,6 +769,263 @@ int spw_register(spw_endpoint *ep, const void *buf, size_t len, spw_registration
  * Operations on the memory that are pending go on, and all of it must then last until they end.
  */
 void spw_deregister(spw_registration *registration);
+
+/**
+ * Makes a window of the program's memory, which must last until `spw_window_close` or the
+ * endpoint's close. `rights` are `SPW_READ`, `SPW_WRITE` or both.
+ */
+int spw_expose(spw_endpoint *ep, void *base, size_t len, unsigned int rights, spw_window **out);
+
+/**
+ * Makes a window of `len` zero bytes, aligned to a page, which last until `spw_window_close`.
+ *
+ * Peers on this host reach it by loads and stores, which is the fastest way.
+ */
+int spw_window_allocate(spw_endpoint *ep,
+                        size_t len,
+                        unsigned int rights,
+                        void **base,
+                        spw_window **out);
+
+/**
+ * What a peer attaches a window by.
+ */
+int spw_window_key(const spw_window *window, spw_key *out);
+
+/**
+ * Makes progress until the `uint64_t` at `offset` is `least` or more. `value` gets it, or is NULL.
+ *
+ * It fails if `source`, who is to set it, goes first. `SPW_ANY_SOURCE` names nobody.
+ */
+int spw_window_wait(spw_window *window,
+                    uint32_t source,
+                    size_t offset,
+                    uint64_t least,
+                    int64_t timeout_ns,
+                    uint64_t *value);
+
+/**
+ * Closes a window and frees it, before or after its endpoint's end. NULL is ignored.
+ *
+ * On return no peer writes its memory, and allocated memory is gone.
+ */
+void spw_window_close(spw_window *window);
+
+/**
+ * Attaches the window of `rank` that has this key. That peer must make some call meanwhile.
+ */
+int spw_attach(spw_endpoint *ep,
+               uint32_t rank,
+               const spw_key *key,
+               int64_t timeout_ns,
+               spw_remote **out);
+
+/**
+ * Frees a remote, before or after its endpoint's end. Its requests go on. NULL is ignored.
+ */
+void spw_detach(spw_remote *remote);
+
+/**
+ * The length of a peer's window in bytes, or 0 if `remote` is NULL.
+ */
+size_t spw_remote_len(const spw_remote *remote);
+
+/**
+ * Writes `len` bytes from `offset` on, and returns once `buf` is free and they need no further call.
+ */
+int spw_put(spw_remote *remote,
+            size_t offset,
+            const void *buf,
+            size_t len,
+            int64_t timeout_ns);
+
+/**
+ * Fills `buf` with the bytes from `offset` on.
+ */
+int spw_get(spw_remote *remote, size_t offset, void *buf, size_t len, int64_t timeout_ns);
+
+/**
+ * Waits until every put that was started before is in place.
+ */
+int spw_flush(spw_remote *remote, int64_t timeout_ns);
+
+/**
+ * A `spw_put` that then sets the `uint64_t` at `signal_offset`. Whoever sees that value finds the
+ * bytes in place.
+ */
+int spw_put_signal(spw_remote *remote,
+                   size_t offset,
+                   const void *buf,
+                   size_t len,
+                   size_t signal_offset,
+                   uint64_t value,
+                   int64_t timeout_ns);
+
+/**
+ * A `spw_put` for each of `count` ranges of `buf`.
+ */
+int spw_put_ranges(spw_remote *remote,
+                   const spw_range *ranges,
+                   size_t count,
+                   const void *buf,
+                   size_t len,
+                   int64_t timeout_ns);
+
+/**
+ * A `spw_get` for each of `count` ranges of `buf`.
+ */
+int spw_get_ranges(spw_remote *remote,
+                   const spw_range *ranges,
+                   size_t count,
+                   void *buf,
+                   size_t len,
+                   int64_t timeout_ns);
+
+/**
+ * Starts a `spw_put`. Leave `buf` unchanged until the request has given its result.
+ */
+int spw_iput(spw_remote *remote, size_t offset, const void *buf, size_t len, spw_request *out);
+
+/**
+ * Starts a `spw_get`. Leave `buf` alone until the request has given its result.
+ */
+int spw_iget(spw_remote *remote, size_t offset, void *buf, size_t len, spw_request *out);
+
+/**
+ * Starts a `spw_flush`.
+ */
+int spw_iflush(spw_remote *remote, spw_request *out);
+
+/**
+ * Starts a `spw_put_signal`.
+ */
+int spw_iput_signal(spw_remote *remote,
+                    size_t offset,
+                    const void *buf,
+                    size_t len,
+                    size_t signal_offset,
+                    uint64_t value,
+                    spw_request *out);
+
+/**
+ * Starts a `spw_put_ranges`. Leave `ranges` unchanged until the request has given its result.
+ */
+int spw_iput_ranges(spw_remote *remote,
+                    const spw_range *ranges,
+                    size_t count,
+                    const void *buf,
+                    size_t len,
+                    spw_request *out);
+
+/**
+ * Starts a `spw_get_ranges`. Leave `ranges` unchanged until the request has given its result.
+ */
+int spw_iget_ranges(spw_remote *remote,
+                    const spw_range *ranges,
+                    size_t count,
+                    void *buf,
+                    size_t len,
+                    spw_request *out);
+
+/**
+ * Adds to the word at `offset`, wrapping. `old` gets what it held, or is NULL.
+ */
+int spw_fetch_add(spw_remote *remote,
+                  size_t offset,
+                  uint64_t value,
+                  int64_t timeout_ns,
+                  uint64_t *old);
+
+/**
+ * Starts a `spw_fetch_add`. Leave `*old` alone until the request has given its result.
+ */
+int spw_ifetch_add(spw_remote *remote,
+                   size_t offset,
+                   uint64_t value,
+                   uint64_t *old,
+                   spw_request *out);
+
+/**
+ * `spw_fetch_add` for a word of 32 bits.
+ */
+int spw_fetch_add32(spw_remote *remote,
+                    size_t offset,
+                    uint32_t value,
+                    int64_t timeout_ns,
+                    uint32_t *old);
+
+/**
+ * Starts a `spw_fetch_add32`. Leave `*old` alone until the request has given its result.
+ */
+int spw_ifetch_add32(spw_remote *remote,
+                     size_t offset,
+                     uint32_t value,
+                     uint32_t *old,
+                     spw_request *out);
+
+/**
+ * Replaces the word at `offset`. `old` gets what it held, or is NULL.
+ */
+int spw_swap(spw_remote *remote, size_t offset, uint64_t value, int64_t timeout_ns, uint64_t *old);
+
+/**
+ * Starts a `spw_swap`. Leave `*old` alone until the request has given its result.
+ */
+int spw_iswap(spw_remote *remote, size_t offset, uint64_t value, uint64_t *old, spw_request *out);
+
+/**
+ * `spw_swap` for a word of 32 bits.
+ */
+int spw_swap32(spw_remote *remote,
+               size_t offset,
+               uint32_t value,
+               int64_t timeout_ns,
+               uint32_t *old);
+
+/**
+ * Starts a `spw_swap32`. Leave `*old` alone until the request has given its result.
+ */
+int spw_iswap32(spw_remote *remote, size_t offset, uint32_t value, uint32_t *old, spw_request *out);
+
+/**
+ * Replaces the word at `offset` if it is `expected`. `old` gets what it held, or is NULL.
+ */
+int spw_compare_swap(spw_remote *remote,
+                     size_t offset,
+                     uint64_t expected,
+                     uint64_t value,
+                     int64_t timeout_ns,
+                     uint64_t *old);
+
+/**
+ * Starts a `spw_compare_swap`. Leave `*old` alone until the request has given its result.
+ */
+int spw_icompare_swap(spw_remote *remote,
+                      size_t offset,
+                      uint64_t expected,
+                      uint64_t value,
+                      uint64_t *old,
+                      spw_request *out);
+
+/**
+ * `spw_compare_swap` for a word of 32 bits.
+ */
+int spw_compare_swap32(spw_remote *remote,
+                       size_t offset,
+                       uint32_t expected,
+                       uint32_t value,
+                       int64_t timeout_ns,
+                       uint32_t *old);
+
+/**
+ * Starts a `spw_compare_swap32`. Leave `*old` alone until the request has given its result.
+ */
+int spw_icompare_swap32(spw_remote *remote,
+                        size_t offset,
+                        uint32_t expected,
+                        uint32_t value,
+                        uint32_t *old,
+                        spw_request *out);
 
 /**
  * Writes the text by which other processes can connect. It is a secret: it carries the key.

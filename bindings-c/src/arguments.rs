@@ -131,9 +131,20 @@ pub(crate) unsafe fn payload(buf: *const c_void, len: usize) -> Result<Source<'s
 
 #[inline(always)]
 pub(crate) unsafe fn room(buf: *mut c_void, capacity: usize) -> Result<Destination<'static>> {
-    check_span(buf.cast::<u8>(), capacity, "buf")?;
+    // SAFETY: the caller's promise.
+    unsafe { memory(buf, capacity, "buf") }
+}
+
+/// [`room`] for an argument of any name.
+#[inline(always)]
+pub(crate) unsafe fn memory(
+    start: *mut c_void,
+    len: usize,
+    name: &str,
+) -> Result<Destination<'static>> {
+    check_span(start.cast::<u8>(), len, name)?;
     // SAFETY: the caller's promise, and it is null only if it is empty.
-    Ok(unsafe { Destination::from_raw(buf.cast(), capacity) })
+    Ok(unsafe { Destination::from_raw(start.cast(), len) })
 }
 
 /// Pass `MaybeUninit` as `T` for an array that is only written.

@@ -7,7 +7,7 @@ use spinwire::op::Idle;
 use spinwire::op::windows::Opened;
 use spinwire::zerocopy::transmute;
 
-use crate::arguments::{Optional, Output, free, object, room, timeout};
+use crate::arguments::{Optional, Output, free, memory, object, timeout};
 use crate::codes::SPW_OK;
 use crate::endpoint::{endpoint, spw_endpoint};
 use crate::failure::guard;
@@ -41,7 +41,8 @@ pub unsafe extern "C" fn spw_expose(
 ) -> c_int {
     // SAFETY: the caller's promise, and the one above.
     guard(|| unsafe {
-        let (ep, memory, out) = (endpoint(ep)?, room(base, len)?, Output::required(out, "out")?);
+        let (ep, memory, out) =
+            (endpoint(ep)?, memory(base, len, "base")?, Output::required(out, "out")?);
         out.set(Box::into_raw(Box::new(spw_window(
             ep.open_exposed(memory, Rights::from_bits(rights)?)?,
         ))))
