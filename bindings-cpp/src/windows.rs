@@ -53,9 +53,9 @@ impl Access {
         let Self { kind, offset, data, len, operands: [first, second] } = *self;
         // SAFETY: the caller's promise. Only an empty buffer or list may be null.
         unsafe {
-            let (bytes, room) = (Source::from_raw(data, len), || {
-                Destination::from_raw(data, if data.is_null() { 0 } else { len })
-            });
+            let held = if data.is_null() { 0 } else { len };
+            let (bytes, room) =
+                (Source::from_raw(data, held), || Destination::from_raw(data, held));
             let list = || match second {
                 0 => Ranges::List(&[]),
                 _ => Ranges::List(slice::from_raw_parts(first as *const Range, second as usize)),

@@ -54,7 +54,8 @@ static_assert(is(Truncated, SPW_ERR_TRUNCATED) && is(ErrorKind::Timeout, SPW_ERR
               is(InvalidArgument, SPW_ERR_INVALID_ARGUMENT) && is(Limit, SPW_ERR_LIMIT) &&
               is(Settings, SPW_ERR_SETTINGS) && is(Startup, SPW_ERR_STARTUP) &&
               is(Closed, SPW_ERR_CLOSED) && is(Forked, SPW_ERR_FORKED) &&
-              is(System, SPW_ERR_SYSTEM) && is(Internal, SPW_ERR_INTERNAL));
+              is(System, SPW_ERR_SYSTEM) && is(Internal, SPW_ERR_INTERNAL) &&
+              is(Denied, SPW_ERR_DENIED));
 
 TEST(ranges_of_any_plain_type_travel) {
     auto ep = Endpoint::init();
