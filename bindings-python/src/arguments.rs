@@ -73,6 +73,16 @@ pub fn wanted_tag(value: &Bound<'_, PyAny>) -> PyResult<Option<u64>> {
     if value.is_none() { Ok(None) } else { tag(value).map(Some) }
 }
 
+/// The value of a signal.
+pub fn signal(value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    value.extract().map_err(|error: PyErr| {
+        match error.is_instance_of::<PyOverflowError>(value.py()) {
+            true => invalid(format!("signals go from 0 to 2**64 - 1, not {value}")),
+            false => error,
+        }
+    })
+}
+
 /// An offset or a length.
 #[inline]
 pub fn offset(value: &Bound<'_, PyAny>) -> PyResult<usize> {

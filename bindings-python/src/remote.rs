@@ -194,7 +194,7 @@ impl Remote {
         data: &Bound<'_, PyAny>,
         #[pyo3(from_py_with = position)] offset: usize,
         #[pyo3(from_py_with = position)] signal_offset: usize,
-        value: u64,
+        #[pyo3(from_py_with = arguments::signal)] value: u64,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
     ) -> Converted {
         let signal = Some(Signal { offset: signal_offset, value });
@@ -308,7 +308,7 @@ impl Remote {
         data: &Bound<'_, PyAny>,
         #[pyo3(from_py_with = position)] offset: usize,
         #[pyo3(from_py_with = position)] signal_offset: usize,
-        value: u64,
+        #[pyo3(from_py_with = arguments::signal)] value: u64,
     ) -> PyResult<Request> {
         let signal = Some(Signal { offset: signal_offset, value });
         self.start(data.py(), Access::transfer(data, Use::Read, Place::At(offset), signal)?)

@@ -17,6 +17,7 @@ use crate::endpoint::Endpoint;
 use crate::failure::{exception, invalid};
 use crate::fast_path;
 use crate::handle::lock;
+use crate::remote::Remote;
 use crate::request::Request;
 
 /// A call that asyncio drives.
@@ -122,6 +123,10 @@ impl TaskCall {
         Ok(Self::from(Some(match name {
             "loan" => calls::loan(handle, argument.extract()?),
             "wait" => Request::waiting(handle, argument.cast_into()?)?,
+            "attach" => {
+                let [rank, key]: [Bound<'_, PyAny>; 2] = argument.extract()?;
+                Remote::attach(handle, arguments::rank(&rank)?, &key)?
+            }
             "barrier" => calls::barrier(handle),
             "peer_event" => calls::peer_event(handle),
             "link" => calls::link(handle, &argument)?,

@@ -114,7 +114,7 @@ impl Window {
         &self,
         py: Python<'_>,
         #[pyo3(from_py_with = arguments::offset)] offset: usize,
-        least: u64,
+        #[pyo3(from_py_with = arguments::signal)] least: u64,
         #[pyo3(from_py_with = arguments::source)] source: Option<Rank>,
         #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
     ) -> PyResult<u64> {

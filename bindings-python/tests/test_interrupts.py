@@ -53,6 +53,7 @@ CALLS = {
     "wait_all": lambda ep: ep.wait_all([ep.irecv(bytearray(8), tag=1)]),
     "wait_any": lambda ep: ep.wait_any([ep.irecv(bytearray(8), tag=1)]),
     "peer_event": lambda ep: ep.peer_event(),
+    "window": lambda ep: ep.window_allocate(8).wait(0, 1),
 }
 
 

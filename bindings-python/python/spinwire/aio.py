@@ -17,6 +17,7 @@ from ._spinwire import (
     LoanedMessage,
     Message,
     PeerEvent,
+    Remote,
     Request,
     Status,
     _Call,
@@ -140,6 +141,10 @@ class AsyncEndpoint:
     async def wait_all(self, requests: Iterable[Request]) -> list[Status]:
         """Waits for each request in turn, and stops at the first that has failed."""
         return [await self.wait(request) for request in list(requests)]
+
+    async def attach(self, rank: int, key: "_Data") -> Remote:
+        """Attaches a window. Start its accesses as requests, and `wait` for those."""
+        return cast(Remote, await self._other("attach", (rank, key)))
 
     async def barrier(self) -> None:
         """Waits until every rank of the job has called this. One task at a time may.
