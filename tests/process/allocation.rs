@@ -1,11 +1,14 @@
 //! Once connected, nothing allocates: not overload, errors or timeouts either.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use spinwire::raw::RequestId;
-use spinwire::{ANY_SOURCE, ANY_TAG, Endpoint, ErrorKind, Rank, Request};
+use spinwire::{
+    ANY_SOURCE, ANY_TAG, Endpoint, ErrorKind, Key, Range, Rank, Remote, Request, Rights,
+};
 use spinwire_tests::*;
 
 /// A plain tally, which orders no other memory.
@@ -46,6 +49,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         tight(Case::job("allocation::none_in_a_million_operations", 2, million)).also_alone(),
         tight(Case::processes("allocation::none_when_shared", 2, shared)).only(crate::is_unforced),
+        Case::job("allocation::none_in_accesses_to_windows", 2, count_in_accesses).also_alone(),
     ]
 }
 
@@ -168,4 +172,59 @@ fn fail<'a>(
     }
     ep.wait_all(&mut sends, patience()).unwrap();
     ep.barrier(patience()).unwrap();
+}
+
+/// Both ranks are origin and target at once, with each kind of memory.
+fn count_in_accesses(me: &Member, ep: &Endpoint) {
+    const ROUNDS: usize = 200;
+    let (peer, rights, mut buffer) = (me.peer(), Rights::READ | Rights::WRITE, vec![0u8; LARGE]);
+    let windows = [
+        ep.window_allocate(16 + LARGE, rights).unwrap(),
+        ep.expose(vec![0u8; 16 + LARGE], rights).unwrap(),
+    ];
+    let (ours, mut keys) = (windows.each_ref().map(|it| it.key()), [Key::default(); 2]);
+    ep.sendrecv(peer, 1, &ours, peer, 1, &mut keys, patience()).unwrap();
+    let remotes = keys.map(|key| ep.attach(peer, key, patience()).unwrap());
+    let ranges = Arc::from([0, 1, 2].map(|at| Range { offset: 16 + 99 * at, start: at, len: 40 }));
+    _ = [1, LARGE].map(|len| Message::new(0, len).bytes());
+    ep.barrier(patience()).unwrap();
+    let before = ALLOCATIONS.load(Relaxed);
+
+    for round in 1..=scaled(ROUNDS) {
+        let len = if round % 50 == 1 { LARGE } else { [8, 100, 5000, 70_000][round % 4] };
+        for (window, remote) in windows.iter().zip(&remotes) {
+            access(ep, remote, &ranges, round as u64, &mut buffer[..len]);
+            window.wait(peer, 0, round as u64, patience()).unwrap();
+            assert_fails(window.wait(peer, 0, u64::MAX, Some(Duration::ZERO)), ErrorKind::Timeout);
+        }
+    }
+    ep.barrier(patience()).unwrap();
+
+    assert_eq!(ALLOCATIONS.load(Relaxed) - before, 0, "the library allocated");
+    let (counters, each) = (ep.peer_counters(peer).unwrap(), 2 * scaled(ROUNDS) as u64);
+    assert_eq!([counters.puts, counters.gets, counters.atomics], [5, 3, 4].map(|it| it * each));
+    // Nobody closes a window, and so allocates, before the other has looked.
+    ep.barrier(patience()).unwrap();
+}
+
+/// Each kind of access, blocking and as a request, and some that are refused.
+fn access(ep: &Endpoint, remote: &Remote<'_>, ranges: &Arc<[Range]>, round: u64, room: &mut [u8]) {
+    let (wait, bytes) = (patience(), Message::new(0, room.len()).bytes());
+    let listed = Message::new(0, 100).bytes();
+    remote.put(16, bytes, wait).and_then(|()| remote.flush(wait)).unwrap();
+    remote.get(16, room, wait).unwrap();
+    assert!(room == bytes);
+    remote.put_ranges(ranges, listed, wait).unwrap();
+    remote.get_ranges(ranges, &mut [0u8; 100], wait).unwrap();
+    remote.iput(16, bytes).unwrap().wait(wait).unwrap();
+    remote.iput_ranges(ranges.clone(), listed).unwrap().wait(wait).unwrap();
+    remote.iflush().unwrap().wait(wait).unwrap();
+    ep.scope(|scope| scope.iget(remote, 16, &mut *room)?.wait(wait)).unwrap();
+    assert_eq!(remote.fetch_add(8, 1, wait).unwrap(), 0);
+    assert_eq!(remote.compare_swap32(8, 1, 2, wait).unwrap(), 1);
+    assert_eq!(remote.ifetch_add(8, 1).unwrap().wait(wait).unwrap().old(), 2);
+    assert_eq!(remote.swap(8, 0, wait).unwrap(), 3);
+    assert_fails(remote.put(remote.len(), bytes, wait), ErrorKind::InvalidArgument);
+    assert_fails(remote.ifetch_add(4, 1), ErrorKind::InvalidArgument);
+    remote.put_signal(16, bytes, 0, round, wait).unwrap();
 }

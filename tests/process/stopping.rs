@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, getpid, kill_process};
-use spinwire::{Endpoint, ErrorKind, PeerEventKind};
+use spinwire::{Endpoint, ErrorKind, Key, PeerEventKind, Rights};
 use spinwire_tests::*;
 
 use crate::containers::exchange;
@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
         case.set("peer_timeout", "2s"),
         in_mid_copy("a_stopped_sender_holds_up_no_receive", |me| stopped_in_mid_copy(me, false)),
         in_mid_copy("a_stopped_sender_holds_up_no_close", |me| stopped_in_mid_copy(me, true)),
+        in_mid_copy("a_stopped_origin_holds_up_no_close", stopped_in_mid_put),
     ]
 }
 
@@ -95,5 +96,47 @@ fn stopped_in_mid_copy(me: &Member, closes: bool) {
         kill_process(pid, Signal::CONT).unwrap();
         me.hear(&topic("sent"));
         assert!(buffer.iter().all(|&byte| byte == 0), "the sender wrote after the end");
+    }
+}
+
+/// An origin that only puts spends nearly all its time in a copy, or about to begin one. The target
+/// closes its window, or in odd rounds its endpoint.
+fn stopped_in_mid_put(me: &Member) {
+    const LEN: usize = 4 << 20;
+    for round in 0..12 {
+        let (ep, topic) = (me.standalone(), |name| format!("{name}-{round}"));
+        let ends_endpoint = round % 2 == 1;
+        if me.sends() {
+            me.tell(&topic("pid"), getpid().as_raw_pid());
+            let peer =
+                ep.connect(&me.hear(&topic("address")).parse().unwrap(), patience()).unwrap();
+            let mut key = [Key::default()];
+            ep.recv(peer, 1, &mut key, patience()).unwrap();
+            let remote = ep.attach(peer, key[0], patience()).unwrap();
+            assert!(me.prove_window(&ep, peer, false));
+            let ones = vec![u8::MAX; [LEN, 100, 200_000][round % 3]];
+            let error = (0..).find_map(|_: u64| remote.put(0, &ones, patience()).err()).unwrap();
+            let expected = if ends_endpoint { ErrorKind::PeerLost } else { ErrorKind::Denied };
+            assert_eq!(error.kind(), expected, "{error}");
+            me.tell(&topic("refused"), "");
+            continue;
+        }
+        me.tell(&topic("address"), ep.address().unwrap());
+        let pid = Pid::from_raw(me.hear(&topic("pid")).parse().unwrap()).unwrap();
+        let peer = ep.peer_event(patience()).unwrap().rank;
+        let window = ep.expose(vec![0u8; LEN], Rights::WRITE).unwrap();
+        ep.send(peer, 1, &[window.key()], patience()).unwrap();
+        me.prove_link(&ep, peer);
+        window.wait(peer, 0, 1, patience()).unwrap();
+        kill_process(pid, Signal::STOP).unwrap();
+        me.until("the stop", || is_stopped(pid).then_some(()));
+        if ends_endpoint {
+            ep.close();
+        }
+        let mut memory = window.into_vec();
+        memory.fill(0);
+        kill_process(pid, Signal::CONT).unwrap();
+        me.hear(&topic("refused"));
+        assert!(std::hint::black_box(memory) == vec![0; LEN], "the origin wrote after the close");
     }
 }
