@@ -7,7 +7,7 @@ use crate::recv::replay;
 use crate::send::{spending, stream, waiting, withdrawal};
 use crate::tables::Step;
 use crate::transport::Transport;
-use crate::window::{origin, target};
+use crate::window::{Traffic, origin, target};
 use crate::{barrier, ping};
 
 /// Bounds a round of progress: each kind of work gets this many steps per peer.
@@ -72,36 +72,70 @@ fn serve(engine: &mut Engine<'_>, transport: &mut impl Transport, id: PeerId) ->
         engine.end_peer(transport, id, departure);
         return true;
     }
-    let (Engine { tables, matcher, fetcher, .. }, mut round) = (engine, Round::default());
-    if tables.peers[id].state == PeerState::Connected {
-        round.repeat(|| withdrawal::step_releases(tables, transport, id));
-        round.repeat(|| fetcher.step_pulls(tables, transport, id));
-        // Whatever matched in a replay must be accepted before its sender gets credit or replays
-        // again, and a withdrawal should precede later messages.
-        if round.repeat(|| fetcher.step_replies(tables, transport, id))
-            && round.repeat(|| withdrawal::step_gaps(tables, transport, id))
-        {
-            spending::stop_withholding(&mut tables.peers[id]);
-            if round.repeat(|| matcher.store.grants.step(tables, transport, id)) {
-                round.repeat(|| replay::step(matcher, tables, transport, id));
-            }
-            round.repeat(|| spending::step(tables, transport, id));
-            round.repeat(|| fetcher.step_holds(tables, transport, id));
-            round.repeat(|| ping::step(tables, transport, id));
-            round.repeat(|| barrier::step(tables, transport, id));
-            round.repeat(|| waiting::step(tables, transport, id));
-            round.repeat(|| stream::step(tables, transport, id));
-        }
-        if tables.windows.traffic.get(id.index()).is_some() {
-            round.repeat(|| target::step(tables, transport, id));
-            round.repeat(|| origin::step_lanes(tables, transport, id));
-            round.repeat(|| origin::step(tables, transport, id));
-            round.unfinished |= !tables.windows.with(id).posted.is_empty();
-        }
+    let mut round = Round::default();
+    if engine.tables.peers[id].state == PeerState::Connected {
+        round = match engine.tables.windows.traffic.get(id.index()) {
+            Some(&mut Traffic { first_turn, .. }) => take_turns(engine, transport, id, first_turn),
+            None => serve_messages(engine, transport, id),
+        };
     }
+    let Engine { tables, matcher, .. } = engine;
     if !round.unfinished && tables.peers[id].pulls.is_empty() {
         tables.peers.mark_quiet(id);
     }
     let has_settled = !matcher.returned.is_empty() && matcher.settle_returned(tables);
     round.advanced | has_settled
+}
+
+/// Messages, answers and accesses can each keep a link full for ever, so one that has found no room
+/// goes first the next time.
+#[inline(never)]
+fn take_turns(
+    engine: &mut Engine<'_>,
+    transport: &mut impl Transport,
+    id: PeerId,
+    first: u8,
+) -> Round {
+    let (mut all, mut passed_over) = (Round::default(), None);
+    for turn in (first..first + 3).map(|turn| turn % 3) {
+        let (tables, mut round) = (&mut engine.tables, Round::default());
+        match turn {
+            0 => round = serve_messages(engine, transport, id),
+            1 => _ = round.repeat(|| target::step(tables, transport, id)),
+            _ => {
+                round.repeat(|| origin::step_lanes(tables, transport, id));
+                round.repeat(|| origin::step(tables, transport, id));
+                round.unfinished |= !tables.windows.with(id).posted.is_empty();
+            }
+        }
+        passed_over = passed_over.or((round.unfinished && !round.advanced).then_some(turn));
+        all.advanced |= round.advanced;
+        all.unfinished |= round.unfinished;
+    }
+    engine.tables.windows.with(id).first_turn = passed_over.unwrap_or((first + 1) % 3);
+    all
+}
+
+#[inline(always)]
+fn serve_messages(engine: &mut Engine<'_>, transport: &mut impl Transport, id: PeerId) -> Round {
+    let (Engine { tables, matcher, fetcher, .. }, mut round) = (engine, Round::default());
+    round.repeat(|| withdrawal::step_releases(tables, transport, id));
+    round.repeat(|| fetcher.step_pulls(tables, transport, id));
+    // Whatever matched in a replay must be accepted before its sender gets credit or replays
+    // again, and a withdrawal should precede later messages.
+    if round.repeat(|| fetcher.step_replies(tables, transport, id))
+        && round.repeat(|| withdrawal::step_gaps(tables, transport, id))
+    {
+        spending::stop_withholding(&mut tables.peers[id]);
+        if round.repeat(|| matcher.store.grants.step(tables, transport, id)) {
+            round.repeat(|| replay::step(matcher, tables, transport, id));
+        }
+        round.repeat(|| spending::step(tables, transport, id));
+        round.repeat(|| fetcher.step_holds(tables, transport, id));
+        round.repeat(|| ping::step(tables, transport, id));
+        round.repeat(|| barrier::step(tables, transport, id));
+        round.repeat(|| waiting::step(tables, transport, id));
+        round.repeat(|| stream::step(tables, transport, id));
+    }
+    round
 }

@@ -177,6 +177,8 @@ pub(crate) struct Progress {
     pub window: u64,
     /// What frames call it.
     pub name: u64,
+    /// While it is queued, the count of answers that a revocation has to follow. Later, the
+    /// transport's number for its last frame.
     pub ticket: u64,
     pub sent: Cursor,
     pub landed: Cursor,

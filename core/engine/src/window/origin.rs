@@ -4,7 +4,7 @@ use zerocopy::IntoBytes;
 
 use super::access::{Cursor, Stage};
 use super::target::PIECE_BYTES;
-use super::{Access, Action, DEPTH, Landing, Op, Posted, Progress, Range, Traffic, Work};
+use super::{Access, Action, DEPTH, Landing, Notice, Op, Posted, Progress, Range, Traffic, Work};
 use crate::envelope::{Envelope, Pattern};
 use crate::list::{List, some};
 use crate::memory::{Destination, Source};
@@ -57,11 +57,12 @@ pub(crate) fn start(
     tables.windows.serial += 1;
     (request.phase, request.peer, request.destination) = (Phase::Accessing, id, buffer);
     request.order = tables.windows.serial;
+    let traffic = tables.windows.traffic.make(id.index()).expect("the engine has windows");
     request.state = State::Access(Progress {
         op,
         window,
-        name: name::new(tables.windows.serial, slot),
-        ticket: 0,
+        name: name::new(request.order, slot),
+        ticket: traffic.answered + traffic.answers.len() as u64,
         sent: Cursor::default(),
         landed: Cursor::default(),
         lane,
@@ -72,7 +73,6 @@ pub(crate) fn start(
         is_announced: false,
         has_posted: false,
     });
-    let traffic = tables.windows.traffic.make(id.index()).expect("the engine has windows");
     let is_first = traffic.queued.is_empty();
     traffic.queued.push(tables.requests.table, slot);
     tables.peers.need(transport, id);
@@ -372,7 +372,7 @@ fn step_on_lane(
 struct Ask {
     op: u8,
     immediate: u32,
-    offset: usize,
+    offset: u64,
     words: [u64; 2],
     is_awaited: bool,
     /// Nothing of its access follows.
@@ -381,7 +381,7 @@ struct Ask {
 
 impl Ask {
     fn last(op: u8, offset: usize, words: [u64; 2]) -> Self {
-        Self { op, immediate: 0, offset, words, is_awaited: true, is_last: true }
+        Self { op, immediate: 0, offset: offset as u64, words, is_awaited: true, is_last: true }
     }
 }
 
@@ -447,14 +447,19 @@ fn step_by_frames(
             ..Ask::last(op::ATOMIC, offset, [update.value, update.expected])
         },
         Op::Flush => Ask::last(op::FLUSH, 0, [0; 2]),
-        // A revocation must follow the answers to all that was carried out.
-        Op::Notice(_) if !tables.windows.with(id).answers.is_empty() => return Step::Blocked,
-        Op::Notice(super::Notice { topic, detail, words: [first, rest @ ..] }) => {
+        // A revocation must follow the answers to all that was carried out. Later ones may never end.
+        Op::Notice(Notice { topic: Notice::REVOKED, .. })
+            if tables.windows.with(id).answered < progress.ticket =>
+        {
+            return Step::Blocked;
+        }
+        Op::Notice(Notice { topic, detail, words: [first, rest @ ..] }) => {
             let immediate = u32::from(topic) | u32::from(detail) << 16;
-            Ask { immediate, ..Ask::last(op::NOTICE, first as usize, rest) }
+            Ask { immediate, offset: first, ..Ask::last(op::NOTICE, 0, rest) }
         }
     };
-    if ask.is_awaited && tables.windows.with(id).owed == DEPTH {
+    // Only a peer that answers what was never asked can owe fewer than one access awaits.
+    if ask.is_awaited && tables.windows.with(id).owed.max(progress.awaited.into()) == DEPTH {
         return Step::Idle;
     }
     let header = Header {
@@ -463,8 +468,7 @@ fn step_by_frames(
         ..Header::new(kind::ACCESS, progress.name)
     };
     let header = header.with_flag(flag::AWAITED, ask.is_awaited);
-    let operands =
-        Operands { window: progress.window, offset: ask.offset as u64, words: ask.words };
+    let operands = Operands { window: progress.window, offset: ask.offset, words: ask.words };
     let Some(sent) = tables.offer(transport, id, header, operands.as_bytes().into()) else {
         return Step::Blocked;
     };

@@ -34,6 +34,11 @@ pub(crate) struct Traffic {
 
     pub incoming: Incoming,
     pub answers: Deque<Answer, DEPTH>,
+    /// How many answers have left that queue.
+    pub answered: u64,
+
+    /// Which kind of work has the first call on the link.
+    pub first_turn: u8,
 }
 
 /// Neither table is touched before it is used.

@@ -3,7 +3,7 @@
 
 use zerocopy::IntoBytes;
 
-use super::{Notice, READ, Signal, Terms, Update, WRITE, origin};
+use super::{Notice, READ, Signal, Terms, Traffic, Update, WRITE, origin};
 use crate::memory::Source;
 use crate::peer::PeerId;
 use crate::request::Outcome;
@@ -144,7 +144,8 @@ pub(crate) fn step(tables: &mut Tables<'_>, transport: &mut impl Transport, id: 
             }
             let answer = transport.on_notice(id, window, tables.windows.find(window), &notice);
             replace_first(tables, id, Some(answer.map_or_else(Content::Verdict, Content::Terms)));
-            return Step::Advanced;
+            // Our accesses may have had their turn, and some may have waited for those that ended.
+            return if notice.topic == Notice::REVOKED { Step::Yielded } else { Step::Advanced };
         }
     };
     let header = Header { immediate: verdict.code(), ..Header::new(kind::ANSWER, access) };
@@ -157,7 +158,8 @@ pub(crate) fn step(tables: &mut Tables<'_>, transport: &mut impl Transport, id: 
 }
 
 fn replace_first(tables: &mut Tables<'_>, id: PeerId, content: Option<Content>) {
-    let answers = &mut tables.windows.with(id).answers;
+    let Traffic { answers, answered, .. } = tables.windows.with(id);
+    *answered += u64::from(content.is_none());
     match answers.front_mut().zip(content) {
         Some((answer, content)) => answer.content = content,
         None => _ = answers.pop_front(),

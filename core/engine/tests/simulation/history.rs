@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use spinwire_engine::{Completion, Destination, Envelope, Outcome, Pattern, Rank, Source};
 
 /// Fills a buffer whose operation has ended, and the guard after a receive's room.
-const POISON: u8 = 0xdd;
+pub const POISON: u8 = 0xdd;
 const GUARD: usize = 16;
 
 /// Memory that the engine may point into while the simulator moves its records about.

@@ -6,11 +6,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
+use spinwire_engine::window::{self, Landing, Notice, Posted, Terms, Work};
 use spinwire_engine::wire::{Header, Key, MIN_PAYLOAD_LIMIT};
 use spinwire_engine::{
-    Data, Departure, Destination, Frames, Lease, Lent, PeerId, Pull, Released, Sent, Sink, Source,
-    Transport, Urgency,
+    Data, Departure, Destination, Frames, Lease, Lent, Outcome, PeerId, Pull, Released, Sent, Sink,
+    Source, Transport, Urgency,
 };
+
+use crate::lanes::Lane;
 
 pub type Frame = (Header, Vec<u8>);
 
@@ -110,6 +113,7 @@ pub struct Net {
     pub bytes_moved: usize,
     /// The indices of each node's ends.
     pub ends_of: BTreeMap<usize, Vec<usize>>,
+    pub lanes: Vec<Lane>,
     /// The payloads that were lent. Each lease holds a count.
     lent: Vec<Arc<Vec<u8>>>,
     loans: BTreeMap<u64, Loan>,
@@ -132,6 +136,7 @@ impl Net {
         let pulls = |end: &End| end.node == node && end.pull.is_some_and(|pull| pull.0 == slot);
         self.loans.values().any(|loan| self.ends[loan.end].node == node && loan.slot == slot)
             || self.ends_of[&node].iter().any(|&at| pulls(&self.ends[at]))
+            || self.lanes.iter().any(|lane| self.ends[lane.end].node == node && lane.holds(slot))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -163,6 +168,7 @@ impl Net {
 
     fn transmit(&mut self, from: usize, frame: Frame) {
         let to = self.ends[from].remote;
+        crate::hostile::check_for_secrets(&frame);
         let frames = match self.liar == Some(self.ends[from].node) {
             true => crate::hostile::tamper(&mut self.rng, frame),
             false => vec![frame],
@@ -284,7 +290,7 @@ impl Transport for Port<'_> {
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut happened = false;
         for at in self.live_ends() {
-            happened |= self.drain_queue(at, sink);
+            happened |= self.drain_queue(at, sink) | self.0.run_lanes(at);
             while !self.0.ends[at].inbox.is_empty() && !self.0.tease(3) {
                 let (limit, end) = (self.0.rng.u32(..4), &mut self.0.ends[at]);
                 if sink.frames(end.peer, end, limit) == 0 {
@@ -325,6 +331,7 @@ impl Transport for Port<'_> {
         end.inbox.clear();
         end.queued.clear();
         net.loans.retain(|_, loan| loan.end != at);
+        net.lanes.iter_mut().filter(|lane| lane.end == at).for_each(|lane| lane.pieces.clear());
     }
 
     fn send_data(&mut self, peer: PeerId, data: Data<'_>) -> usize {
@@ -449,6 +456,32 @@ impl Transport for Port<'_> {
         }
         net.ends[at].pull = Some((slot, moved));
         Pull::Advanced
+    }
+
+    fn post(&mut self, peer: PeerId, lane: u32, slot: u32, offset: u64, work: Work<'_>) -> Posted {
+        self.0.post(self.end(peer), lane, slot, offset, work)
+    }
+
+    fn landing(&mut self, peer: PeerId, lane: u32, slot: u32) -> Landing {
+        self.0.landing(self.end(peer), lane, slot)
+    }
+
+    fn leave_lane(&mut self, peer: PeerId, lane: u32, slot: u32) -> bool {
+        self.0.leave_lane(self.end(peer), lane, slot)
+    }
+
+    /// The answer repeats the notice.
+    fn on_notice(
+        &mut self,
+        peer: PeerId,
+        window: u64,
+        _: Option<window::Memory>,
+        &Notice { topic, detail, words: [first, second, third] }: &Notice,
+    ) -> Result<Terms, Outcome> {
+        let at = self.end(peer);
+        let lanes = self.0.lanes.iter_mut().filter(|lane| (lane.end, lane.window) == (at, window));
+        lanes.for_each(|lane| lane.is_revoked |= topic == Notice::REVOKED);
+        Ok([u64::from(topic) << 16 | u64::from(detail), first, second, third])
     }
 
     fn release(&mut self, peer: PeerId, slot: u32) -> Released {

@@ -6,12 +6,17 @@ mod claims;
 mod crowd;
 mod history;
 mod hostile;
+mod lanes;
 mod link;
 mod overload;
 mod program;
 mod reference;
 mod retrying;
 mod tasks;
+mod window_cases;
+mod window_model;
+mod window_program;
+mod windows;
 mod world;
 
 use std::collections::BTreeSet;
@@ -22,8 +27,13 @@ use program::{Program, Scenario};
 
 const USUAL_SEEDS: u64 = 1500;
 
-const EVERYTHING: Scenario =
-    Scenario { backs_out: true, comings_and_goings: true, has_tasks: true, has_liar: false };
+const EVERYTHING: Scenario = Scenario {
+    backs_out: true,
+    comings_and_goings: true,
+    has_tasks: true,
+    has_liar: false,
+    has_windows: false,
+};
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SPINWIRE_TEST_SEEDS") else { return 0..USUAL_SEEDS };
@@ -61,6 +71,13 @@ fn simulate(scenario: Scenario, expected: &[&str]) {
         reached.extend(counters.filter(|&(_, count)| count > 0).map(|(name, _)| name.to_owned()));
         let outcomes = world.receives.iter().filter_map(|receive| receive.result);
         reached.extend(outcomes.map(|result| format!("{:?}", result.outcome)));
+        let outcomes = world.accesses.iter().filter_map(|access| access.outcome());
+        reached.extend(outcomes.map(|outcome| format!("access {outcome:?}")));
+        let lanes = world.net.lanes.iter();
+        let fates = lanes.flat_map(|it| {
+            [(it.is_broken, "broken"), (it.is_revoked, "revoked"), (it.has_left, "left")]
+        });
+        reached.extend(fates.filter(|fate| fate.0).map(|fate| format!("lane {}", fate.1)));
         let departures = world.net.ends.iter().filter_map(|end| end.closed);
         reached.extend(departures.map(|how| format!("{how:?}")));
     }
@@ -104,5 +121,34 @@ fn a_hostile_peer_harms_only_its_own_link() {
     simulate(
         Scenario { backs_out: true, has_liar: true, has_tasks: true, ..Scenario::default() },
         &["Misbehaved"],
+    );
+}
+
+#[test]
+fn windows_hold_what_a_plain_model_does() {
+    let refusals =
+        ["access NoWindow", "access OutOfBounds", "access NotPermitted", "access Misaligned"];
+    let others = ["bytes_put", "bytes_got", "atomics", "lane broken", "lane revoked", "lane left"];
+    simulate(
+        Scenario { has_windows: true, ..Scenario::default() },
+        &[&refusals[..], &others].concat(),
+    );
+}
+
+#[test]
+fn accesses_back_out_while_peers_come_and_go() {
+    let expected = ["access Cancelled", "access TimedOut", "access PeerLost"];
+    simulate(Scenario { has_windows: true, ..EVERYTHING }, &expected);
+}
+
+#[test]
+fn a_hostile_peer_touches_only_what_it_has_a_right_to() {
+    simulate(
+        Scenario { backs_out: true, has_liar: true, has_windows: true, ..Scenario::default() },
+        &[
+            "Misbehaved(\"it put more bytes than it announced",
+            "Misbehaved(\"it gave an answer",
+            "Misbehaved(\"it answered",
+        ],
     );
 }

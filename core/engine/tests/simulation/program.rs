@@ -5,6 +5,7 @@ use spinwire_engine::{Config, Departure, Outcome, RequestId};
 
 use crate::history::{Kind, Wanted};
 use crate::link::{Features, pick};
+use crate::window_program;
 use crate::world::{Contact, Operation, World};
 
 const CHANNELS: u8 = 2;
@@ -16,6 +17,7 @@ pub struct Scenario {
     pub comings_and_goings: bool,
     pub has_liar: bool,
     pub has_tasks: bool,
+    pub has_windows: bool,
 }
 
 pub struct Program {
@@ -25,6 +27,7 @@ pub struct Program {
     tags: u64,
     /// How often each action is chosen. They differ by run, so that queues grow deep in some.
     weights: [u32; 14],
+    has_lanes: bool,
 }
 
 fn tiny_config(rng: &mut Rng, rank: usize, size: usize) -> Config {
@@ -33,6 +36,7 @@ fn tiny_config(rng: &mut Rng, rank: usize, size: usize) -> Config {
     config.requests = pick(rng, &[2, 3, 6, 12, 40]);
     config.unmatched_messages = pick(rng, &[0, 0, 1, 2, 5, 16, 100]);
     config.unmatched_bytes = pick(rng, &[0, 256, 1024, 20_000]);
+    config.windows = 1 + config.requests % 3;
     config
 }
 
@@ -46,7 +50,8 @@ impl Program {
         world.net.liar = scenario.has_liar.then_some(0);
         let weights = [150, 60, 10, 50, 15, 20, 10, 25, 3, 3, 2, 10, 40, 20]
             .map(|usual| usual * pick(&mut rng, &[1, 1, 4]));
-        Self { world, tags: pick(&mut rng, &[1, 2, 4, 8]), rng, scenario, weights }
+        let has_lanes = seed % 2 == 1;
+        Self { world, tags: pick(&mut rng, &[1, 2, 4, 8]), rng, scenario, weights, has_lanes }
     }
 
     pub fn run(&mut self) {
@@ -58,11 +63,15 @@ impl Program {
         self.world.check_posting_order();
         self.world.check_outcomes();
         self.world.check_losses();
+        self.world.check_windows();
         self.world.check_pools_are_empty();
     }
 
     fn act(&mut self) {
         let node = pick(&mut self.rng, &self.world.living());
+        if self.scenario.has_windows && self.rng.u8(..3) == 0 {
+            return window_program::act(&mut self.world, &mut self.rng, node, self.has_lanes);
+        }
         let mut roll = self.rng.u32(..self.weights.iter().sum::<u32>());
         let action = self.weights.iter().position(|&weight| {
             let is_it = roll < weight;
@@ -163,7 +172,7 @@ impl Program {
     fn pick_open(&mut self, node: usize, claim: bool) -> Option<RequestId> {
         let open = self.open(node, |operation| match operation {
             Operation::Claim(_) => claim,
-            Operation::Send(_) | Operation::Receive(_) => !claim,
+            Operation::Send(_) | Operation::Receive(_) | Operation::Access(_) => !claim,
             _ => false,
         });
         self.rng.choice(open)

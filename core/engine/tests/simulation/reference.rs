@@ -8,7 +8,7 @@ use crate::history::{Kind, Message, Receive, number};
 use crate::world::{Node, Operation, World};
 
 impl World {
-    fn is_sound(&self, node: usize) -> bool {
+    pub fn is_sound(&self, node: usize) -> bool {
         self.nodes[node].left.is_none() && self.net.liar != Some(node)
     }
 
@@ -32,6 +32,7 @@ impl World {
             for &(operation, _) in self.nodes[node].open.values() {
                 let is_stuck = match operation {
                     Operation::Claim(_) | Operation::Holder(_) => false,
+                    Operation::Access(_) => true,
                     Operation::Send(at) => {
                         let Message { to, taker, .. } = self.messages[at];
                         let is_over =
@@ -176,6 +177,7 @@ impl World {
             let backlog = self.nodes[node].engine.backlog();
             assert_eq!((backlog.requests_in_use(), backlog.room_in_use()), (0, (0, 0)));
             assert_eq!(backlog.unmatched().count() + backlog.posted().count(), 0);
+            assert_eq!(backlog.accesses().count(), 0);
             assert!(!self.nodes[node].engine.has_work());
         }
         assert!(self.net.is_empty());

@@ -10,6 +10,7 @@ use spinwire_engine::{
 
 use crate::history::{Buffer, Kind, Message, Receive, Wanted, number, payload};
 use crate::link::{Features, Net, Port, as_seen_by_peer};
+use crate::windows::{Attachment, Record, Window};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
@@ -21,6 +22,7 @@ pub enum Operation {
     Seeking(usize),
     /// A receive that has put its message back, and keeps it for the next.
     Holder(usize),
+    Access(usize),
 }
 
 /// Someone that a node can name.
@@ -74,6 +76,9 @@ pub struct World {
     pub job_size: usize,
     pub messages: Vec<Message>,
     pub receives: Vec<Receive>,
+    pub windows: Vec<Window>,
+    pub attachments: Vec<Attachment>,
+    pub accesses: Vec<Record>,
     pub has_backed_out: bool,
     now: u64,
 }
@@ -323,7 +328,10 @@ impl World {
 
     pub fn back_out(&mut self, node: usize, id: RequestId, times_out: bool) {
         let (operation, _) = self.nodes[node].open[&id.to_bits()];
-        self.has_backed_out = true;
+        match operation {
+            Operation::Access(at) => self.accesses[at].has_backed_out = true,
+            _ => self.has_backed_out = true,
+        }
         let (engine, mut port) = self.engine(node);
         let in_use = engine.backlog().requests_in_use();
         let ended = match times_out {
@@ -382,6 +390,9 @@ impl World {
         happened |= engine.progress(&mut port);
         happened |= self.poll_barrier(node);
         self.harvest(node);
+        if happened {
+            self.check_signals();
+        }
         happened
     }
 
@@ -434,9 +445,13 @@ impl World {
         let ended = state.engine.operations_ended();
         let is_news = std::mem::replace(&mut state.operations_ended, ended) != ended;
         let mut named: Vec<_> = std::iter::from_fn(|| state.engine.next_completion()).collect();
+        let mut accesses = Vec::new();
         for (bits, (operation, reported)) in state.open.clone() {
             let id = RequestId::from_bits(bits);
-            if !matches!(operation, Operation::Send(_) | Operation::Receive(_)) {
+            if !matches!(
+                operation,
+                Operation::Send(_) | Operation::Receive(_) | Operation::Access(_)
+            ) {
                 continue;
             }
             let state = &mut self.nodes[node];
@@ -449,9 +464,15 @@ impl World {
             match operation {
                 Operation::Send(message) => self.send_ended(message, result.outcome),
                 Operation::Receive(at) => self.receive_ended(at, result),
+                Operation::Access(at) => {
+                    self.access_ended(at, result);
+                    accesses.push(at);
+                }
                 _ => unreachable!(),
             }
         }
+        // Only now, since each check needs the outcomes of earlier accesses.
+        accesses.into_iter().for_each(|at| self.check_result(at));
         assert_eq!(named, [], "completions named operations that had not just ended");
     }
 
