@@ -70,6 +70,18 @@ CASES = {
     "startup": Case(MILLISECONDS, (2,), limits=(2, 2), size_is_count=True, needs_own_run=True),
 }
 
+# An access carries a word that is checked.
+ACCESS = Case(NANOSECONDS, tuple(size for size in SWEEP if size >= 8), limits=(8, 1024 * MIB))
+ONE_SIDED_CASES = {
+    "put": ACCESS,
+    "get": ACCESS,
+    "fetch-add": Case(NANOSECONDS, (8,), limits=(8, 8)),
+    "put-bandwidth": replace(ACCESS, unit=BYTES),
+    "get-bandwidth": replace(ACCESS, unit=BYTES),
+}
+WINDOW_KINDS = ("allocated", "ordinary")
+CASES |= {f"{name}-{kind}": case for name, case in ONE_SIDED_CASES.items() for kind in WINDOW_KINDS}
+
 
 class Measurement(NamedTuple):
     case: str

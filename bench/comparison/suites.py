@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from .cases import MIB, Measurement
+from .cases import MIB, WINDOW_KINDS, Measurement
 from .stacks import Stack, Stacks, no_launcher
 
 
@@ -263,6 +263,28 @@ SCALING = replace(
     ],
 )
 
+
+def on_windows(*specs: str) -> list[str]:
+    """Each CASE:SIZE, on each kind of window."""
+    parts = [spec.partition(":") for spec in specs]
+    return [f"{name}-{kind}{colon}{size}" for kind in WINDOW_KINDS for name, colon, size in parts]
+
+
+ONE_SIDED = Suite(
+    transport="shm",
+    over_loopback=False,
+    headline=on_windows("put:8", "get:8", "fetch-add:8", "put-bandwidth:1m", "get-bandwidth:1m"),
+    sweep=tuple(on_windows("put-bandwidth", "get-bandwidth")),
+    probe=Measurement("put-ordinary", 32 * MIB),
+    contenders=[
+        _IN_C["spinwire"],
+        # Its component sm serves only allocated windows, and rdma the rest, over btl sm.
+        with_variables("openmpi", OMPI_MCA_osc="sm,rdma"),
+        with_variables("ucx", OMPI_MCA_osc="ucx"),
+        _IN_C["mpich"],
+    ],
+)
+
 LOANS = Suite(
     transport="shm",
     over_loopback=False,
@@ -329,6 +351,7 @@ SUITES = {
     "python": PYTHON,
     "cpp": CPP,
     "loans": LOANS,
+    "one-sided": ONE_SIDED,
     "scaling": SCALING,
     "denied": DENIED,
     "bare": BARE,

@@ -7,11 +7,11 @@ import unittest
 from pathlib import Path
 
 from comparison import ComparisonError, machine, report
-from comparison.cases import parse_measurements
+from comparison.cases import CASES, parse_measurements
 from comparison.results import median_of_rounds
 from comparison.runner import Runner
 from comparison.stacks import Stacks
-from comparison.suites import SHARED_MEMORY, TCP, Proof
+from comparison.suites import ONE_SIDED, SHARED_MEMORY, TCP, Proof
 
 
 class Arithmetic(unittest.TestCase):
@@ -43,6 +43,17 @@ class Arithmetic(unittest.TestCase):
         parsed = parse_measurements(["Latency:8, 4 KiB,8", "used:1M"])
         self.assertEqual(parsed, [("latency", 8), ("latency", 4096), ("used", 1 << 20)])
         for spec in ("speed", "latency:", "latency:big", "deep:0", "bandwidth:2g"):
+            with self.subTest(spec), self.assertRaises(ComparisonError):
+                parse_measurements([spec])
+
+    def test_each_access_is_measured_on_both_kinds_of_window(self):
+        units = {
+            each: CASES[each.case].unit.name for each in parse_measurements(ONE_SIDED.headline)
+        }
+        for kind in ("allocated", "ordinary"):
+            self.assertEqual(units[f"fetch-add-{kind}", 8], "ns")
+            self.assertEqual(units[f"get-bandwidth-{kind}", 1 << 20], "GB/s")
+        for spec in ("put-allocated:4", "fetch-add-ordinary:16"):
             with self.subTest(spec), self.assertRaises(ComparisonError):
                 parse_measurements([spec])
 

@@ -37,3 +37,41 @@ static inline void wait_for_all(request *requests, size_t count) {
     MPI_Status *volatile ignore = MPI_STATUSES_IGNORE;
     MPI_Waitall((int)count, requests, ignore);
 }
+
+#define HAS_WINDOWS
+typedef MPI_Win window;
+
+/* One passive-target epoch lasts as long as the window. */
+static inline void *open_window(void *memory, size_t size, window *out) {
+    MPI_Aint own = own_rank == 1 ? (MPI_Aint)size : 0;
+    if (memory)
+        MPI_Win_create(memory, own, 1, MPI_INFO_NULL, MPI_COMM_WORLD, out);
+    else
+        MPI_Win_allocate(own, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, out);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, *out);
+    return memory;
+}
+
+static inline void close_window(window *it) {
+    MPI_Win_unlock_all(*it);
+    MPI_Win_free(it);
+}
+
+static inline void sync_window(window *it) { MPI_Win_sync(*it); }
+
+static inline void put_and_flush(window *it, const void *data, size_t size) {
+    MPI_Put(data, (int)size, MPI_BYTE, peer, 0, (int)size, MPI_BYTE, *it);
+    MPI_Win_flush(peer, *it);
+}
+
+static inline void get_now(window *it, void *data, size_t size) {
+    MPI_Get(data, (int)size, MPI_BYTE, peer, 0, (int)size, MPI_BYTE, *it);
+    MPI_Win_flush(peer, *it);
+}
+
+static inline uint64_t fetch_add_now(window *it, uint64_t value) {
+    uint64_t old;
+    MPI_Fetch_and_op(&value, &old, MPI_UINT64_T, peer, 0, MPI_SUM, *it);
+    MPI_Win_flush(peer, *it);
+    return old;
+}

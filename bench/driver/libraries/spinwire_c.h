@@ -45,6 +45,53 @@ static inline void wait_for_all(request *requests, size_t count) {
     MUST(spw_wait_all(endpoint, requests, count, SPW_FOREVER, NULL, NULL));
 }
 
+#define HAS_WINDOWS
+typedef struct {
+    spw_window *own;
+    spw_remote *remote;
+} window;
+
+static inline void *open_window(void *memory, size_t size, window *out) {
+    enum { KEY_TAG = 0 };
+    spw_key key;
+    *out = (window){NULL, NULL};
+    if (own_rank == 0) {
+        receive_now(KEY_TAG, &key, sizeof key);
+        MUST(spw_attach(endpoint, peer, &key, SPW_FOREVER, &out->remote));
+        return NULL;
+    }
+    if (memory)
+        MUST(spw_expose(endpoint, memory, size, SPW_READ | SPW_WRITE, &out->own));
+    else
+        MUST(spw_window_allocate(endpoint, size, SPW_READ | SPW_WRITE, &memory, &out->own));
+    MUST(spw_window_key(out->own, &key));
+    send_now(KEY_TAG, &key, sizeof key);
+    return memory;
+}
+
+static inline void close_window(window *it) {
+    spw_detach(it->remote);
+    spw_window_close(it->own);
+}
+
+/* A message orders the window's bytes by itself. */
+static inline void sync_window(window *it) { (void)it; }
+
+static inline void put_and_flush(window *it, const void *data, size_t size) {
+    MUST(spw_put(it->remote, 0, data, size, SPW_FOREVER));
+    MUST(spw_flush(it->remote, SPW_FOREVER));
+}
+
+static inline void get_now(window *it, void *data, size_t size) {
+    MUST(spw_get(it->remote, 0, data, size, SPW_FOREVER));
+}
+
+static inline uint64_t fetch_add_now(window *it, uint64_t value) {
+    uint64_t old;
+    MUST(spw_fetch_add(it->remote, 0, value, SPW_FOREVER, &old));
+    return old;
+}
+
 #ifdef WITH_LOANS
 extern spw_loaned loaned;
 
