@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 
+use spinwire_engine::window::{Access, Action, Memory, READ, Ranges, Signal, Update, Verb, WRITE};
 use spinwire_engine::wire::Header;
 use spinwire_engine::*;
 use zerocopy::{FromBytes, IntoBytes};
@@ -26,10 +27,20 @@ const RECEIVE_ANY: u8 = 2;
 const CANCEL: u8 = 3;
 const CLAIM: u8 = 4;
 const BARRIER: u8 = 5;
+// The first argument of these names a window by its lowest bit, and is also the offset.
+const PUT: u8 = 6;
+const GET: u8 = 7;
+const ADD: u8 = 8;
+const CLOSE: u8 = 9;
 /// Followed by a header, a length and a payload.
-const FRAME: u8 = 6;
+const FRAME: u8 = 10;
 /// The same, but it arrives together with the next.
-const EARLY_FRAME: u8 = 7;
+const EARLY_FRAME: u8 = 11;
+
+/// The rights of each node's windows, by name. They lie in one block, with as much room again
+/// between and around them.
+const RIGHTS: [u8; 2] = [READ | WRITE, READ];
+const WINDOW_WORDS: usize = 32;
 
 #[derive(Default)]
 struct Wires {
@@ -60,23 +71,34 @@ struct Node<'a> {
     wires: Wires,
     /// A buffer is freed as its operation ends, so that a sanitizer sees any later use.
     open: Vec<(RequestId, Vec<u8>)>,
+    block: Vec<u64>,
+    is_writable: bool,
 }
 
 impl<'a> Node<'a> {
     fn new(rank: Rank, peer: Rank, arena: &'a mut Vec<MaybeUninit<u8>>) -> Self {
         let mut config = Config::new(rank, 3);
-        (config.guests, config.requests) = (0, 16);
+        (config.guests, config.requests, config.windows) = (0, 16, 2);
         (config.unmatched_messages, config.unmatched_bytes) = (8, 1024);
         arena.resize(config.arena_bytes(), MaybeUninit::uninit());
         let mut engine = Engine::new(config, arena).unwrap();
         engine.connected(PeerId(peer), PAYLOAD_LIMIT);
-        let mut node = Self { engine, wires: Wires::default(), open: Vec::new() };
+        let mut block = vec![0; 5 * WINDOW_WORDS];
+        for (name, rights) in RIGHTS.into_iter().enumerate() {
+            let start: *mut u64 = block.as_mut_ptr().wrapping_add((2 * name + 1) * WINDOW_WORDS);
+            // SAFETY: the node keeps the block, and borrows it only between calls of the engine.
+            let memory = unsafe { Memory::new(start.cast(), 8 * WINDOW_WORDS as u64, rights) };
+            engine.one_sided().open(name as u64, memory).unwrap();
+        }
+        let mut node =
+            Self { engine, wires: Wires::default(), open: Vec::new(), block, is_writable: true };
         node.settle();
         node
     }
 
     fn call(&mut self, peer: Rank, [call, tag, len]: [u8; 3]) {
-        let Self { engine, wires, open } = self;
+        let Self { engine, wires, open, block, is_writable } = self;
+        let (window, offset) = (u64::from(tag % 2), usize::from(tag));
         let (tag, mut buffer) = (u64::from(tag), vec![tag; len.into()]);
         let (start, len) = (buffer.as_mut_ptr(), buffer.len());
         // SAFETY: the buffer stays in `open`, untouched, until its operation has ended.
@@ -93,6 +115,24 @@ impl<'a> Node<'a> {
                 let claim = claim.and_then(|(_, claim)| claim);
                 claim.inspect(|&claim| engine.receive_claimed(wires, claim, room, false).unwrap())
             }
+            PUT | GET | ADD => {
+                let action = match call {
+                    PUT => {
+                        Action::put(source, Ranges::At(offset), Some(Signal { offset, value: 1 }))
+                    }
+                    GET => Action::Get(room, Ranges::At(offset)),
+                    _ => Action::Atomic(offset, Update::new(Verb::Add, 8, 1, 0), room),
+                };
+                let access = Access { target: peer, window, lane: None, action };
+                engine.one_sided().start(wires, access, false, false).ok()
+            }
+            CLOSE => {
+                engine.one_sided().close(window);
+                if window == 0 && std::mem::take(is_writable) {
+                    block[WINDOW_WORDS..2 * WINDOW_WORDS].fill(0);
+                }
+                None
+            }
             CANCEL => {
                 open.get(tag as usize).inspect(|(id, _)| _ = engine.cancel(wires, *id).unwrap());
                 None
@@ -107,7 +147,7 @@ impl<'a> Node<'a> {
     }
 
     fn settle(&mut self) {
-        let Self { engine, wires, open } = self;
+        let Self { engine, wires, open, .. } = self;
         assert!((0..10_000).any(|_| !engine.progress(wires)), "progress never comes to rest");
         open.retain(|(id, _)| engine.take_result(*id).unwrap().is_none());
     }
@@ -134,7 +174,7 @@ impl<'a> Node<'a> {
 
     /// Takes one step off the input.
     fn step(&mut self, input: &mut &[u8]) -> Option<()> {
-        let call = input.split_off_first()? % 8;
+        let call = input.split_off_first()? % (EARLY_FRAME + 1);
         if call < FRAME {
             let arguments = input.split_off(..2)?;
             self.call(LIAR, [call, arguments[0], arguments[1]]);
@@ -156,6 +196,9 @@ fn run(mut input: &[u8]) -> bool {
     while victim.step(&mut input).is_some() {}
     victim.settle();
     let is_trusted = victim.engine.state_of(PeerId(LIAR)) == PeerState::Connected;
+    let (before, rest) = victim.block.split_at(WINDOW_WORDS);
+    let after = &rest[if victim.is_writable { WINDOW_WORDS } else { 0 }..];
+    assert!(before.iter().chain(after).all(|&word| word == 0), "a write had no right");
 
     victim.engine.disconnect(&mut victim.wires, PeerId(LIAR), Departure::Lost);
     for (id, _) in &victim.open {
@@ -200,6 +243,10 @@ fn samples() -> Vec<Vec<u8>> {
             let (send, receive) = ((from, [SEND, 1, len]), (to, [RECEIVE, 1, len]));
             samples.push(record([receive, send, send, (to, [RECEIVE_ANY, 0, len / 2])]));
             samples.push(record([send, (from, [CANCEL, 0, 0]), send, (to, [CLAIM, 1, len])]));
+            let accesses = [0, 1, 56]
+                .into_iter()
+                .flat_map(|at| [PUT, GET, ADD].map(|call| (from, [call, at, len])));
+            samples.push(record(accesses.chain([(to, [CLOSE, 0, 0]), (from, [PUT, 0, len])])));
             // More than there is room for, received from the back.
             let flood = (0..12).map(|tag| (from, [SEND, tag, len]));
             samples.push(record(flood.chain([11, 5, 0].map(|tag| (to, [RECEIVE, tag, len])))));
