@@ -7,6 +7,7 @@
 mod api;
 mod library;
 mod offer;
+mod place;
 mod settings;
 mod state;
 

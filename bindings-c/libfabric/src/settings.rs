@@ -2,10 +2,11 @@
 
 use spinwire::{Config, Origin};
 
-/// Every peer is a guest here, and MPI programs keep many requests open.
+/// Every peer is a guest here, and MPI programs keep many requests and regions open.
 pub struct Settings {
     pub config: Config,
     pub requests: usize,
+    pub windows: usize,
 }
 
 impl Settings {
@@ -15,11 +16,14 @@ impl Settings {
             match (setting.name, setting.origin) {
                 ("requests", Origin::Default) => config.set("requests", "32768")?,
                 ("guests", Origin::Default) => config.set("guests", "16384")?,
+                ("windows", Origin::Default) => config.set("windows", "65536")?,
                 _ => continue,
             };
         }
         let settings = config.settings()?;
         let value = |name| &settings.iter().find(|row| row.name == name).expect("it exists").value;
-        Ok(Self { requests: value("requests").parse().expect("a standard form"), config })
+        let [requests, windows] =
+            ["requests", "windows"].map(|name| value(name).parse().expect("a standard form"));
+        Ok(Self { config, requests, windows })
     }
 }

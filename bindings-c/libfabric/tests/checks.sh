@@ -20,6 +20,15 @@ carried() {
     ((found >= $2)) || { echo "only $found of $2 endpoints carried the traffic over $5"; return 1; }
 }
 
+# accessed LOG ENDPOINTS BYTES ATOMICS: so many endpoints have each put and got at least that much,
+# and made that many atomics.
+accessed() {
+    local found
+    found=$(sed -nE 's/.*counters: .* bytes_put=([0-9]+) .* bytes_got=([0-9]+) atomics=([0-9]+) .*/\1 \2 \3/p' "$1" |
+        awk -v bytes="$3" -v atomics="$4" '$1 >= bytes && $2 >= bytes && $3 >= atomics' | wc -l)
+    ((found >= $2)) || { echo "only $found of $2 endpoints made the accesses"; return 1; }
+}
+
 # check FUNCTION [ARGUMENT...]: runs it with its output in $log, which is shown if it fails.
 check() {
     local log=$work/$(tr ' /' __ <<<"$*").log status

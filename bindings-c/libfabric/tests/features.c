@@ -1,4 +1,7 @@
 /* Each feature that the provider advertises, through libfabric's own headers. */
+#include <netinet/in.h>
+#include <unistd.h>
+
 #include "rig.h"
 
 #define LARGE (1 << 20)
@@ -40,9 +43,9 @@ static void messages_with_and_without_tags_and_data(void) {
     }
 }
 
-static void vectors_of_one_buffer(void) {
+static void vectors(void) {
     open_all((options){0});
-    struct iovec from[2] = {{out, 100}}, to = {in, 100};
+    struct iovec from[5] = {{out, 100}}, to = {in, 100};
     OK(fi_sendv(a->ep, from, NULL, 1, B, out));
     OK(fi_recvv(b->ep, &to, NULL, 1, A, in));
     CHECK(EXPECT(b, in, 0).len == 100 && has_arrived(100));
@@ -52,7 +55,16 @@ static void vectors_of_one_buffer(void) {
     OK(fi_sendmsg(a->ep, &(struct fi_msg){NULL, NULL, 0, B, out, 7}, FI_REMOTE_CQ_DATA));
     OK(fi_recvmsg(b->ep, &(struct fi_msg){&to, NULL, 1, A, in, 0}, 0));
     EQUAL(EXPECT(b, in, 0).data, 7);
-    EQUAL(fi_sendv(a->ep, from, NULL, 2, B, out), -FI_EINVAL);
+    for (int sent = 0; sent < 3; sent++) EXPECT(a, out, 0);
+    EQUAL(fi_sendv(a->ep, from, NULL, 5, B, out), -FI_EINVAL);
+    EQUAL(fi_recvv(b->ep, from, NULL, 2, A, in), -FI_EINVAL);
+    EACH_SIZE(len) {
+        struct iovec parts[] = {{out, len / 3}, {NULL, 0}, {out + len / 3, len - len / 3}};
+        OK(fi_sendv(a->ep, parts, NULL, 3, B, out));
+        OK(fi_recv(b->ep, in, LARGE, NULL, A, in));
+        CHECK(EXPECT(b, in, 0).len == len && has_arrived(len));
+        EXPECT(a, out, 0);
+    }
 }
 
 static void matching_by_kind_source_and_mask(void) {
@@ -119,7 +131,8 @@ static void peek_claim_and_discard(void) {
         EQUAL(tagged_call(fi_trecvmsg, b, in, LARGE, A, 0, &claim, FI_CLAIM), -FI_EINVAL);
         EQUAL(peek_until_found(8, &claim, FI_CLAIM).data, 2);
         OK(tagged_call(fi_trecvmsg, b, NULL, 0, A, 0, &claim, FI_CLAIM | FI_DISCARD));
-        EXPECT(b, &claim, 0);
+        seen = EXPECT(b, &claim, 0);
+        CHECK(seen.len == len && seen.tag == 8 && seen.data == 2 && seen.flags & FI_REMOTE_CQ_DATA);
         for (int sent = 0; sent < 3; sent++) EXPECT(a, out, 0);
         OK(tagged_call(fi_trecvmsg, b, NULL, 0, ANY, 8, &claim, FI_PEEK));
         EXPECT(b, &claim, FI_ENOMSG);
@@ -213,6 +226,78 @@ static void delivery_complete_waits_for_the_peer(void) {
     EQUAL(in[0], 'd');
 }
 
+/* Shared memory is the peer's at once. Over a network, the peer has to say that it has it. */
+static void transmit_complete_waits_for_a_network(void) {
+    open_all((options){0});
+    make_link(a, b);
+    for (int round = 0; round < 3; round++) {
+        uint64_t flags = FI_TRANSMIT_COMPLETE | (round == 1 ? FI_INJECT : 0);
+        OK(tagged_call(fi_tsendmsg, a, out, 100, B, 1, out, flags));
+        for (int poll = 0; poll < 1000; poll++) fi_cq_read(a->cq, NULL, 0);
+        EQUAL(fi_cq_read(a->cq, NULL, 0), getenv("SPINWIRE_TRANSPORTS") ? -FI_EAGAIN : 0);
+        if (round == 2) close_node(b);
+        EQUAL(EXPECT(a, out, 0).flags, FI_SEND | FI_TAGGED);
+    }
+}
+
+static void events_that_the_caller_writes(void) {
+    open_node(a, (options){0});
+    struct fid_eq *queue;
+    uint32_t event = 0;
+    OK(fi_eq_open(a->fabric, &(struct fi_eq_attr){.flags = FI_WRITE}, &queue, NULL));
+    OK(fi_domain_bind(a->domain, &queue->fid, 0));
+    EQUAL(fi_eq_sread(queue, &event, in, 100, 1, 0), -FI_EAGAIN);
+    EQUAL(fi_eq_write(queue, FI_NOTIFY + 7, out, 24, 0), 24);
+    EQUAL(fi_eq_write(queue, FI_NOTIFY, out, 8, 0), 8);
+    EQUAL(fi_eq_read(queue, &event, in, 23, 0), -FI_ETOOSMALL);
+    EQUAL(fi_eq_read(queue, &event, in, 100, FI_PEEK), 24);
+    EQUAL(fi_eq_sread(queue, &event, in, 100, -1, 0), 24);
+    CHECK(event == FI_NOTIFY + 7 && has_arrived(24));
+    EQUAL(fi_eq_read(queue, &event, in, 100, 0), 8);
+    EQUAL(fi_eq_read(queue, &event, in, 100, 0), -FI_EAGAIN);
+    OK(fi_close(&queue->fid));
+}
+
+/* Intel MPI starts with this. */
+static void any_version_is_answered(void) {
+    struct fi_info *info, *again;
+    OK(fi_getinfo(FI_VERSION(0, 0), NULL, NULL, 0, NULL, &info));
+    CHECK(info->caps & FI_RMA && info->domain_attr->mr_mode == FI_MR_SCALABLE);
+    CHECK(info->src_addr && info->src_addrlen == FI_NAME_MAX);
+    OK(fi_getinfo(API, NULL, NULL, 0, info, &again));
+    fi_freeinfo(info);
+    fi_freeinfo(again);
+}
+
+static void a_node_and_a_service_name_a_peer(void) {
+    struct sockaddr_in free = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    int probe = socket(AF_INET, SOCK_STREAM, 0);
+    OK(bind(probe, (struct sockaddr *)&free, sizeof free));
+    OK(getsockname(probe, (struct sockaddr *)&free, &(socklen_t){sizeof free}));
+    close(probe);
+    char port[8];
+    snprintf(port, sizeof port, "%d", ntohs(free.sin_port));
+    struct fi_info *hints = new_hints(), *info;
+    EQUAL(fi_getinfo(API, "127.0.0.1", port, 0, hints, &info), -FI_ENODATA);
+    setenv("SPINWIRE_KEY", "sixteen letters or more", 1);
+    open_node(b, (options){.host = "127.0.0.1", .port = port});
+    open_node(a, (options){0});
+    open_node(c, (options){0});
+    OK(fi_getinfo(API, "127.0.0.1", port, 0, hints, &info));
+    fi_addr_t server = introduce(a, info->dest_addr);
+    RETRY(fi_tinject(a->ep, out, 10, server, 1));
+    EQUAL(fi_av_insertsvc(c->av, "127.0.0.1", "no port", &server, 0, NULL), 0);
+    EQUAL(fi_av_insertsvc(c->av, "127.0.0.1", port, &server, 0, NULL), 1);
+    RETRY(fi_tinject(c->ep, out, 10, server, 1));
+    for (int client = 0; client < 2; client++) {
+        OK(fi_trecv(b->ep, in, 10, NULL, ANY, 1, 0, in));
+        CHECK(EXPECT(b, in, 0).len == 10 && has_arrived(10));
+    }
+    unsetenv("SPINWIRE_KEY");
+    fi_freeinfo(hints);
+    fi_freeinfo(info);
+}
+
 static void shorter_formats(void) {
     const size_t words[] = {[FI_CQ_FORMAT_CONTEXT] = 1, [FI_CQ_FORMAT_MSG] = 3, [FI_CQ_FORMAT_DATA] = 5};
     for (int format = FI_CQ_FORMAT_CONTEXT; format <= FI_CQ_FORMAT_DATA; format++) {
@@ -273,7 +358,7 @@ static void what_is_not_offered_is_refused(void) {
 int main(void) {
     for (size_t i = 0; i < LARGE; i++) out[i] = (char)(1 + i * 31 % 251);
     RUN(messages_with_and_without_tags_and_data);
-    RUN(vectors_of_one_buffer);
+    RUN(vectors);
     RUN(matching_by_kind_source_and_mask);
     RUN(the_source_is_ignored_without_directed_receive);
     RUN(truncation);
@@ -282,6 +367,10 @@ int main(void) {
     RUN(multi_receive);
     RUN(selective_completion_and_counters);
     RUN(delivery_complete_waits_for_the_peer);
+    RUN(transmit_complete_waits_for_a_network);
+    RUN(events_that_the_caller_writes);
+    RUN(any_version_is_answered);
+    RUN(a_node_and_a_service_name_a_peer);
     RUN(shorter_formats);
     RUN(address_vectors);
     RUN(what_is_not_offered_is_refused);

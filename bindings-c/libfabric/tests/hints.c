@@ -11,12 +11,13 @@
     } while (0)
 
 int main(void) {
-    REFUSED(caps, FI_TAGGED | FI_RMA);
+    REFUSED(caps, FI_RMA | FI_RMA_EVENT);
     REFUSED(addr_format, FI_SOCKADDR_IN);
     REFUSED(tx_attr->op_flags, FI_COMMIT_COMPLETE);
-    REFUSED(tx_attr->msg_order, FI_ORDER_SAS | FI_ORDER_RAW);
+    REFUSED(tx_attr->msg_order, FI_ORDER_SAS | FI_ORDER_SAW);
     REFUSED(tx_attr->inject_size, 4097);
     REFUSED(tx_attr->size, 1 << 20);
+    REFUSED(tx_attr->iov_limit, 5);
     REFUSED(rx_attr->caps, FI_SOURCE);
     REFUSED(rx_attr->comp_order, FI_ORDER_STRICT);
     REFUSED(rx_attr->iov_limit, 2);

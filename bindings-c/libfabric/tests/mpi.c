@@ -63,16 +63,38 @@ static void cancel_a_receive(void) {
     CHECK(is_cancelled);
 }
 
-/* MPICH does this with untagged messages and multi-receive buffers. */
-static void put_into_a_window(void) {
+/* Two puts in each epoch, which MPICH's own way with messages gets wrong from 16 KiB. */
+static void put_and_get(void) {
+    static int back[MOST];
     MPI_Win window;
     MPI_Win_create(in, sizeof in, sizeof *in, MPI_INFO_NULL, WORLD, &window);
-    for (int count = 1; count <= MOST; count *= 8) {
+    for (int count = 1; 2 * count <= MOST; count *= count < 4096 ? 8 : 32) {
+        for (int i = 0; i < 2 * count; i++) in[i] = back[i] = -1;
         MPI_Win_fence(0, window);
-        MPI_Put(out, count, MPI_INT, right, 0, count, MPI_INT, window);
+        for (int at = 0; at < 2 * count; at += count)
+            MPI_Put(out + at, count, MPI_INT, right, at, count, MPI_INT, window);
         MPI_Win_fence(0, window);
-        for (int i = 0; i < count; i++) CHECK(in[i] == i * size + left);
+        MPI_Get(back, 2 * count, MPI_INT, right, 0, 2 * count, MPI_INT, window);
+        MPI_Win_fence(0, window);
+        for (int i = 0; i < 2 * count; i++) CHECK(in[i] == i * size + left && back[i] == out[i]);
     }
+    MPI_Win_free(&window);
+}
+
+/* Every ticket is drawn exactly once. */
+static void draw_tickets(void) {
+    static long next;
+    long one = 1, ticket, sum = 0, total, count = 100L * size;
+    MPI_Win window;
+    MPI_Win_create(&next, sizeof next, 1, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_lock_all(0, window);
+    for (int i = 0; i < 100; i++, sum += ticket) {
+        MPI_Fetch_and_op(&one, &ticket, MPI_LONG, 0, 0, MPI_SUM, window);
+        MPI_Win_flush(0, window);
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Allreduce(&sum, &total, 1, MPI_LONG, MPI_SUM, WORLD);
+    CHECK(total == count * (count - 1) / 2);
     MPI_Win_free(&window);
 }
 
@@ -85,7 +107,8 @@ int main(int argc, char **argv) {
     send_before_receiving();
     for (int count = 0; count <= MOST; count = count ? count * 8 : 1) exchange(count);
     cancel_a_receive();
-    if (argc > 1) put_into_a_window();
+    put_and_get();
+    draw_tickets();
     MPI_Allreduce(out, in, MOST, MPI_INT, MPI_SUM, WORLD);
     for (int i = 0; i < MOST; i++) CHECK(in[i] == i * size * size + size * (size - 1) / 2);
     MPI_Finalize();

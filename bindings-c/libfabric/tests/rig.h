@@ -42,13 +42,16 @@ typedef struct {
     struct fid_domain *domain;
     struct fid_av *av;
     struct fid_cq *cq;
-    struct fid_cntr *sent, *received;
+    struct fid_cntr *sent, *received, *reads, *writes;
     struct fid_ep *ep;
     char name[FI_NAME_MAX];
 } node;
 
 typedef struct {
-    uint64_t caps, bind_flags;
+    uint64_t caps, bind_flags, op_flags;
+    int mr_mode;
+    /* Where it listens. */
+    const char *host, *port;
     enum fi_threading threading;
     enum fi_av_type av_type;
     enum fi_cq_format format;
@@ -64,11 +67,28 @@ static inline struct fi_info *new_hints(void) {
     return hints;
 }
 
+static inline void open_endpoint(node *n, options o) {
+    OK(fi_endpoint(n->domain, n->info, &n->ep, NULL));
+    EQUAL(fi_enable(n->ep), -FI_ENOCQ);
+    OK(fi_ep_bind(n->ep, &n->cq->fid, FI_TRANSMIT | FI_RECV | o.bind_flags));
+    OK(fi_ep_bind(n->ep, &n->sent->fid, FI_SEND));
+    OK(fi_ep_bind(n->ep, &n->received->fid, FI_RECV));
+    OK(fi_ep_bind(n->ep, &n->reads->fid, FI_READ));
+    OK(fi_ep_bind(n->ep, &n->writes->fid, FI_WRITE));
+    EQUAL(fi_enable(n->ep), -FI_ENOAV);
+    OK(fi_ep_bind(n->ep, &n->av->fid, 0));
+    OK(fi_enable(n->ep));
+    size_t len = sizeof n->name;
+    OK(fi_getname(&n->ep->fid, n->name, &len));
+}
+
 static inline void open_node(node *n, options o) {
     struct fi_info *hints = new_hints();
     hints->caps = o.caps ? o.caps : FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | FI_MULTI_RECV;
+    hints->tx_attr->op_flags = o.op_flags;
     hints->domain_attr->threading = o.threading ? o.threading : FI_THREAD_DOMAIN;
-    OK(fi_getinfo(API, NULL, NULL, 0, hints, &n->info));
+    hints->domain_attr->mr_mode = o.mr_mode;
+    OK(fi_getinfo(API, o.host, o.port, o.port ? FI_SOURCE : 0, hints, &n->info));
     EQUAL(n->info->domain_attr->threading, hints->domain_attr->threading);
     fi_freeinfo(hints);
     struct fi_av_attr av = {.type = o.av_type};
@@ -81,16 +101,9 @@ static inline void open_node(node *n, options o) {
     OK(fi_cq_open(n->domain, &cq, &n->cq, NULL));
     OK(fi_cntr_open(n->domain, &counter, &n->sent, NULL));
     OK(fi_cntr_open(n->domain, &counter, &n->received, NULL));
-    OK(fi_endpoint(n->domain, n->info, &n->ep, NULL));
-    EQUAL(fi_enable(n->ep), -FI_ENOCQ);
-    OK(fi_ep_bind(n->ep, &n->cq->fid, FI_TRANSMIT | FI_RECV | o.bind_flags));
-    OK(fi_ep_bind(n->ep, &n->sent->fid, FI_SEND));
-    OK(fi_ep_bind(n->ep, &n->received->fid, FI_RECV));
-    EQUAL(fi_enable(n->ep), -FI_ENOAV);
-    OK(fi_ep_bind(n->ep, &n->av->fid, 0));
-    OK(fi_enable(n->ep));
-    size_t len = sizeof n->name;
-    OK(fi_getname(&n->ep->fid, n->name, &len));
+    OK(fi_cntr_open(n->domain, &counter, &n->reads, NULL));
+    OK(fi_cntr_open(n->domain, &counter, &n->writes, NULL));
+    open_endpoint(n, o);
 }
 
 static inline fi_addr_t introduce(node *n, const char *name) {
@@ -108,8 +121,9 @@ static inline void open_all(options o) {
 
 static inline void close_node(node *n) {
     if (!n->info) return;
-    struct fid *objects[] = {&n->ep->fid, &n->sent->fid,   &n->received->fid, &n->cq->fid,
-                             &n->av->fid, &n->domain->fid, &n->fabric->fid};
+    struct fid *objects[] = {&n->ep->fid,    &n->sent->fid,   &n->received->fid,
+                             &n->reads->fid, &n->writes->fid, &n->cq->fid,
+                             &n->av->fid,    &n->domain->fid, &n->fabric->fid};
     for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) OK(fi_close(objects[i]));
     fi_freeinfo(n->info);
     *n = (node){0};

@@ -35,6 +35,8 @@ constants! {
     FI_SELECTIVE_COMPLETION: u64 = 1 << 59;
     FI_SYMMETRIC: u64 = 1 << 59;
     FI_SYNC_ERR: u64 = 1 << 58;
+    FI_FETCH_ATOMIC: u64 = 1 << 58;
+    FI_COMPARE_ATOMIC: u64 = 1 << 59;
 
     // Modes: what a provider asks of its caller.
     FI_CONTEXT: u64 = 1 << 59;
@@ -44,6 +46,18 @@ constants! {
     // Orders.
     FI_ORDER_NONE: u64 = 0;
     FI_ORDER_SAS: u64 = 1 << 8;
+    FI_ORDER_RAR: u64 = 1 << 0;
+    FI_ORDER_RAW: u64 = 1 << 1;
+    FI_ORDER_WAR: u64 = 1 << 3;
+    FI_ORDER_WAW: u64 = 1 << 4;
+    FI_ORDER_RMA_RAR: u64 = 1 << 32;
+    FI_ORDER_RMA_RAW: u64 = 1 << 33;
+    FI_ORDER_RMA_WAR: u64 = 1 << 34;
+    FI_ORDER_RMA_WAW: u64 = 1 << 35;
+    FI_ORDER_ATOMIC_RAR: u64 = 1 << 36;
+    FI_ORDER_ATOMIC_RAW: u64 = 1 << 37;
+    FI_ORDER_ATOMIC_WAR: u64 = 1 << 38;
+    FI_ORDER_ATOMIC_WAW: u64 = 1 << 39;
 
     // Special addresses.
     FI_ADDR_UNSPEC: u64 = u64::MAX;
@@ -73,6 +87,25 @@ constants! {
     FI_EP_UNSPEC: u32 = 0;
     FI_EP_RDM: u32 = 3;
     FI_PROV_SPECIFIC: u32 = 1 << 31;
+
+    // Types and operations of atomics.
+    FI_INT32: u32 = 4;
+    FI_UINT32: u32 = 5;
+    FI_INT64: u32 = 6;
+    FI_UINT64: u32 = 7;
+    FI_MIN: u32 = 0;
+    FI_MAX: u32 = 1;
+    FI_SUM: u32 = 2;
+    FI_PROD: u32 = 3;
+    FI_LOR: u32 = 4;
+    FI_LAND: u32 = 5;
+    FI_BOR: u32 = 6;
+    FI_BAND: u32 = 7;
+    FI_LXOR: u32 = 8;
+    FI_BXOR: u32 = 9;
+    FI_ATOMIC_READ: u32 = 10;
+    FI_ATOMIC_WRITE: u32 = 11;
+    FI_CSWAP: u32 = 12;
 
     // Queues, counters and waits.
     FI_WAIT_NONE: u32 = 0;
@@ -110,6 +143,7 @@ constants! {
     FI_SETOPSFLAG: c_int = 3;
     FI_GETWAIT: c_int = 5;
     FI_ENABLE: c_int = 6;
+    FI_REFRESH: c_int = 14;
     FI_OPT_ENDPOINT: c_int = 0;
     FI_OPT_MIN_MULTI_RECV: c_int = 0;
 
@@ -117,6 +151,7 @@ constants! {
     FI_EIO: c_int = 5;
     FI_EAGAIN: c_int = 11;
     FI_ENOMEM: c_int = 12;
+    FI_EACCES: c_int = 13;
     FI_EBUSY: c_int = 16;
     FI_EINVAL: c_int = 22;
     FI_ENOSPC: c_int = 28;
@@ -125,9 +160,11 @@ constants! {
     FI_ENODATA: c_int = 61;
     FI_EMSGSIZE: c_int = 90;
     FI_ENOPROTOOPT: c_int = 92;
+    FI_EOPNOTSUPP: c_int = 95;
     FI_ECONNRESET: c_int = 104;
     FI_ETIMEDOUT: c_int = 110;
     FI_ECANCELED: c_int = 125;
+    FI_EKEYREJECTED: c_int = 129;
     FI_EOTHER: c_int = 256;
     FI_ETOOSMALL: c_int = 257;
     FI_EOPBADSTATE: c_int = 258;
@@ -136,5 +173,6 @@ constants! {
     FI_EDOMAIN: c_int = 262;
     FI_ENOCQ: c_int = 263;
     FI_ETRUNC: c_int = 265;
+    FI_ENOKEY: c_int = 266;
     FI_ENOAV: c_int = 267;
 }

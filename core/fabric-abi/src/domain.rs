@@ -41,7 +41,7 @@ structs! {
             context: *mut c_void
         ) -> c_int),
         pub query_atomic: op!((
-            domain: *mut fid_domain, datatype: u32, op: u32, attr: *mut c_void, flags: u64
+            domain: *mut fid_domain, datatype: u32, op: u32, attr: *mut fi_atomic_attr, flags: u64
         ) -> c_int),
         pub query_collective: op!((
             domain: *mut fid_domain, coll: u32, attr: *mut c_void, flags: u64

@@ -10,7 +10,7 @@ structs! {
         pub msg: *mut fi_ops_msg,
         pub rma: *mut fi_ops_rma,
         pub tagged: *mut fi_ops_tagged,
-        pub atomic: *mut c_void,
+        pub atomic: *mut fi_ops_atomic,
         pub collective: *mut c_void,
     }
 

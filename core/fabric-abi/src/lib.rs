@@ -69,6 +69,7 @@ macro_rules! modules {
     };
 }
 
+mod atomic;
 mod completion;
 mod constants;
 mod domain;
@@ -78,7 +79,7 @@ mod info;
 mod transfer;
 
 pub use constants::*;
-modules!(completion, domain, endpoint, fabric, info, transfer);
+modules!(atomic, completion, domain, endpoint, fabric, info, transfer);
 
 #[doc(hidden)]
 pub struct Layout {

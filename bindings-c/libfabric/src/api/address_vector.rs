@@ -5,11 +5,13 @@ use std::ffi::{c_char, c_int, c_void};
 use spinwire::Address;
 use spinwire_fabric_abi::*;
 
+use super::info::text;
 use super::object::{
     Object, allow_flags, closed_by, count, head, refusing, status, table, write_text,
 };
-use crate::library::refuse;
+use crate::library::{log, refuse};
 use crate::offer::NAME_BYTES;
+use crate::place::name_at;
 use crate::state::Book;
 
 type Name = [u8; NAME_BYTES];
@@ -17,6 +19,7 @@ type Name = [u8; NAME_BYTES];
 static BASE: fi_ops = closed_by(close);
 static OPS: fi_ops_av = fi_ops_av {
     insert: Some(insert),
+    insertsvc: Some(insert_service),
     remove: Some(remove),
     lookup: Some(look_up),
     straddr: Some(print),
@@ -85,6 +88,29 @@ unsafe extern "C" fn insert(
         }
         Ok(inserted)
     }) as c_int
+}
+
+unsafe extern "C" fn insert_service(
+    vector: *mut fid_av,
+    node: *const c_char,
+    service: *const c_char,
+    out: *mut fi_addr_t,
+    flags: u64,
+    errors: *mut c_void,
+) -> c_int {
+    // SAFETY: both strings are null or valid.
+    let (node, service) = unsafe { (text(node), text(service).unwrap_or_default()) };
+    let mut name = name_at(node.as_deref(), &service).map_or_else(
+        |why| {
+            log(FI_LOG_WARN, c"fi_av_insertsvc", format_args!("{why}"));
+            Vec::new()
+        },
+        |address| address.to_bytes(),
+    );
+    // All zeros are no name, and are refused like any other.
+    name.resize(NAME_BYTES, 0);
+    // SAFETY: it asks the same of its caller.
+    unsafe { insert(vector, name.as_ptr().cast(), 1, out, flags, errors) }
 }
 
 unsafe extern "C" fn remove(

@@ -46,7 +46,7 @@ unsafe extern "C" fn close(fid: *mut fid) -> c_int {
     // SAFETY: this table is a counter's.
     unsafe {
         Object::<fid_cntr>::close(fid, |state, counter| {
-            if state.sides().any(|side| side.counter == Some(counter)) {
+            if state.uses_counter(counter) {
                 return Err(FI_EBUSY);
             }
             state.reports.counters.remove(counter).map(drop).ok_or(FI_EINVAL)

@@ -7,10 +7,10 @@ use spinwire_fabric_abi::*;
 
 use super::address_vector::write_name;
 use super::object::{Object, REFUSALS, allow_flags, closed_by, head, refusing, status, table};
-use super::{info, receive, send};
+use super::{atomic, info, receive, rma, send};
 use crate::Result;
 use crate::library::refuse;
-use crate::offer::{RECEIVE_FLAGS, SEND_FLAGS};
+use crate::offer::{ONE_SIDED, RECEIVE_FLAGS, REMOTE, SEND_FLAGS};
 use crate::state::{Port, Side, State};
 
 static BASE: fi_ops = fi_ops { bind: Some(bind), control: Some(control), ..closed_by(close) };
@@ -57,16 +57,20 @@ pub unsafe extern "C" fn open(
         let (domain, wanted) = (Object::at(domain), info::read(info));
         allow_flags(c"fi_endpoint", wanted.tx.op_flags, SEND_FLAGS)?;
         allow_flags(c"fi_endpoint", wanted.rx.op_flags, RECEIVE_FLAGS)?;
-        let port = Port::open(wanted.info.caps, wanted.tx.op_flags, wanted.rx.op_flags)?;
-        let index = domain.control(|state, _| state.ports.insert(Box::new(port)));
+        let place = info::place_in(&wanted.info)
+            .map_err(|why| refuse(FI_EINVAL, c"fi_endpoint", format_args!("{why}")))?;
+        let port = Port::open(wanted.info.caps, place, wanted.tx.op_flags, wanted.rx.op_flags)?;
+        let index = domain.control(|state, _| {
+            state.regions.open_on(&port).map(|()| state.ports.insert(Box::new(port)))
+        })?;
         let endpoint = fid_ep {
             fid: head(FI_CLASS_EP, context, &BASE),
             ops: table(&OPS),
             cm: table(&NAMING),
             msg: table(&UNTAGGED),
             tagged: table(&TAGGED),
-            rma: table(&REFUSALS).cast(),
-            atomic: table(&REFUSALS).cast(),
+            rma: table(&rma::OPS),
+            atomic: table(&atomic::OPS),
             collective: table(&REFUSALS).cast(),
         };
         *out = Object::create(endpoint, &domain.domain, index);
@@ -122,18 +126,23 @@ unsafe fn place_of<Head>(fid: *mut fid) -> (*const super::object::Domain, usize)
 
 fn bind_reports(port: &mut Port, class: usize, index: usize, flags: u64) -> Result {
     let is_queue = class == FI_CLASS_CQ;
-    // Counting remote memory access is allowed, though there is never any.
-    let access = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+    // Counting what peers do takes `FI_RMA_EVENT`, unless they can do nothing.
+    let access = FI_READ | FI_WRITE | if port.caps & ONE_SIDED == 0 { REMOTE } else { 0 };
     let extra = if is_queue { FI_SELECTIVE_COMPLETION } else { access };
     allow_flags(c"fi_ep_bind", flags, FI_SEND | FI_RECV | extra)?;
-    let sides = [(FI_SEND, &mut port.tx), (FI_RECV, &mut port.rx)];
-    for (_, side) in sides.into_iter().filter(|(direction, _)| flags & direction != 0) {
-        let place = if is_queue { &mut side.queue } else { &mut side.counter };
-        if place.is_some() {
-            return Err(refuse(FI_EINVAL, c"fi_ep_bind", format_args!("that side is bound")));
-        }
-        *place = Some(index);
-        if is_queue && flags & FI_SELECTIVE_COMPLETION == 0 {
+    let Port { tx, rx, read_counter, write_counter, .. } = port;
+    let places = [
+        (FI_SEND, if is_queue { &mut tx.queue } else { &mut tx.counter }),
+        (FI_RECV, if is_queue { &mut rx.queue } else { &mut rx.counter }),
+        (FI_READ, read_counter),
+        (FI_WRITE, write_counter),
+    ];
+    if places.iter().any(|(kind, place)| flags & kind != 0 && place.is_some()) {
+        return Err(refuse(FI_EINVAL, c"fi_ep_bind", format_args!("that side is bound")));
+    }
+    places.into_iter().filter(|(kind, _)| flags & kind != 0).for_each(|(_, it)| *it = Some(index));
+    for (kind, side) in [(FI_SEND, tx), (FI_RECV, rx)] {
+        if is_queue && flags & (kind | FI_SELECTIVE_COMPLETION) == kind {
             side.forced_flags = FI_COMPLETION;
         }
     }
@@ -161,6 +170,7 @@ fn default_flags(port: &mut Port, flags: &mut u64, sets: bool) -> Result {
     if sets {
         allow_flags(c"fi_control", *flags, allowed | FI_SEND | FI_RECV)?;
         side.default_flags = *flags & allowed;
+        port.set_transmit_flags(port.tx.default_flags);
     } else {
         *flags = side.default_flags;
     }

@@ -11,9 +11,11 @@ use spinwire_fabric_abi::*;
 
 use crate::Result;
 use crate::library::refuse;
-use crate::state::State;
+use crate::state::{Regions, State};
 
 pub struct Domain {
+    /// The version of libfabric that the caller was written for.
+    pub api: u32,
     /// Under `FI_THREAD_DOMAIN` the caller keeps threads apart, and transfers take no lock.
     is_serialized: bool,
     lock: Mutex<()>,
@@ -26,9 +28,14 @@ unsafe impl Send for Domain {}
 unsafe impl Sync for Domain {}
 
 impl Domain {
-    pub fn new(threading: u32) -> Arc<Self> {
+    pub fn new(api: u32, threading: u32, regions: Regions) -> Arc<Self> {
         let is_serialized = threading == FI_THREAD_DOMAIN;
-        Arc::new(Self { is_serialized, lock: Mutex::new(()), state: UnsafeCell::default() })
+        Arc::new(Self {
+            api,
+            is_serialized,
+            lock: Mutex::new(()),
+            state: State::new(regions).into(),
+        })
     }
 
     #[inline(never)]
@@ -156,20 +163,6 @@ pub fn allow_wait(call: &CStr, wait_obj: u32) -> Result {
     }
     let why = format_args!("wait_obj must be FI_WAIT_NONE, FI_WAIT_UNSPEC or FI_WAIT_YIELD");
     Err(refuse(FI_ENOSYS, call, why))
-}
-
-/// The one buffer of a vector, or an empty one.
-///
-/// # Safety
-/// `vector` must have `count` entries.
-#[inline(always)]
-pub unsafe fn only_buffer(vector: *const iovec, count: usize) -> Result<iovec> {
-    match count {
-        0 => Ok(iovec { iov_base: std::ptr::null_mut(), iov_len: 0 }),
-        // SAFETY: it has one.
-        1 => Ok(unsafe { *vector }),
-        _ => Err(refuse(FI_EINVAL, c"transfer", format_args!("iov_limit is 1"))),
-    }
 }
 
 /// Copies as much of `text` as fits, with a final zero.

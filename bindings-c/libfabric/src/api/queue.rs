@@ -185,10 +185,14 @@ unsafe extern "C" fn read_error(queue: *mut fid_cq, out: *mut fi_cq_err_entry, _
         })?;
         out.cast::<fi_cq_tagged_entry>().write(fields);
         ((*out).olen, (*out).err, (*out).prov_errno) = (overflow, error, error);
-        if (*out).err_data_size == 0 {
+        // The entry has grown with the versions: by `err_data_size`, and then by `src_addr`.
+        let api = Object::at(queue).domain.api;
+        if api < version(1, 5) || (&raw mut (*out).err_data_size).replace(0) == 0 {
             (*out).err_data = std::ptr::null_mut();
         }
-        (*out).err_data_size = 0;
+        if api >= version(1, 20) {
+            out.add(1).cast::<fi_addr_t>().write(FI_ADDR_NOTAVAIL);
+        }
         Ok(1)
     })
 }
@@ -205,6 +209,9 @@ pub unsafe extern "C" fn describe(
         FI_ECANCELED => c"the operation was cancelled, and had no effect",
         FI_ENOMSG => c"no message matches",
         FI_ECONNRESET => c"the peer is gone or cannot be reached; FI_LOG_LEVEL=warn says why",
+        FI_EKEYREJECTED => c"the peer has no open region with that key",
+        FI_EACCES => c"the access passes the region's bounds, or its rights do not allow it",
+        FI_EINVAL => c"an atomic's address must be a multiple of its size",
         FI_EIO => c"the sender withdrew the matched message; receive again",
         _ => c"not an error of the spinwire provider",
     };

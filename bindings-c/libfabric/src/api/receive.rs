@@ -2,11 +2,12 @@
 
 use std::ffi::c_void;
 
-use spinwire::RequestId;
 use spinwire_fabric_abi::*;
 
-use super::object::{Object, allow_flags, count, only_buffer};
+use super::arguments::only_buffer;
+use super::object::{Object, allow_flags, count};
 use crate::Result;
+use crate::state::Claim;
 
 type Opaque = *mut c_void;
 
@@ -137,7 +138,7 @@ unsafe fn peek_or_claim(endpoint: &Object<fid_ep>, message: &fi_msg_tagged, flag
     let allowed = ALWAYS_ALLOWED | FI_TAGGED | FI_PEEK | FI_CLAIM | FI_DISCARD;
     allow_flags(c"fi_trecvmsg", flags, allowed)?;
     let fi_msg_tagged { msg_iov, iov_count, addr, tag, ignore, context, .. } = *message;
-    let (is_peek, claim) = (flags & FI_PEEK != 0, context.cast::<u64>());
+    let (is_peek, claim) = (flags & FI_PEEK != 0, context.cast::<Claim>());
     if flags & FI_CLAIM != 0 && claim.is_null() {
         return Err(FI_EINVAL);
     }
@@ -150,10 +151,10 @@ unsafe fn peek_or_claim(endpoint: &Object<fid_ep>, message: &fi_msg_tagged, flag
         let source = if is_peek { addr } else { FI_ADDR_UNSPEC };
         let receive = port.prepare(buffer, source, (tag, ignore), context, flags | FI_TAGGED)?;
         if !is_peek {
-            return port.redeem(reports, receive, RequestId::from_bits(*claim), flags);
+            return port.redeem(reports, receive, *claim, flags);
         }
-        if let Some(id) = port.peek(reports, receive, flags)? {
-            *claim = id.to_bits();
+        if let Some(found) = port.peek(reports, receive, flags)? {
+            *claim = found;
         }
         Ok(())
     })

@@ -1,19 +1,21 @@
-//! A libfabric endpoint: a spinwire endpoint, and what libfabric remembers of each operation.
+//! A libfabric endpoint: a spinwire endpoint, its routes, and where it reports.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int};
 use std::fmt::Write;
-use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
-use spinwire::op::{Completion, Envelope, Grace, Outcome};
-use spinwire::{ANY_SOURCE, Address, Endpoint, Error, ErrorKind, Rank, RequestId};
+use spinwire::op::Grace;
+use spinwire::{ANY_SOURCE, Address, Endpoint, Error, ErrorKind, Rank};
 use spinwire_fabric_abi::*;
 
-use super::inject::{Copied, Copies};
-use super::{Entry, Receive, Reports, Side};
+use super::copies::Copies;
+use super::operation::{Operation, Sequel};
+use super::{Receive, Reports, Side};
 use crate::Result;
 use crate::library::{is_logging, log, refuse};
+use crate::offer::ONE_SIDED;
+use crate::place::Place;
 use crate::settings::Settings;
 use crate::state::room_for;
 
@@ -22,6 +24,10 @@ pub struct Port {
     pub endpoint: Endpoint,
     pub tx: Side,
     pub rx: Side,
+    /// What the default flags of `tx` mean for a send.
+    pub send_flags: u64,
+    pub read_counter: Option<usize>,
+    pub write_counter: Option<usize>,
     pub caps: u64,
     pub book: Option<usize>,
     pub min_multi_recv: usize,
@@ -30,8 +36,11 @@ pub struct Port {
     /// Also those whose names have been removed.
     peers: BTreeSet<Rank>,
     /// By the slot of the request.
-    operations: Vec<Operation>,
+    pub(super) operations: Vec<Operation>,
+    /// The same, for those that have one.
+    pub(super) sequels: Vec<(Rank, Sequel)>,
     pub(super) copies: Copies,
+    pub(super) injects_copied: u64,
     /// Untagged receives in order, from the first multi-receive buffer on.
     pub(super) held: VecDeque<Receive>,
     /// The first of them has a request.
@@ -53,30 +62,10 @@ impl Route {
     const UNUSED: Self = Self { rank: ANY_SOURCE, stalled_since: None };
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Operation {
-    pub id: RequestId,
-    pub context: *mut c_void,
-    /// Those of its entry, and `FI_COMPLETION` if it is to have one. 0 once it has ended.
-    pub flags: u64,
-    /// A receive's room.
-    pub buffer: *mut u8,
-    pub capacity: usize,
-    pub copy: Option<Copied>,
-}
-
 /// Tagged and untagged messages never match each other.
 #[inline(always)]
 pub(super) fn channel(flags: u64) -> u8 {
     u8::from(flags & FI_MSG != 0)
-}
-
-/// Adds what a message says about itself to its receive's entry.
-#[inline(always)]
-pub(super) fn describe(fields: &mut fi_cq_tagged_entry, message: &Envelope) {
-    (fields.len, fields.tag) = (message.len as usize, message.tag);
-    fields.data = message.immediate.into();
-    fields.flags |= if message.has_immediate { FI_REMOTE_CQ_DATA } else { 0 };
 }
 
 /// Logs an error of the runtime, and gives libfabric's number for it.
@@ -94,26 +83,42 @@ pub(super) fn translate(call: &CStr, error: &Error) -> c_int {
 }
 
 impl Port {
-    pub fn open(caps: u64, send_flags: u64, receive_flags: u64) -> Result<Self> {
+    pub fn open(caps: u64, place: Place, send_flags: u64, receive_flags: u64) -> Result<Self> {
         let failed = |error| translate(c"fi_endpoint", &error);
-        let Settings { config, requests } = Settings::read().map_err(failed)?;
-        Ok(Self {
+        let Settings { mut config, requests, .. } = Settings::read().map_err(failed)?;
+        place.apply_to(&mut config).map_err(failed)?;
+        let mut port = Self {
             endpoint: Endpoint::standalone(&config).map_err(failed)?,
-            tx: Side { default_flags: send_flags, ..Side::default() },
+            tx: Side::default(),
             rx: Side { default_flags: receive_flags, ..Side::default() },
+            send_flags: 0,
+            read_counter: None,
+            write_counter: None,
             caps,
             book: None,
             min_multi_recv: 64,
             routes: Vec::new(),
             peers: BTreeSet::new(),
             operations: room_for(requests)?,
+            sequels: room_for(requests)?,
+            injects_copied: 0,
             // The other half is left for the receives that may be needed to unblock them.
             copies: Copies::new(requests.div_ceil(2))?,
             held: VecDeque::with_capacity(64),
             is_filling: false,
             expects_message: false,
             has_lacked_requests: false,
-        })
+        };
+        port.set_transmit_flags(send_flags);
+        Ok(port)
+    }
+
+    pub fn set_transmit_flags(&mut self, flags: u64) {
+        (self.tx.default_flags, self.send_flags) = (flags, flags);
+        // MPICH asks for this on account of its writes, and its sends must not wait for receives.
+        if self.caps & ONE_SIDED != 0 && flags & FI_DELIVERY_COMPLETE != 0 {
+            self.send_flags = flags & !FI_DELIVERY_COMPLETE | FI_TRANSMIT_COMPLETE;
+        }
     }
 
     pub fn address(&self) -> Result<Address> {
@@ -144,22 +149,6 @@ impl Port {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn remember(&mut self, operation: Operation) {
-        let slot = operation.id.slot() as usize;
-        if slot >= self.operations.len() {
-            self.add_slots(slot + 1);
-        }
-        self.operations[slot] = operation;
-    }
-
-    #[cold]
-    fn add_slots(&mut self, count: usize) {
-        let (id, context, buffer) = (RequestId::from_bits(0), null_mut(), null_mut());
-        self.operations
-            .resize(count, Operation { id, context, flags: 0, buffer, capacity: 0, copy: None });
-    }
-
     /// The error number for an operation that could not start.
     #[cold]
     pub(super) fn refusal(&mut self, error: Error) -> c_int {
@@ -177,6 +166,9 @@ impl Port {
         while let Some((id, completion)) = self.endpoint.raw().take_next() {
             self.report(reports, id, completion);
         }
+        if self.remote_access() != 0 {
+            self.report_data(reports);
+        }
         if !self.held.is_empty() && !self.is_filling {
             self.post_held();
         }
@@ -189,100 +181,17 @@ impl Port {
         std::mem::take(&mut self.expects_message) && self.endpoint.raw().await_frame()
     }
 
-    #[inline(always)]
-    fn report(&mut self, reports: &mut Reports, id: RequestId, completion: Completion) {
-        let operation = &mut self.operations[id.slot() as usize];
-        let flags = std::mem::take(&mut operation.flags);
-        let mut fields =
-            fi_cq_tagged_entry { op_context: operation.context, flags, ..Default::default() };
-        let is_plain = completion.outcome == Outcome::Done && operation.copy.is_none();
-        if flags & FI_RECV != 0 {
-            fields.buf = operation.buffer.cast();
-            describe(&mut fields, &completion.envelope);
-        }
-        if is_plain && flags & FI_MULTI_RECV == 0 {
-            reports.succeed(if flags & FI_RECV != 0 { &self.rx } else { &self.tx }, fields);
-        } else {
-            // A fresh copy, so that this one can stay in registers.
-            self.report_in_general(reports, id, fi_cq_tagged_entry { ..fields }, completion);
-        }
-    }
-
-    #[inline(never)]
-    fn report_in_general(
-        &mut self,
-        reports: &mut Reports,
-        id: RequestId,
-        fields: fi_cq_tagged_entry,
-        completion: Completion,
-    ) {
-        let Operation { capacity, copy, .. } = self.operations[id.slot() as usize];
-        let mut entry = Entry { fields, overflow: 0, error: self.error_of(&completion) };
-        entry.fields.len = match entry.error {
-            0 => fields.len,
-            FI_ETRUNC => capacity,
-            _ => 0,
-        };
-        if entry.error == FI_ETRUNC {
-            entry.overflow = fields.len - capacity;
-        }
-        if let Some(copy) = copy {
-            self.release_copy(copy);
-        }
-        if fields.flags & FI_MULTI_RECV != 0 {
-            self.advance_buffer(&mut entry);
-        }
-        let side = if fields.flags & FI_RECV != 0 { &self.rx } else { &self.tx };
-        match entry.error {
-            0 => reports.succeed(side, entry.fields),
-            _ => reports.fail(side, entry),
-        }
-    }
-
-    pub(super) fn error_of(&self, completion: &Completion) -> c_int {
-        match completion.outcome {
-            Outcome::Done => 0,
-            Outcome::Truncated => FI_ETRUNC,
-            Outcome::Cancelled => FI_ECANCELED,
-            Outcome::PeerLost => {
-                if is_logging(FI_LOG_WARN)
-                    && let Ok(why) = self.endpoint.explain(completion.envelope.source)
-                {
-                    log(FI_LOG_WARN, c"transfer", format_args!("{why}"));
-                }
-                FI_ECONNRESET
-            }
-            _ => FI_EIO,
-        }
-    }
-
-    /// Cancels one operation with this context, unless it has ended or is too far along.
-    pub fn cancel(&mut self, reports: &mut Reports, context: *mut c_void) {
-        let is_named = |operation: &&Operation| {
-            operation.flags != 0 && operation.context == context && operation.copy.is_none()
-        };
-        match self.operations.iter().find(is_named) {
-            Some(operation) if operation.flags & FI_MULTI_RECV != 0 => {
-                // If this message is too far along, it is the buffer's last.
-                self.held[0].is_cancelled = true;
-                _ = self.endpoint.raw().cancel(operation.id);
-            }
-            Some(operation) => _ = self.endpoint.raw().cancel(operation.id),
-            None => self.cancel_held(reports, context),
-        }
-    }
-
     /// Delivers what was injected, which has no completion that the caller could have waited for.
     /// `others` makes progress on the domain's other endpoints.
     pub fn close(mut self, mut others: impl FnMut()) {
         let mut grace = None;
-        while self.copies.in_use() > 0 && self.endpoint.progress().is_ok() {
+        while !self.copies.is_empty() && self.endpoint.progress().is_ok() {
             while let Some((id, _)) = self.endpoint.raw().take_next() {
                 if let Some(copy) = self.operations[id.slot() as usize].copy {
                     self.release_copy(copy);
                 }
             }
-            if self.copies.in_use() > 0
+            if !self.copies.is_empty()
                 && grace.get_or_insert_with(Grace::start).is_over(self.endpoint.raw())
             {
                 break;
@@ -305,7 +214,7 @@ impl Port {
         }
         let mut text = String::new();
         let counters = self.endpoint.counters().unwrap_or_default();
-        for (name, value) in counters.entries().chain([("injects_copied", self.copies.made)]) {
+        for (name, value) in counters.entries().chain([("injects_copied", self.injects_copied)]) {
             _ = write!(text, " {name}={value}");
         }
         for (transport, count) in links {

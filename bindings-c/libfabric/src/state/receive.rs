@@ -9,7 +9,8 @@ use spinwire::op::{Destination, Pattern};
 use spinwire::{ANY_SOURCE, Rank, RequestId};
 use spinwire_fabric_abi::*;
 
-use super::port::{Operation, channel, describe};
+use super::operation::{Operation, describe};
+use super::port::channel;
 use super::{Entry, Port, Reports};
 use crate::Result;
 use crate::library::refuse;
@@ -24,6 +25,20 @@ pub struct Receive {
     flags: u64,
     pub(super) is_cancelled: bool,
 }
+
+/// A message that a peek has set aside. It lies in the caller's `fi_context`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Claim {
+    request: u64,
+    // For the entry of a discard.
+    tag: u64,
+    len: usize,
+    data: u32,
+    has_data: u32,
+}
+
+const _: () = assert!(size_of::<Claim>() <= size_of::<fi_context>());
 
 impl Receive {
     #[inline(always)]
@@ -137,7 +152,7 @@ impl Port {
         reports: &mut Reports,
         receive: Receive,
         flags: u64,
-    ) -> Result<Option<RequestId>> {
+    ) -> Result<Option<Claim>> {
         let claims = flags & (FI_CLAIM | FI_DISCARD) != 0;
         let found = self.endpoint.raw().look(receive.pattern, claims);
         let found = found.map_err(|error| self.refusal(error))?;
@@ -153,7 +168,13 @@ impl Port {
         reports.succeed(&side, fields);
         match claim {
             Some(claim) if flags & FI_DISCARD != 0 => self.discard(claim).map(|()| None),
-            _ => Ok(claim),
+            _ => Ok(claim.map(|claim| Claim {
+                request: claim.to_bits(),
+                tag: fields.tag,
+                len: fields.len,
+                data: fields.data as u32,
+                has_data: completion.envelope.has_immediate.into(),
+            })),
         }
     }
 
@@ -162,11 +183,14 @@ impl Port {
         &mut self,
         reports: &mut Reports,
         receive: Receive,
-        claim: RequestId,
+        Claim { request, tag, len, data, has_data }: Claim,
         flags: u64,
     ) -> Result {
+        let claim = RequestId::from_bits(request);
         if flags & FI_DISCARD != 0 {
-            return self.discard(claim).map(|()| reports.succeed(&self.rx, receive.entry()));
+            let mut fields = fi_cq_tagged_entry { tag, len, data: data.into(), ..receive.entry() };
+            fields.flags |= if has_data != 0 { FI_REMOTE_CQ_DATA } else { 0 };
+            return self.discard(claim).map(|()| reports.succeed(&self.rx, fields));
         }
         let started = self.endpoint.raw().irecv_claimed(claim, receive.destination());
         started.map_err(|error| self.refusal(error))?;

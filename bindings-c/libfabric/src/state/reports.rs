@@ -38,7 +38,7 @@ pub struct Reports {
 }
 
 /// How an endpoint's sends, or its receives, are reported.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Side {
     pub queue: Option<usize>,
     pub counter: Option<usize>,

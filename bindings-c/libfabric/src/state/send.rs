@@ -6,11 +6,12 @@ use spinwire::Rank;
 use spinwire::op::{Outgoing, Source};
 use spinwire_fabric_abi::*;
 
-use super::inject::Copied;
-use super::port::{Operation, channel};
+use super::copies::Copied;
+use super::operation::{Operation, Sequel};
+use super::port::channel;
 use super::{Port, Reports};
 use crate::Result;
-use crate::offer::{CONFIRMED, INJECT_BYTES};
+use crate::offer::{CONFIRMED, INJECT_BYTES, RECEIPTED};
 
 #[derive(Clone, Copy)]
 pub struct Send {
@@ -72,7 +73,7 @@ impl Port {
         // A network may keep a started send for the next call. Nobody waits for one that has no
         // entry, such as Open MPI's answer to a synchronous send, so that call may be far off.
         let is_urgent =
-            send.flags & (FI_COMPLETION | CONFIRMED) == 0 && send.payload.len() <= INJECT_BYTES;
+            send.flags & (FI_COMPLETION | RECEIPTED) == 0 && send.payload.len() <= INJECT_BYTES;
         if is_urgent && matches!(self.endpoint.raw().try_send(send.to(rank)), Ok(true)) {
             self.note_sent(reports, &send);
             return Ok(());
@@ -80,10 +81,39 @@ impl Port {
         self.start_send(rank, send, None)
     }
 
+    /// Sends a copy of any number of buffers but one.
+    ///
+    /// # Safety
+    /// They must be readable.
+    #[inline(never)]
+    pub unsafe fn send_gathered(
+        &mut self,
+        reports: &mut Reports,
+        send: Send,
+        buffers: &[iovec],
+    ) -> Result {
+        let rank = self.rank_at(send.dest)?;
+        let most = if send.flags & FI_INJECT != 0 { INJECT_BYTES } else { usize::MAX };
+        // SAFETY: as promised. The copy is freed once the send no longer needs it.
+        let (copy, payload) = unsafe { self.copies.gather(buffers, most, send.dest) }?;
+        let send = Send { payload, ..send };
+        if !self.endpoint.raw().send_if_ready(&send.to(rank)) {
+            return self.start_send(rank, send, Some(copy));
+        }
+        self.copies.free(copy);
+        self.note_sent(reports, &send);
+        Ok(())
+    }
+
     pub(super) fn start_send(&mut self, rank: Rank, send: Send, copy: Option<Copied>) -> Result {
-        let id = self.endpoint.raw().isend(send.to(rank)).map_err(|error| self.refusal(error))?;
-        let (context, flags, buffer) = (send.context, send.entry().flags, std::ptr::null_mut());
-        self.remember(Operation { id, context, flags, buffer, capacity: 0, copy });
+        let id = self.endpoint.raw().isend(send.to(rank)).map_err(|error| {
+            copy.into_iter().for_each(|copy| self.copies.free(copy));
+            self.refusal(error)
+        })?;
+        self.remember(Operation { copy, ..Operation::new(id, send.context, send.entry().flags) });
+        if send.flags & RECEIPTED == FI_TRANSMIT_COMPLETE {
+            self.follow(id, rank, Sequel::Receipt(send.payload.len()));
+        }
         Ok(())
     }
 }

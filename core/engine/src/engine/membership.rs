@@ -29,6 +29,12 @@ impl Engine<'_> {
         self.tables.peers[peer].state
     }
 
+    /// The longest message that goes to a peer in one frame.
+    #[doc(hidden)]
+    pub fn payload_limit_of(&self, peer: PeerId) -> usize {
+        self.tables.peers[peer].payload_limit
+    }
+
     /// One peer's counters.
     pub fn counters_of(&self, peer: PeerId) -> Counters {
         self.tables.add_counters(Counters::default(), peer)

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use spinwire_engine::{PeerState, Posting, SHORT_PAYLOAD};
+use spinwire_engine::{Departure, Engine, PeerId, PeerState, Posting, SHORT_PAYLOAD};
 
 use super::transfer::{self, Receiving, Sending};
 use super::{
@@ -18,8 +18,9 @@ use super::{
 use crate::driver::{Driver, Event, detached, requests};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{FOREVER, Rank, Status};
-use crate::peers::Address;
+use crate::peers::{Address, PeerRecord};
 use crate::progress::Lock;
+use crate::transport::TransportKind;
 
 /// An [`Endpoint`](crate::Endpoint), for bindings. It stays on its thread, as the endpoint may have to.
 #[derive(Clone, Copy)]
@@ -375,6 +376,32 @@ impl Raw<'_> {
             .0
             .with(|Driver { engine, .. }| Ok(engine.peer_id(rank).map(|id| engine.state_of(id))));
         matches!(state, Ok(Some(PeerState::Connected)))
+    }
+
+    /// Whether a send of `len` bytes that has ended may not have reached its peer yet. One that
+    /// takes several frames ends with a receipt, and shared memory is the peer's as much as ours.
+    pub fn may_be_in_transit(self, rank: Rank, len: usize) -> bool {
+        self.ask_of(rank, |engine, peer, record| {
+            !matches!(record.transport, Some(TransportKind::Loopback | TransportKind::Shm))
+                && len <= engine.payload_limit_of(peer)
+        })
+    }
+
+    /// Whether this peer has ended its link on purpose.
+    pub fn has_closed(self, rank: Rank) -> bool {
+        self.ask_of(rank, |_, _, record| record.departure == Some(Departure::Closed))
+    }
+
+    fn ask_of(
+        self,
+        rank: Rank,
+        ask: impl FnOnce(&Engine<'_>, PeerId, &PeerRecord) -> bool,
+    ) -> bool {
+        let answer = self.0.with(|Driver { engine, router, .. }| {
+            let peer = engine.peer_id(rank);
+            Ok(peer.and_then(|peer| Some(ask(engine, peer, router.peers.find(peer)?))))
+        });
+        matches!(answer, Ok(Some(true)))
     }
 
     /// Gives an address a rank, like [`connect`](crate::Endpoint::connect), but leaves making the

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 
 use base64::Engine as _;
@@ -12,6 +12,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::Key;
+use crate::settings::Config;
 
 const PREFIX: &str = "spinwire:";
 const FORMAT: u8 = 1;
@@ -77,6 +78,17 @@ impl Address {
             Some(&port @ 1..) => Ok(Self { key, id: ANYONE, port, hosts, is_partial: false }),
             _ => Err(unknown(&"it has no address, or the port is 0")),
         }
+    }
+
+    /// [`from_host`](Self::from_host) with the key that `config` has.
+    #[doc(hidden)]
+    pub fn listening_at(place: SocketAddr, config: &Config) -> Result<Self> {
+        let words = "a host and a port name a peer only with its key; set `key` on both sides";
+        let key = config.resolve()?.key.ok_or_else(|| Error::new(ErrorKind::Settings, words))?;
+        if place.port() == 0 {
+            return Err(Error::new(ErrorKind::InvalidArgument, "nothing listens at port 0"));
+        }
+        Ok(Self { key, id: ANYONE, port: place.port(), hosts: vec![place.ip()], is_partial: false })
     }
 
     /// The compact form.

@@ -6,7 +6,7 @@
 use spinwire_engine::window::{Access, Action, Memory, Notice};
 use spinwire_engine::{Destination, RequestId};
 
-use super::opened;
+use super::{Rights, opened};
 use crate::driver::requests;
 use crate::error::Result;
 use crate::message::Rank;
@@ -14,13 +14,13 @@ use crate::op::{Raw, Slot};
 use crate::transport::attaching::topic;
 
 impl Raw<'_> {
-    /// Opens a window with rights as in [`Rights::from_bits`](super::Rights::from_bits).
+    /// Opens a window.
     ///
     /// # Safety
     /// What peers access of the span must be plain data, until the window or the endpoint is closed.
-    pub unsafe fn open_window(self, name: u64, start: *mut u8, len: u64, rights: u8) -> Result<()> {
+    pub unsafe fn open_window(self, name: u64, start: *mut u8, len: u64, rights: Rights) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.0.with(|driver| opened::open(driver, name, unsafe { Memory::new(start, len, rights) }))
+        self.0.with(|driver| opened::open(driver, name, unsafe { Memory::new(start, len, rights.0) }))
     }
 
     /// On return no peer touches its memory.
