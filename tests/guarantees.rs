@@ -23,6 +23,8 @@ fn the_named_tests_exist() {
             format!("def {name}("),
             format!("(\"{name}\","),
             format!("\"{place}::{name}\""),
+            // A line of a macro that makes cases.
+            format!("; {name} on "),
         ];
         let is_there =
             |file: &&PathBuf| file.with_extension("").iter().rev().take(2).any(|it| it == place);

@@ -69,4 +69,5 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[doc = include_str!("../../../docs/guide.md")]
 #[doc = include_str!("../../../docs/tcp.md")]
 #[doc = include_str!("../../../docs/verbs.md")]
+#[doc = include_str!("../../../docs/windows.md")]
 mod manual {}
