@@ -67,6 +67,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *limits) {
     int code = REAL(ibv_query_device)(context, limits);
     if (driver_is("irdma")) limits->max_srq = limits->max_srq_wr = limits->max_srq_sge = 0;
+    if (fault_is("no-atomics")) limits->atomic_cap = IBV_ATOMIC_NONE;
     return code;
 }
 
@@ -127,4 +128,9 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *domain, void *start, size_t len, 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *start, size_t len, int access) {
     if (fault_is("dear-registration")) usleep(50000);
     return REAL(ibv_reg_mr)(domain, start, len, access);
+}
+
+int ibv_dereg_mr(struct ibv_mr *region) {
+    /* As if the same memory had been registered again, and had got the same key. */
+    return fault_is("reused-keys") ? 0 : REAL(ibv_dereg_mr)(region);
 }

@@ -5,6 +5,7 @@ mod drivers;
 mod faults;
 mod rails;
 mod sharing;
+mod windows;
 mod words;
 
 use std::collections::HashMap;
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
         sharing::cases(),
         drivers::cases(),
         rails::cases(),
+        windows::cases(),
         faults::cases(),
         words::cases(),
     ];

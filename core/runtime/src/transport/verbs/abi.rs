@@ -231,6 +231,7 @@ declare! {
         SEND_SIGNALED: c_uint = 2,
         SEND_INLINE: c_uint = 8,
         WC_SUCCESS: c_uint = 0,
+        WC_REM_INV_REQ_ERR: c_uint = 9,
         WC_REM_ACCESS_ERR: c_uint = 10,
         WC_WITH_IMM: c_uint = 2,
         PORT_ACTIVE: c_uint = 4,

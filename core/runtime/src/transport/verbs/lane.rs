@@ -13,6 +13,7 @@ use spinwire_engine::{Destination, PeerId, Source};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::abi::{self, Wc};
+use super::context::ARRIVALS;
 use super::hold::Hold;
 use super::link::Terms;
 use super::objects::{Block, Channel};
@@ -26,6 +27,8 @@ const BOUNCE_BYTES: usize = 4096;
 const LONGEST_PIECE: usize = 1 << 20;
 const DATA: usize = 0;
 const ATOMICS: usize = 1;
+/// It is no link's, so an event only ends a sleep.
+const LABEL: usize = ARRIVALS - 1;
 
 /// What a piece needs until it completes.
 #[derive(Default)]
@@ -70,8 +73,7 @@ pub(super) struct Lane {
 }
 
 pub(super) fn new_pairs(channel: &Arc<Channel>, depth: usize) -> io::Result<[QueuePair; 2]> {
-    // They are never armed, so nothing reads their label.
-    let new = || QueuePair::new(channel, Receives::None, depth, 0);
+    let new = || QueuePair::new(channel, Receives::None, depth, LABEL);
     Ok([new()?, new()?])
 }
 
@@ -178,8 +180,9 @@ impl Lane {
             (abi::SEND_SIGNALED | if is_inline { abi::SEND_INLINE } else { 0 }, [span]);
         let mut request = abi::SendWr { wr_id: index as u64, ..verb.request(&spans, flags) };
         // SAFETY: the span is in the bounce buffer or in a hold, both of which outlive the request.
-        if unsafe { self.pairs[pair].post(&mut request) } != 0 {
-            self.stop(pair);
+        match unsafe { self.pairs[pair].post(&mut request) } {
+            0 => {}
+            code => return self.give_up(pair, Fault::Refused(code)),
         }
         self.tally[match verb {
             Verb::Read(_) => 0,
@@ -200,17 +203,14 @@ impl Lane {
                 return;
             };
             for &Wc { wr_id, status, .. } in completions {
-                if status == abi::WC_SUCCESS {
-                    self.complete(wr_id as usize);
-                    continue;
-                }
-                // Only a refusal shows that a request, and so all behind it, had no effect.
-                let is_once_only = |task: &Task| {
-                    task.pair() == Some(pair) && !matches!(task, Task::Copy | Task::Lent(_))
-                };
-                match status != abi::WC_REM_ACCESS_ERR && self.tasks.iter().any(is_once_only) {
-                    true => self.fault = Some(Fault::Completion(status)),
-                    false => self.stop(pair),
+                match status {
+                    abi::WC_SUCCESS => {
+                        self.complete(wr_id as usize);
+                        continue;
+                    }
+                    // Only a refusal shows that a request, and so all behind it, had no effect.
+                    abi::WC_REM_ACCESS_ERR | abi::WC_REM_INV_REQ_ERR => self.stop(pair),
+                    _ => self.give_up(pair, Fault::Completion(status)),
                 }
                 break;
             }
@@ -234,6 +234,16 @@ impl Lane {
                 self.start(ATOMICS, index, verb, self.bounce.span(index * BOUNCE_BYTES, 8));
             }
             _ => self.pieces.complete(index, bounced),
+        }
+    }
+
+    /// Reads and writes can be done again by frames. An atomic or a signal must not be done twice.
+    fn give_up(&mut self, pair: usize, fault: Fault) {
+        let is_once_only =
+            |task: &Task| task.pair() == Some(pair) && !matches!(task, Task::Copy | Task::Lent(_));
+        match self.tasks.iter().any(is_once_only) {
+            true => self.fault = Some(fault),
+            false => self.stop(pair),
         }
     }
 

@@ -130,6 +130,7 @@ impl Verbs {
                 context.arrivals.arm();
             }
         }
+        self.windows.arm();
         let arm = |link: &mut Link| {
             if !std::mem::replace(&mut link.is_armed, true) {
                 link.sender.pair.completions.arm();

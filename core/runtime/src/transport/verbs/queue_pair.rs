@@ -202,6 +202,11 @@ impl QueuePair {
         self.change(QPS_RTS, retries | QP_SQ_PSN | QP_MAX_QP_RD_ATOMIC, attributes)
     }
 
+    /// Has the device refuse the peer's reads, writes and atomics, whatever their keys.
+    pub fn refuse_access(&self) {
+        _ = self.change(QPS_RTS, QP_ACCESS_FLAGS, QpAttr::new_zeroed());
+    }
+
     /// On return the device touches no memory for this connection, ever again.
     pub fn halt(&self) {
         _ = self.change(QPS_ERR, 0, QpAttr::new_zeroed());

@@ -113,6 +113,12 @@ impl Windows {
         self.lanes.values_mut().for_each(Lane::reap);
     }
 
+    /// Has the next completion of each busy lane end a sleep.
+    pub fn arm(&self) {
+        let busy = self.lanes.values().filter(|lane| lane.pieces.is_busy());
+        busy.flat_map(|lane| &lane.pairs).for_each(|pair| pair.completions.arm());
+    }
+
     pub fn forget_peer(&mut self, peer: PeerId) {
         self.lanes.retain(|_, lane| lane.peer != peer);
         self.served.retain(|served| served.attachment.peer != peer);
@@ -276,6 +282,9 @@ impl Attaching for Verbs {
     }
 
     fn withdraw(&mut self, window: u64) {
+        // A device may give the key out again, perhaps for the same memory.
+        let served = self.windows.served.iter().filter(|it| it.attachment.window == window);
+        served.flat_map(|served| &served.pairs).for_each(QueuePair::refuse_access);
         self.windows.registered.retain(|registered| registered.window != window);
     }
 
