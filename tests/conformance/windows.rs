@@ -13,7 +13,7 @@ const KEYS: u64 = 77;
 pub fn cases() -> Vec<Case> {
     macro_rules! of_both_kinds {
         ($($body:ident on $ranks:literal $(.$with:ident($($argument:expr),*))*;)*) => {vec![$(
-            Case::job(concat!("windows::", stringify!($body), "_allocated"), $ranks, $body::<true>)$(.$with($($argument),*))*,
+            Case::job(concat!("windows::", stringify!($body), "_allocated"), $ranks, $body::<true>)$(.$with($($argument),*))*.only(tells_kinds_apart),
             Case::job(concat!("windows::", stringify!($body), "_exposed"), $ranks, $body::<false>)$(.$with($($argument),*))*,
         )*]};
     }
@@ -22,18 +22,27 @@ pub fn cases() -> Vec<Case> {
         ranges_and_requests on 2 .also_alone() .pools(0, 0) .set("requests", 40);
         signals on 2;
         atomics_add_up on 3;
-        a_computing_target on 2;
         misuse_touches_nothing on 2 .also_alone();
         closing_stops_writers on 2;
     };
     cases.extend([
-        Case::processes("windows::a_dead_target_allocated", 2, a_dead_target::<true>).with_deaths(),
+        Case::job("windows::a_computing_target_allocated", 2, a_computing_target::<true>),
+        Case::job("windows::a_computing_target_exposed", 2, a_computing_target::<false>),
+        Case::processes("windows::a_dead_target_allocated", 2, a_dead_target::<true>)
+            .with_deaths()
+            .only(tells_kinds_apart),
         Case::processes("windows::a_dead_target_exposed", 2, a_dead_target::<false>).with_deaths(),
         Case::processes("windows::a_dead_origin", 2, a_dead_origin).with_deaths(),
         Case::processes("windows::guests_mix_with_ranks", 3, guests_mix_with_ranks),
+        Case::job("windows::closing_stops_a_put_that_timed_out", 2, closing_stops_a_late_put),
         Case::job("windows::many_come_and_go", 2, many_come_and_go).set("windows", 3),
     ]);
     cases
+}
+
+/// The fabrics register both kinds of memory alike, and their cases are slow.
+fn tells_kinds_apart(profile: &Profile) -> bool {
+    !matches!(&profile.transport[..], "verbs" | "ofi")
 }
 
 fn open<const IS_ALLOCATED: bool>(ep: &Endpoint, len: usize, rights: Rights) -> Window<'_> {
@@ -78,7 +87,12 @@ fn contents(window: &Window<'_>) -> Vec<u8> {
 
 /// Both ranks put and get at once. The bytes on either side stay as they were.
 fn every_size<const IS_ALLOCATED: bool>(me: &Member, ep: &Endpoint) {
-    let longest = if slowdown() > 10 { 300_007 } else { (5 << 20) - 7 };
+    let longest = match slowdown() {
+        1 => (5 << 20) - 7,
+        // More than one request of verbs, and than all of ofi's bounce buffers.
+        2..=10 => (1 << 20) + 5007,
+        _ => 300_007,
+    };
     let (window, remote) = swap::<IS_ALLOCATED>(me, ep, longest + 9, both());
     let (mut expected, sizes) =
         (vec![0; window.len()], [0, 1, 7, 8, 9, 16, 17, 32, 33, 4096, 4097, 65_536, 70_001]);
@@ -242,15 +256,18 @@ fn a_computing_target<const IS_ALLOCATED: bool>(me: &Member, ep: &Endpoint) {
     let (window, remote) = swap::<IS_ALLOCATED>(me, ep, LARGE + 16, both());
     let (is_passive, bytes) =
         (me.prove_window(ep, me.peer(), IS_ALLOCATED), Message::new(4, LARGE).bytes());
-    let has_passive_atomics = is_passive && (IS_ALLOCATED || me.profile.transport == "verbs");
+    let (is_ofi, is_verbs) = (me.profile.transport == "ofi", me.profile.transport == "verbs");
+    let has_passive_atomics = is_passive && !is_ofi && (IS_ALLOCATED || is_verbs);
     me.meet();
     let mut back = vec![UNTOUCHED; LARGE];
     if me.sends() && is_passive {
         remote.put(16, &bytes[..8], patience()).unwrap();
-        remote
-            .put_signal(16, bytes, 0, 7, patience())
-            .and_then(|()| remote.flush(patience()))
-            .unwrap();
+        let put = match is_ofi {
+            // Its signals go by frames.
+            true => remote.put(16, bytes, patience()).and(remote.put(0, &[7u64], patience())),
+            false => remote.put_signal(16, bytes, 0, 7, patience()),
+        };
+        put.and_then(|()| remote.flush(patience())).unwrap();
         remote
             .get(16, &mut back[..8], patience())
             .and_then(|()| remote.get(16, &mut back, patience()))
@@ -373,6 +390,24 @@ fn closing_stops_writers<const IS_ALLOCATED: bool>(me: &Member, ep: &Endpoint) {
             );
         }
     }
+}
+
+/// The origin has given the put up and detached, and some of it may still be on its way.
+fn closing_stops_a_late_put(me: &Member, ep: &Endpoint) {
+    let (window, remote) = swap::<false>(me, ep, LARGE, both());
+    me.meet();
+    if me.sends() {
+        let put = remote.put(0, &vec![0xffu8; LARGE], SOON);
+        assert!(put.as_ref().err().is_none_or(|it| it.kind() == ErrorKind::Timeout), "{put:?}");
+    }
+    drop(remote);
+    (0..4).for_each(|_| _ = ep.progress().unwrap());
+    me.meet();
+    (0..4).for_each(|_| _ = ep.progress().unwrap());
+    let mut memory = window.into_vec();
+    memory.fill(0);
+    me.link(ep);
+    assert!(std::hint::black_box(&memory).iter().all(|&byte| byte == 0), "written after its close");
 }
 
 fn a_dead_target<const IS_ALLOCATED: bool>(me: &Member) {

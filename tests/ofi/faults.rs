@@ -16,8 +16,8 @@ pub fn cases() -> Vec<Case> {
         Case::processes(name, ranks, body).set("test_fault", fault).only(has_faults)
     };
     vec![
-        case("unreachable", 2, |me| trial_fails(me, "failed (No route to host)")),
-        case("no-domain", 2, |me| trial_fails(me, "fi_domain gave")),
+        case("unreachable", 2, |me| linking_fails(me, "failed (No route to host)")),
+        case("no-domain", 2, |me| linking_fails(me, "fi_domain gave")),
         case("silent", 2, silent_fabric).set("handshake_timeout", "5s"),
         case("drops", 2, dropped_frames_need_no_further_call).only(is_psm_family),
         case("dies-in-trial", 2, death_before_the_first_send).with_deaths().only(is_psm_family),
@@ -49,7 +49,7 @@ fn join(me: &Member) -> Endpoint {
     ep
 }
 
-fn trial_fails(me: &Member, words: &str) {
+pub fn linking_fails(me: &Member, words: &str) {
     let ep = me.join();
     let error = assert_fails(ep.ssend(me.peer(), 1, &[0u8][..], patience()), ErrorKind::PeerLost);
     assert!(error.to_string().contains(words), "{error}");

@@ -5,6 +5,7 @@ use std::{env, fs};
 use spinwire::{Config, Endpoint, ErrorKind};
 use spinwire_tests::*;
 
+use crate::faults::linking_fails;
 use crate::{is_ofi, is_psm_family, is_strict, stand_in};
 
 pub fn cases() -> Vec<Case> {
@@ -18,6 +19,19 @@ pub fn cases() -> Vec<Case> {
         .only(is_ofi),
         case("own_provider_is_refused", 2, |me| is_refused(me, "spinwire", &["library itself"]))
             .only(is_ofi),
+        case("our_own_filter_hides_no_fabric", 2, |me| greet(me, &me.join()))
+            // The others are for the provider behind the stand-in.
+            .wrapped_in(&["env", "FI_PROVIDER=spinwire,tcp,udp"])
+            .only(|profile| stand_in(profile) == Some("efa")),
+        case("a_users_filter_holds", 2, |me| linking_fails(me, "hides all others"))
+            .wrapped_in(&["env", "FI_PROVIDER=tcp,udp"])
+            .only(|profile| stand_in(profile) == Some("efa")),
+        case("a_layer_needs_its_core_named", 2, |me| linking_fails(me, "needs its core named"))
+            .wrapped_in(&["env", "FI_PROVIDER=spinwire"])
+            .only(|profile| is_ofi(profile) && !is_strict(profile)),
+        case("a_layer_works_with_its_core_named", 2, |me| greet(me, &me.join()))
+            .wrapped_in(&["env", "FI_PROVIDER=spinwire,tcp,udp"])
+            .only(|profile| is_ofi(profile) && !is_strict(profile)),
         case("one_context_with_the_jobs_uuid", 3, one_context).only(is_psm_family),
         case("each_job_has_its_own_uuid", 2, each_job_has_its_own_uuid).only(is_psm_family),
         case("a_later_mpi_inherits_nothing", 2, bequeaths_nothing).only(is_strict),

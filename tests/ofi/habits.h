@@ -14,6 +14,8 @@ static const struct habits {
     bool completes_early;
     /* Its first send to a peer waits for that, and aborts if no answer comes. */
     bool aborts;
+    /* It crashes if a peer's RMA arrives while its endpoint closes. */
+    bool has_unsafe_rma;
     /* Its domain fails, or is slow, if libfabric started with its memory monitor disabled. */
     bool needs_monitor;
     /* Its wait descriptor works from this version of libfabric; 0 if it never wakes a sleeper. */
@@ -24,9 +26,11 @@ static const struct habits {
 } ALL[] = {
     /* It is also given the strictest rules for memory that any provider has. */
     {"psm3", {"irdma0", "irdma1"}, FI_CONTEXT2, BASIC_MR | FI_MR_LOCAL | FI_MR_ENDPOINT,
-     .takes_key = true, .completes_early = true, .aborts = true, .narrows_affinity = true},
+     .takes_key = true, .completes_early = true, .aborts = true, .narrows_affinity = true,
+     .has_unsafe_rma = true},
     {"psm2", {"hfi1_0", "hfi1_1"}, FI_CONTEXT, 0,
-     .takes_key = true, .completes_early = true, .aborts = true, .sets_multi_ep = true},
+     .takes_key = true, .completes_early = true, .aborts = true, .sets_multi_ep = true,
+     .has_unsafe_rma = true},
     {"opx", {"hfi1_0", "hfi1_1"}, FI_CONTEXT2 | FI_ASYNC_IOV, 0,
      .takes_hex_uuid = true, .completes_early = true, .needs_monitor = true},
     {"efa", {"efa_0-rdm", "efa_1-rdm"}, FI_CONTEXT2, BASIC_MR | FI_MR_LOCAL,

@@ -3,6 +3,7 @@
 mod faults;
 mod guest;
 mod traffic;
+mod windows;
 
 use std::process::ExitCode;
 
@@ -13,7 +14,8 @@ fn main() -> ExitCode {
     let closing = closing_cases()
         .into_iter()
         .map(|case| case.only(|profile| is_ofi(profile) && !is_strict(profile)));
-    let cases = [closing.collect(), traffic::cases(), guest::cases(), faults::cases()];
+    let cases =
+        [closing.collect(), traffic::cases(), guest::cases(), faults::cases(), windows::cases()];
     spinwire_tests::main(vec![Profile::new("shm", "shm"), Profile::tcp()], cases.concat())
 }
 

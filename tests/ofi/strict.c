@@ -9,6 +9,7 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 #include <rdma/providers/fi_prov.h>
 #include <sched.h>
@@ -32,6 +33,12 @@
 
 enum { FRAME = 16 << 10, PIECE = 64 << 10, SCRIBBLE = 0xA5, MOST_OPERATIONS = 4096 };
 
+/* libfabric's own flag, with which a caller sees the providers that FI_PROVIDER hides. */
+#define WITH_HIDDEN (1ULL << 60)
+
+/* The inner provider counts from a region's start, so a key of ours holds that in these bits. */
+#define START_BITS ((1ULL << 48) - 1)
+
 static const struct habits *habits;
 static bool has_monitor;
 
@@ -42,7 +49,8 @@ static struct fi_ops_cq *real_cq, cq_ops;
 static struct fi_ops_av *real_av, av_ops;
 static struct fi_ops_tagged *real_tagged, tagged_ops;
 static struct fi_ops *real_endpoint, endpoint_ops;
-static struct fi_ops_mr mr_ops;
+static struct fi_ops_rma *real_rma, rma_ops;
+static struct fi_ops_mr *real_mr, mr_ops;
 static struct fi_info *inner;
 
 /* What the provider keeps in the room that each operation gives it. */
@@ -67,7 +75,10 @@ struct site {
     struct fid_ep *endpoint;
     struct fid_av *addresses;
     int regions, sends, completed;
-    bool has_peer, is_connected[1 << 16];
+    uint64_t keys;
+    /* An operation whose failure has yet to be read. */
+    void *failed;
+    bool has_rma, has_peer, is_connected[1 << 16];
     struct copy *copies;
     void *completions[MOST_OPERATIONS];
 };
@@ -102,12 +113,16 @@ static bool is_noted(const char *topic, const char *suffix) {
 
 struct region {
     struct fid_mr mr;
+    /* The inner provider's, if peers may reach it. */
+    struct fid_mr *exposed;
     const char *start, *end;
     uint64_t access;
     bool is_bound, is_enabled;
 };
 
 static int close_region(struct fid *fid) {
+    struct fid_mr *exposed = ((struct region *)fid)->exposed;
+    DEMAND(!exposed || fi_close(&exposed->fid) == 0);
     ((struct site *)fid->context)->regions--;
     memset(fid, 0, sizeof(struct region));
     free(fid);
@@ -120,24 +135,41 @@ static int bind_region(struct fid *fid, struct fid *to, uint64_t flags) {
     return 0;
 }
 
+/* Until then it has no key. */
+static void enable(struct region *region) {
+    region->is_enabled = true;
+    if (region->exposed) region->mr.key = fi_mr_key(region->exposed);
+}
+
 static int enable_region(struct fid *fid, int command, void *argument) {
     DEMAND(command == FI_ENABLE && !argument && ((struct region *)fid)->is_bound);
-    ((struct region *)fid)->is_enabled = true;
+    enable((struct region *)fid);
     return 0;
 }
 
 static int open_region(struct fid *domain, const void *start, size_t len, uint64_t access, uint64_t,
-                       uint64_t, uint64_t, struct fid_mr **out, void *) {
+                       uint64_t key, uint64_t, struct fid_mr **out, void *) {
     static struct fi_ops ops = {
         .size = sizeof ops, .close = close_region, .bind = bind_region, .control = enable_region};
     if (fault_is("unregistrable") && len > 2 << 20) return -FI_ENOMEM;
+    struct site *site = domain->context;
+    struct fid_mr *exposed = NULL;
+    if (access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) {
+        DEMAND(site->has_rma);
+        /* Each context counts afresh, so a key of an earlier one may name other memory. */
+        if (habits->mr_mode & FI_MR_PROV_KEY) key = ++site->keys << 48;
+        if (habits->mr_mode & FI_MR_VIRT_ADDR) key |= (uintptr_t)start;
+        int code = real_mr->reg(domain, start, len, access, 0, key, 0, &exposed, NULL);
+        if (code) return code;
+    }
     struct region *region = malloc(sizeof *region);
-    *region = (struct region){.mr = {{.ops = &ops, .context = domain->context}, region, 0},
+    *region = (struct region){.mr = {{.ops = &ops, .context = site}, region, FI_KEY_NOTAVAIL},
+                              .exposed = exposed,
                               .start = start,
                               .end = (const char *)start + len,
-                              .access = access,
-                              .is_enabled = !(habits->mr_mode & FI_MR_ENDPOINT)};
-    ((struct site *)domain->context)->regions++;
+                              .access = access};
+    if (!(habits->mr_mode & FI_MR_ENDPOINT)) enable(region);
+    site->regions++;
     *out = &region->mr;
     return 0;
 }
@@ -246,6 +278,50 @@ static ssize_t receive(struct fid_ep *ep, const struct fi_msg_tagged *message, u
     return real_tagged->recvmsg(ep, &plain, flags);
 }
 
+static ssize_t reach(struct fid_ep *ep, const struct fi_msg_rma *message, uint64_t flags,
+                     uint64_t access) {
+    struct site *site = ep->fid.context;
+    struct fi_rma_iov place = *message->rma_iov;
+    DEMAND(site->has_rma && place.key != FI_KEY_NOTAVAIL && place.len == message->msg_iov->iov_len);
+    checked(&(struct fi_msg_tagged){.msg_iov = message->msg_iov,
+                                    .desc = message->desc,
+                                    .context = message->context},
+            access);
+    if (habits->mr_mode & FI_MR_VIRT_ADDR) {
+        DEMAND(place.addr >= (place.key & START_BITS));
+        place.addr -= place.key & START_BITS;
+    }
+    if (fault_is("failing-rma")) {
+        if (site->failed) return -FI_EAGAIN;
+        site->failed = message->context;
+        return 0;
+    }
+    /* It is held up somewhere, and might land at any time. */
+    if (fault_is("stalled-rma")) return 0;
+    struct fi_msg_rma plain = *message;
+    plain.desc = NULL;
+    plain.rma_iov = &place;
+    return (access == FI_WRITE ? real_rma->writemsg : real_rma->readmsg)(ep, &plain, flags);
+}
+
+static ssize_t write_memory(struct fid_ep *ep, const struct fi_msg_rma *message, uint64_t flags) {
+    /* Otherwise its completion would not say that the bytes are in place. */
+    DEMAND(flags & FI_DELIVERY_COMPLETE);
+    return reach(ep, message, flags, FI_WRITE);
+}
+
+static ssize_t read_memory(struct fid_ep *ep, const struct fi_msg_rma *message, uint64_t flags) {
+    return reach(ep, message, flags, FI_READ);
+}
+
+static ssize_t read_failure(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint64_t flags) {
+    struct site *site = cq->fid.context;
+    if (!site->failed) return real_cq->readerr(cq, entry, flags);
+    *entry = (struct fi_cq_err_entry){.op_context = site->failed, .err = FI_EIO};
+    site->failed = NULL;
+    return 1;
+}
+
 static ssize_t read_completions(struct fid_cq *cq, void *buffer, size_t room) {
     /* Rank 1's provider takes messages in and confirms them, but gives them out late, and slowly. */
     static unsigned calls;
@@ -261,6 +337,7 @@ static ssize_t read_completions(struct fid_cq *cq, void *buffer, size_t room) {
     struct fi_cq_tagged_entry *entries = buffer;
     ssize_t count = 0, kept = 0;
     send_copies(site);
+    if (site->failed) return -FI_EAVAIL;
     if (site->completed && room) {
         while (site->completed && (size_t)count < room)
             entries[count++] = (struct fi_cq_tagged_entry){.op_context = site->completions[--site->completed]};
@@ -290,6 +367,7 @@ static int open_queue(struct fid_domain *domain, struct fi_cq_attr *attr, struct
     DEMAND(real_domain->cq_open(domain, attr, out, domain->fid.context) == 0);
     if (!real_cq) cq_ops = *(real_cq = (*out)->ops);
     cq_ops.read = read_completions;
+    cq_ops.readerr = read_failure;
     (*out)->ops = &cq_ops;
     return 0;
 }
@@ -358,6 +436,10 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
     tagged_ops.sendmsg = send_message;
     tagged_ops.recvmsg = receive;
     endpoint->tagged = &tagged_ops;
+    if (!real_rma) rma_ops = *(real_rma = endpoint->rma);
+    rma_ops.writemsg = write_memory;
+    rma_ops.readmsg = read_memory;
+    endpoint->rma = &rma_ops;
     if (!real_endpoint) endpoint_ops = *(real_endpoint = endpoint->fid.ops);
     endpoint_ops.close = close_endpoint;
     endpoint_ops.control = enable_endpoint;
@@ -367,7 +449,7 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
 
 static int close_freed(struct fid *) { abort(); }
 
-static int open_domain(struct fid_fabric *fabric, struct fi_info *, struct fid_domain **out,
+static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **out,
                        void *) {
     if (habits->needs_monitor && !has_monitor) return -FI_ENOMEM;
     const char *uuid = getenv("FI_OPX_UUID");
@@ -380,13 +462,16 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *, struct fid_d
         *out = &freed;
         return -FI_ENOMEM;
     }
-    DEMAND(real_fabric->domain(fabric, inner, out, calloc(1, sizeof(struct site))) == 0);
+    struct site *site = calloc(1, sizeof *site);
+    site->has_rma = info->caps & FI_RMA;
+    DEMAND(!site->has_rma || !habits->has_unsafe_rma);
+    DEMAND(real_fabric->domain(fabric, inner, out, site) == 0);
     if (!real_domain) domain_ops = *(real_domain = (*out)->ops);
     domain_ops.cq_open = open_queue;
     domain_ops.av_open = open_addresses;
     domain_ops.endpoint = open_endpoint;
     (*out)->ops = &domain_ops;
-    if (!mr_ops.reg) mr_ops = *(*out)->mr;
+    if (!real_mr) mr_ops = *(real_mr = (*out)->mr);
     mr_ops.reg = open_region;
     (*out)->mr = &mr_ops;
     return 0;
@@ -403,13 +488,15 @@ static int open_fabric(struct fi_fabric_attr *, struct fid_fabric **out, void *c
 static int get_info(uint32_t version, const char *, const char *, uint64_t flags,
                     const struct fi_info *hints, struct fi_info **out) {
     /* Like psm, it refuses hints that name a reach. */
-    if (flags || !hints || hints->caps & (FI_LOCAL_COMM | FI_REMOTE_COMM) ||
+    if (flags & ~WITH_HIDDEN || !hints || hints->caps & (FI_LOCAL_COMM | FI_REMOTE_COMM) ||
         habits->mode & ~(hints->mode | FI_ASYNC_IOV) || habits->mr_mode & ~hints->domain_attr->mr_mode)
         return -FI_ENODATA;
+    if (hints->caps & FI_RMA && fault_is("no-rma")) return -FI_ENODATA;
     DEMAND(version >= habits->least_api || version == fi_version());
     if (habits->sets_multi_ep && !inner) setenv("PSM2_MULTI_EP", "1", 0);
     if (!inner) {
         struct fi_info *plain = fi_dupinfo(hints);
+        plain->caps |= FI_RMA;
         plain->mode = plain->domain_attr->mr_mode = 0;
         plain->addr_format = FI_SOCKADDR_IN;
         free(plain->fabric_attr->prov_name);
@@ -419,6 +506,7 @@ static int get_info(uint32_t version, const char *, const char *, uint64_t flags
     }
     for (int at = 0; at < 2; at++, out = &(*out)->next) {
         *out = fi_dupinfo(inner);
+        (*out)->caps &= hints->caps | ~FI_RMA;
         (*out)->mode = habits->mode;
         (*out)->domain_attr->mr_mode = habits->mr_mode;
         free((*out)->domain_attr->name);

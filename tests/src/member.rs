@@ -142,12 +142,16 @@ impl Member {
     #[track_caller]
     pub fn prove_window(&self, ep: &Endpoint, peer: Rank, is_allocated: bool) -> bool {
         self.prove_link(ep, peer);
+        let provider = self.profile.settings.iter().find(|(name, _)| name == "ofi_provider");
+        let provider = provider.map_or("", |(_, value)| value);
         let (way, is_passive) = match &self.profile.transport[..] {
             _ if peer == ep.rank() => ("by loads, stores", true),
             "shm" if is_allocated => ("by loads, stores", true),
             "shm" if self.profile.pulls != Pulls::Never => ("by single copy", true),
             "verbs" => ("by RDMA reads", true),
-            "ofi" => ("by the provider's RMA", false),
+            "ofi" if !provider.starts_with("psm") => {
+                ("by the provider's RMA", provider.starts_with("verbs"))
+            }
             _ => ("by frames", false),
         };
         let explanation = ep.explain(peer).unwrap().to_string();

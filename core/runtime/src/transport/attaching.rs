@@ -85,6 +85,11 @@ pub(crate) trait Attaching {
     /// Ends what `propose` made, unless that has been done.
     fn abandon(&mut self, number: u32) {}
 
+    /// Whether work that was given up on a lane may yet reach the target after the lane has ended.
+    fn has_strays(&self, number: u32) -> bool {
+        false
+    }
+
     /// How a lane is used at present.
     fn describe_lane(&self, number: u32) -> Option<String> {
         None

@@ -52,6 +52,15 @@ impl Pieces {
         self.is_busy() || self.0.iter().any(|piece| piece.is_stranded)
     }
 
+    pub fn is_stranded(&self, index: usize) -> bool {
+        self.0[index].is_stranded
+    }
+
+    /// Whether the device has kept every bounce buffer.
+    pub fn is_spent(&self) -> bool {
+        self.0.iter().all(|piece| piece.is_stranded)
+    }
+
     pub fn is_wanted(&self, index: usize) -> bool {
         self.0[index].slot.is_some()
     }

@@ -342,8 +342,10 @@ impl Transport for Router {
         let Some(carrier) = self.attaching(peer) else { return Posted::Unable };
         let work = match work {
             Work::Leave => {
+                // Without its notice, the target goes on guarding against this origin.
+                let has_strays = carrier.has_strays(lane);
                 carrier.abandon(lane);
-                return Posted::Unable;
+                return if has_strays { Posted::Revoked } else { Posted::Unable };
             }
             _ if is_revoked => return Posted::Revoked,
             // SAFETY: the engine keeps an access's buffer until `landing`, `leave_lane` or `close`.

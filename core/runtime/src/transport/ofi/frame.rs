@@ -30,6 +30,8 @@ pub(super) mod kind {
     pub const COMING: u8 = 7;
     pub const RETRACT: u8 = 8;
     pub const VERDICT: u8 = 9;
+    /// Its payload is a `LaneKey`, which is good until the sender's next `MOVED`.
+    pub const KEY: u8 = 10;
 }
 
 /// How a frame names its link. Providers do not vouch for a message's source, so the receiver
@@ -64,6 +66,14 @@ pub(super) struct Terms {
     pub serial: u32,
     pub len: u32,
     pub tag: u32,
+}
+
+/// A window's key, for the origin's lane of that number.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+pub(super) struct LaneKey {
+    pub key: u64,
+    pub lane: u32,
 }
 
 const_assert_eq!(PREFIX_BYTES, 40);

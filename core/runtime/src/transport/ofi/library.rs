@@ -20,6 +20,10 @@ const REGISTRATION_MODES: c_int =
 /// The provider that is spinwire itself.
 const OWN_PROVIDER: &str = "spinwire";
 
+/// `OFI_GETINFO_HIDDEN`, by which one provider finds another that `FI_PROVIDER` hides. It is in no
+/// public header, and has had this value since libfabric 1.9.1.
+const WITH_HIDDEN: u64 = 1 << 60;
+
 type GetInfo = unsafe extern "C" fn(
     u32,
     *const c_char,
@@ -106,7 +110,9 @@ impl Library {
     fn offers_of(&'static self, caps: u64, provider: Option<&str>) -> Vec<Info> {
         let Ok(name) = provider.map(CString::new).transpose() else { return Vec::new() };
         let Some(hints) = self.copy(ptr::null()) else { return Vec::new() };
-        let mut list = ptr::null_mut();
+        let (mut list, filter) = (ptr::null_mut(), own_filter());
+        let (api, flags) =
+            (API.min(self.version_number()), filter.as_ref().map_or(0, |_| WITH_HIDDEN));
         // SAFETY: the library has allocated every part of the hints, and frees the name with them.
         unsafe {
             let hints = &mut *hints.as_ptr();
@@ -120,15 +126,7 @@ impl Library {
             (domain.mr_mode, domain.data_progress) = (REGISTRATION_MODES, FI_PROGRESS_MANUAL);
             (*hints.fabric_attr).prov_name =
                 name.map_or(ptr::null_mut(), |name| libc::strdup(name.as_ptr()));
-            if (self.getinfo)(
-                API.min(self.version_number()),
-                ptr::null(),
-                ptr::null(),
-                0,
-                hints,
-                &mut list,
-            ) != 0
-            {
+            if (self.getinfo)(api, ptr::null(), ptr::null(), flags, hints, &mut list) != 0 {
                 return Vec::new();
             }
         }
@@ -138,7 +136,13 @@ impl Library {
             NonNull::new(unsafe { entry.as_ref() }.next)
         });
         let entries = entries.filter_map(|entry| self.copy(entry.as_ptr()));
-        entries.filter(|info| !is_own(&info.provider()) && info.reaches_other_hosts()).collect()
+        // A layer looks for its core again as it opens, and then does not see a hidden one.
+        let can_open = |provider: &str| match filter.as_ref().zip(provider.split_once(';')) {
+            Some((filter, (core, _))) => names(filter, core),
+            None => true,
+        };
+        let is_fit = |provider: String| !is_own(&provider) && can_open(&provider);
+        entries.filter(|info| is_fit(info.provider()) && info.reaches_other_hosts()).collect()
     }
 
     fn copy(&'static self, info: *const fi_info) -> Option<Info> {
@@ -149,7 +153,17 @@ impl Library {
 
 /// Whether a provider's name, which may have layers, includes ours.
 pub(super) fn is_own(provider: &str) -> bool {
-    provider.split(';').any(|layer| layer.trim().eq_ignore_ascii_case(OWN_PROVIDER))
+    names(provider, OWN_PROVIDER)
+}
+
+fn names(list: &str, provider: &str) -> bool {
+    list.split([',', ';']).any(|name| name.trim().eq_ignore_ascii_case(provider))
+}
+
+/// `FI_PROVIDER`, if it is there to make an MPI choose our provider, and so says nothing about the
+/// fabric beneath that.
+pub(super) fn own_filter() -> Option<String> {
+    std::env::var("FI_PROVIDER").ok().filter(|filter| !filter.starts_with('^') && is_own(filter))
 }
 
 /// One kind of endpoint.

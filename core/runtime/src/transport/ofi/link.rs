@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use spinwire_engine::wire::Header;
 use spinwire_engine::{Departure, Destination, PeerId, Sent, Sink, Source, Urgency};
 use spinwire_fabric_abi::{FI_ADDR_NOTAVAIL, FI_SEND, fi_addr_t};
+use zerocopy::IntoBytes;
 
 use super::context::{LONGEST_NAME, Posted, Region, Span};
-use super::frame::{PAYLOAD_LIMIT, Pass, Prefix, WINDOW, kind, parse};
+use super::frame::{LaneKey, PAYLOAD_LIMIT, Pass, Prefix, WINDOW, kind, parse};
 use super::handover::{PieceReceiver, PieceSender};
 use super::outbox::{Outbox, Room};
 use super::port::{Arrival, Inbox, Port, Purpose, register};
@@ -119,6 +120,9 @@ pub(super) struct Link {
     pub is_suspected: bool,
     pub has_passed_trial: bool,
     owes_name: bool,
+    /// Keys of our windows that are yet to be sent, and those of the peer's that this round brought.
+    pub owed_keys: Vec<LaneKey>,
+    pub new_keys: Vec<LaneKey>,
     /// It has no context any more, and the engine has yet to be told.
     pub is_cut_off: bool,
 
@@ -167,6 +171,8 @@ impl Link {
             is_suspected: false,
             has_passed_trial: false,
             owes_name: false,
+            owed_keys: Vec::new(),
+            new_keys: Vec::new(),
             is_cut_off: false,
             expected: 0,
             drained: 0,
@@ -230,6 +236,7 @@ impl Link {
         self.arrivals = [None; WINDOW];
         (self.in_flight, self.stranded, self.is_away) = (0, 0, false);
         self.region = Region::default();
+        self.owed_keys.clear();
         self.give_up_pieces();
     }
 }
@@ -337,13 +344,24 @@ impl Link {
         }
     }
 
-    /// Sends what is due, and says whether more frames have become safe.
-    pub fn transmit(&mut self, port: &mut Port, sink: &mut dyn Sink) -> bool {
+    /// Tells what the peer has yet to learn about our context.
+    pub fn announce(&mut self, port: &mut Port) {
         if self.owes_name {
             let name = port.context.name[..].into();
             self.owes_name = !self.push(kind::MOVED, Header::default(), name, Room::Reserved);
             self.copy_to_socket();
         }
+        while let Some(&key) = self.owed_keys.last()
+            && !self.owes_name
+            && self.push(kind::KEY, Header::default(), key.as_bytes().into(), Room::Ordinary)
+        {
+            self.owed_keys.pop();
+        }
+    }
+
+    /// Sends what is due, and says whether more frames have become safe.
+    pub fn transmit(&mut self, port: &mut Port, sink: &mut dyn Sink) -> bool {
+        self.announce(port);
         let (frames, bytes) = self.unacknowledged;
         if self.owes_receipt || frames >= ACKNOWLEDGE_FRAMES || bytes >= ACKNOWLEDGE_BYTES {
             self.push(kind::EMPTY, Header::default(), Source::EMPTY, Room::Reserved);
@@ -465,8 +483,8 @@ impl Link {
         if !self.outbox.acknowledge(prefix.acknowledged) {
             return Err("it acknowledged a frame that was never sent");
         }
-        self.owes_receipt |=
-            self.quirks.completes_early && matches!(prefix.kind, kind::ENGINE | kind::MOVED);
+        self.owes_receipt |= self.quirks.completes_early
+            && matches!(prefix.kind, kind::ENGINE | kind::MOVED | kind::KEY);
         if let Contact::Asked(frames, since) = self.contact
             && self.outbox.acknowledged >= frames
         {
@@ -483,6 +501,9 @@ impl Link {
                 self.end(sink, Departure::Closed);
             }
             kind::MOVED => self.follow(port, payload).ok_or("it gave a name that is refused")?,
+            kind::KEY => {
+                self.new_keys.push(payload.read().ok_or("it sent a key of an unknown form")?)
+            }
             _ => return self.negotiate(port, sink, prefix, payload, may_agree),
         }
         Ok(())
@@ -492,6 +513,7 @@ impl Link {
         self.name.resize(name.len(), 0).ok()?;
         Destination::from(&mut self.name[..]).fill(name);
         self.address = port.context.resolve(&self.name)?;
+        self.new_keys.clear();
         self.stranded += std::mem::take(&mut self.in_flight);
         (self.era, self.is_away) = (self.era.wrapping_add(1), false);
         self.contact = Contact::first(self.quirks);

@@ -136,6 +136,9 @@ impl Ofi {
             match (link.stage, &mut self.port) {
                 (Stage::Open | Stage::Ended, Some(port)) => {
                     moved |= link.receive(port, sink, may_begin);
+                    if !link.new_keys.is_empty() {
+                        self.windows.take_keys(link);
+                    }
                     moved |= link.is_draining();
                     moved |= link.hand_over(port, sink, may_begin);
                     moved |= link.stage == Stage::Open && link.transmit(port, sink);
@@ -196,7 +199,7 @@ impl Ofi {
     fn renew(&mut self) {
         self.close_port();
         self.port = self.wish.as_ref().and_then(|wish| Port::open(wish, self.places).ok());
-        self.port.iter_mut().for_each(|port| self.windows.move_to(port));
+        self.port.iter_mut().for_each(|port| self.windows.move_to(port, &mut self.links));
         for number in self.links.numbers() {
             let Some(link) = self.links.get(number) else { continue };
             // No link may take the old context's addresses to a port that is opened later.

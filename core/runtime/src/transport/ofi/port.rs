@@ -74,6 +74,10 @@ impl Port {
         Ok(port)
     }
 
+    pub fn has_rma(&self) -> bool {
+        self.context.info.has_rma() && !self.quirks.has_unsafe_rma
+    }
+
     pub fn post_buffers(&mut self) {
         while let Some(&buffer) = self.inbox.unposted.last() {
             let (span, purpose) = (self.inbox.span(buffer), Purpose::Arrival { buffer });

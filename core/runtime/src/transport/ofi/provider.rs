@@ -6,7 +6,7 @@ use spinwire_fabric_abi::version;
 
 use super::frame::FRAME_BYTES;
 use super::guard::Guard;
-use super::library::{Info, Library, is_own};
+use super::library::{Info, Library, is_own, own_filter};
 use crate::hardware::Fabric;
 use crate::settings::{Devices, Settings};
 use crate::transport::selection::OfiFacts;
@@ -63,15 +63,19 @@ pub(super) struct Quirks {
     pub completes_early: bool,
     /// Its first send to a peer waits for that peer, and ends the process if no answer comes.
     pub aborts_first_send: bool,
+    /// Closing its endpoint drops the handlers for RMA and then polls, so a late access is a crash.
+    pub has_unsafe_rma: bool,
 }
 
 impl Quirks {
     pub fn of(provider: &str) -> Self {
+        let is_psm = matches!(core(provider), "psm" | "psm2" | "psm3");
         Self {
             // `ofi_rxm` drops a send's flags, so over TCP it is complete once in our own kernel.
             completes_early: job_variable(provider).is_some()
                 || matches!(core(provider), "tcp" | "net"),
-            aborts_first_send: matches!(core(provider), "psm" | "psm2" | "psm3"),
+            aborts_first_send: is_psm,
+            has_unsafe_rma: is_psm,
         }
     }
 }
@@ -173,9 +177,10 @@ impl Wish {
                 "the setting `ofi_device` names no device of libfabric's; choose from {devices}"
             ),
         })?;
-        let mut info = library.with_rma(&info).unwrap_or(info);
-        // Unlike their variables, this binds nobody else, and holds whoever started libfabric.
         let provider = info.provider();
+        let wants_rma = !Quirks::of(&provider).has_unsafe_rma;
+        let mut info = wants_rma.then(|| library.with_rma(&info)).flatten().unwrap_or(info);
+        // Unlike their variables, this binds nobody else, and holds whoever started libfabric.
         let is_users = job_variable(&provider).and_then(std::env::var_os).is_some();
         if !is_users && matches!(core(&provider), "psm2" | "psm3") {
             info.set_authorisation_key(self.job);
@@ -219,7 +224,13 @@ impl Wish {
             names => names,
         };
         let filter = std::env::var("FI_PROVIDER").map_or(String::new(), |names| {
-            format!("; FI_PROVIDER={names} hides all others, so add it there")
+            match own_filter() {
+                Some(_) => format!(
+                    "; with FI_PROVIDER={names}, a layered provider needs its core named there too, \
+                     as in FI_PROVIDER=spinwire,verbs"
+                ),
+                None => format!("; FI_PROVIDER={names} hides all others, so add it there"),
+            }
         });
         format!(
             "libfabric {} has no provider{wanted} with a working device here (it has: {present}); install \

@@ -2,7 +2,7 @@
 //!
 //! A provider gives no buffer back before its transfer ends, so every piece goes through a bounce
 //! buffer. Nor does closing a region stop a transfer that has begun, so a window that is closed
-//! while it is attached costs the context.
+//! while it is attached costs the context. The other windows then get new keys.
 
 #![allow(unsafe_code)]
 
@@ -12,12 +12,14 @@ use std::io;
 use spinwire_engine::window::{Landing, Memory, Posted, READ, WRITE, Work};
 use spinwire_engine::{Destination, PeerId, Source};
 use spinwire_fabric_abi::{
-    FI_MR_PROV_KEY, FI_MR_VIRT_ADDR, FI_READ, FI_REMOTE_READ, FI_REMOTE_WRITE, FI_WRITE, fi_rma_iov,
+    FI_MR_VIRT_ADDR, FI_READ, FI_REMOTE_READ, FI_REMOTE_WRITE, FI_WRITE, fi_rma_iov,
 };
 
 use super::Ofi;
 use super::context::{self, Region, Span};
-use super::link::{Contact, Stage};
+use super::frame::LaneKey;
+use super::link::{Contact, Link, Stage};
+use super::links::Links;
 use super::port::{Port, Purpose, register};
 use crate::sys::{Mapping, describe_failure};
 use crate::transport::attaching::{Attaching, Attachment, Grant, Granted, Way};
@@ -27,24 +29,21 @@ const BOUNCE_BYTES: usize = 64 << 10;
 /// So many lanes that have been left may wait for the provider to give their buffers back.
 const MOST_LEFT: usize = 16;
 
-// The last word of a grant.
-/// The key is good until either end replaces its context.
-const PASSING: u64 = 1;
-/// The target registers the window again under the same key.
-const LASTING: u64 = 2;
-
 struct Lane {
     peer: PeerId,
     bounce: Mapping,
     /// `None` until it is registered with the present context.
     region: Option<Region>,
     pieces: Pieces,
-    /// The peer's context that the pieces went to.
+    /// The peer's context that the key and the pieces belong to.
     era: u32,
     address: u64,
-    /// `None` if it is not, or no longer, to be used.
+    /// `None` until the peer has given one for that context.
     key: Option<u64>,
-    is_lasting: bool,
+    /// The provider has failed a piece, so it gets no more until either end replaces its context.
+    has_failed: bool,
+    /// Pieces were under way when we replaced our context, and nothing will tell of their end.
+    has_strays: bool,
     is_left: bool,
     bytes_moved: u64,
 }
@@ -69,6 +68,14 @@ pub(super) struct Windows {
 impl Lane {
     fn bytes(&self, index: usize) -> *mut u8 {
         self.bounce.start().as_ptr().wrapping_add(index * BOUNCE_BYTES)
+    }
+
+    /// Gives up on what belongs to a context that the peer has replaced.
+    fn follow(&mut self, link: &Link) {
+        if std::mem::replace(&mut self.era, link.era) != link.era {
+            self.pieces.strand();
+            (self.key, self.has_failed, self.has_strays) = (None, false, false);
+        }
     }
 }
 
@@ -96,7 +103,10 @@ impl Windows {
             true => lane
                 .pieces
                 .complete(index, unsafe { Source::from_raw(lane.bytes(index), BOUNCE_BYTES) }),
-            false => lane.pieces.fail(index),
+            false => {
+                lane.has_failed |= !lane.pieces.is_stranded(index);
+                lane.pieces.fail(index);
+            }
         }
     }
 
@@ -104,19 +114,34 @@ impl Windows {
     pub fn forget_context(&mut self) {
         self.lanes.retain(|_, lane| !lane.is_left);
         for lane in self.lanes.values_mut() {
+            lane.has_strays |= lane.pieces.is_busy();
             (0..PIECES).for_each(|index| lane.pieces.fail(index));
-            lane.region = None;
+            (lane.region, lane.has_failed) = (None, false);
         }
         for registered in &mut self.registered {
             (registered.region, registered.is_doubted) = (None, false);
         }
     }
 
-    /// Takes up a new context, where the keys are ours to choose.
-    pub fn move_to(&mut self, port: &mut Port) {
-        if port.context.info.registration_mode() & FI_MR_PROV_KEY == 0 {
-            for it in &mut self.registered {
-                it.region = expose(port, it.window, it.memory).ok();
+    /// Takes up a new context. A window that cannot be registered there is reached by frames.
+    pub fn move_to(&mut self, port: &mut Port, links: &mut Links) {
+        for it in &mut self.registered {
+            it.region = expose(port, it.window, it.memory).ok();
+            let Some((_, key)) = it.region else { continue };
+            for &Attachment { peer, number: lane, .. } in &it.attachments {
+                if let Some(link) = links.rouse_peer(peer) {
+                    link.owed_keys.push(LaneKey { key, lane });
+                }
+            }
+        }
+    }
+
+    #[cold]
+    pub fn take_keys(&mut self, link: &mut Link) {
+        while let Some(LaneKey { key, lane: number }) = link.new_keys.pop() {
+            if let Some(lane) = self.lanes.get_mut(&number).filter(|it| it.peer == link.peer) {
+                lane.follow(link);
+                lane.key = Some(key);
             }
         }
     }
@@ -152,14 +177,10 @@ impl Ofi {
         must_renew
     }
 
-    /// A lane, with the pieces failed that went to a context which the peer has replaced.
+    /// A lane that is up to date with its peer's context.
     fn lane(&mut self, number: u32) -> Option<&mut Lane> {
         let lane = self.windows.lanes.get_mut(&number)?;
-        let era = self.links.of(lane.peer)?.era;
-        if std::mem::replace(&mut lane.era, era) != era {
-            lane.pieces.strand();
-            lane.key = lane.key.filter(|_| lane.is_lasting);
-        }
+        lane.follow(self.links.of(lane.peer)?);
         Some(lane)
     }
 }
@@ -168,23 +189,23 @@ impl Attaching for Ofi {
     fn propose(&mut self, Attachment { peer, number, .. }: Attachment) -> Result<u64, String> {
         let (port, link) =
             self.port.as_ref().zip(self.links.of(peer)).ok_or("the link has ended")?;
-        if !port.context.info.has_rma() {
-            return Err(format!("the provider {} has no RMA", port.provider));
+        if !port.has_rma() {
+            return Err(format!("the provider {} has no RMA that can be used", port.provider));
         }
         let bounce = Mapping::private(PIECES * BOUNCE_BYTES)
             .map_err(|cause| describe_failure("map a lane", &cause))?;
-        let (region, pieces, address, key, is_lasting, is_left, bytes_moved) = Default::default();
         let lane = Lane {
             peer,
             bounce,
-            region,
-            pieces,
+            region: None,
+            pieces: Pieces::default(),
             era: link.era,
-            address,
-            key,
-            is_lasting,
-            is_left,
-            bytes_moved,
+            address: 0,
+            key: None,
+            has_failed: false,
+            has_strays: false,
+            is_left: false,
+            bytes_moved: 0,
         };
         self.windows.lanes.insert(number, lane);
         Ok(1)
@@ -193,12 +214,13 @@ impl Attaching for Ofi {
     fn accept(
         &mut self,
         attachment: Attachment,
-        [address, key, kind]: [u64; 3],
+        [address, key, _]: [u64; 3],
         _: u64,
         _: u8,
     ) -> Result<Way, String> {
         let lane = self.windows.lanes.get_mut(&attachment.number).ok_or("the link has ended")?;
-        (lane.address, lane.key, lane.is_lasting) = (address, Some(key), kind == LASTING);
+        // One that has come in a frame of its own is no older.
+        (lane.address, lane.key) = (address, lane.key.or(Some(key)));
         Ok(Way::Lane)
     }
 
@@ -219,16 +241,22 @@ impl Attaching for Ofi {
         self.is_cluttered |= self.windows.is_cluttered();
     }
 
+    fn has_strays(&self, number: u32) -> bool {
+        self.windows.lanes.get(&number).is_some_and(|it| it.has_strays || it.pieces.is_busy())
+    }
+
     fn describe_lane(&self, number: u32) -> Option<String> {
         let lane = self.windows.lanes.get(&number)?;
-        let way = match lane.key {
+        let has_moved = self.links.of(lane.peer)?.era != lane.era;
+        let way = match lane.key.filter(|_| !has_moved) {
+            Some(_) if lane.has_failed || lane.pieces.is_spent() => {
+                "by frames, which need the target to call, as the provider has failed an access"
+            }
             Some(_) => {
                 "by the provider's RMA, which needs the target to call unless the fabric does it in \
                  hardware; atomics and signals go by frames, which need it to"
             }
-            None => {
-                "by frames, which need the target to call, as its key has gone with its context"
-            }
+            None => "by frames, which need the target to call, until its new context gives a key",
         };
         Some(format!("{way}; so far rma_bytes={}", lane.bytes_moved))
     }
@@ -242,7 +270,8 @@ impl Attaching for Ofi {
         else {
             return Posted::Unable;
         };
-        let is_safe = link.stage == Stage::Open && link.contact == Contact::Safe;
+        let is_safe =
+            link.stage == Stage::Open && link.contact == Contact::Safe && !lane.has_failed;
         let index = match (&work, lane.pieces.free()) {
             (Work::Drain, _) if !lane.pieces.is_busy() => return Posted::Taken(0),
             (Work::Drain, _) => return Posted::Full,
@@ -272,7 +301,10 @@ impl Attaching for Ofi {
         match unsafe { port.context.access(link.address, place, span, room.is_none(), purpose) } {
             context::Posted::Yes => lane.pieces.start(index, slot, room.unwrap_or_default(), false),
             context::Posted::Later => return Posted::Full,
-            context::Posted::Failed(_) => return Posted::Unable,
+            context::Posted::Failed(_) => {
+                lane.has_failed = true;
+                return Posted::Unable;
+            }
         }
         lane.bytes_moved += len as u64;
         Posted::Taken(len)
@@ -292,7 +324,7 @@ impl Attaching for Ofi {
         Granted { memory, .. }: Granted<'_>,
         _: u64,
     ) -> io::Result<Grant> {
-        let port = self.port.as_mut().filter(|port| port.context.info.has_rma());
+        let port = self.port.as_mut().filter(|port| port.has_rma());
         let (port, window) =
             (port.ok_or(io::Error::from_raw_os_error(libc::EOPNOTSUPP))?, attachment.window);
         let all = &mut self.windows.registered;
@@ -313,8 +345,14 @@ impl Attaching for Ofi {
         all[place].attachments.push(attachment);
         let mode = port.context.info.registration_mode();
         let address = if mode & FI_MR_VIRT_ADDR != 0 { memory.start().addr() as u64 } else { 0 };
-        let kind = if mode & FI_MR_PROV_KEY != 0 { PASSING } else { LASTING };
-        Ok(Grant { words: [address, key, kind], has_own_atomics: false })
+        // The origin cannot tell which context the grant is from, if one was replaced meanwhile.
+        let link = self.links.rouse_peer(attachment.peer);
+        if let Some(link) = link.filter(|link| link.stage == Stage::Open) {
+            link.owed_keys.retain(|it| it.lane != attachment.number);
+            link.owed_keys.push(LaneKey { key, lane: attachment.number });
+            link.announce(port);
+        }
+        Ok(Grant { words: [address, key, 1], has_own_atomics: false })
     }
 
     fn release(&mut self, attachment: Attachment) {
