@@ -1,6 +1,6 @@
 //! Cases of one-sided access that random programs are too short to reach.
 
-use spinwire_engine::window::{Notice, READ, Range, WRITE};
+use spinwire_engine::window::{Notice, READ, Range, Update, Verb, WRITE};
 use spinwire_engine::wire::Header;
 use spinwire_engine::{Config, Outcome};
 
@@ -64,6 +64,20 @@ fn a_get_is_answered_while_its_target_keeps_sending() {
     let at = world.access(1, Deed::Get(vec![Range { offset: 8, start: 0, len: 8 }]), 8, false);
     (0..4).for_each(|_| round(&mut world));
     assert_eq!(world.accesses[at.unwrap()].outcome(), Some(Outcome::Done));
+}
+
+#[test]
+fn a_revocation_follows_the_answers_to_what_was_done() {
+    let mut world = pair();
+    world.net.features.capacity = 1;
+    for _ in 0..8 {
+        world.access(1, Deed::Atomic(0, Update::new(Verb::Add, 8, 1, 0)), 8, false).unwrap();
+        world.progress(0);
+    }
+    world.close_window(world.attachments[1].window, true);
+    world.settle();
+    assert!(world.accesses.iter().all(|it| it.outcome() == Some(Outcome::Done)));
+    world.check_windows();
 }
 
 #[test]
