@@ -9,6 +9,7 @@ export FI_PROVIDER=spinwire FI_LOG_LEVEL=info FI_LOG_PROV=spinwire
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 over_provider=(--oversubscribe --bind-to none --mca pml cm --mca mtl ofi
     --mca mtl_ofi_provider_include spinwire)
+windows_too=(--mca osc rdma,sm --mca btl self,ofi)
 
 # carried LOG ENDPOINTS MESSAGES BYTES TRANSPORT: so many endpoints have each received at least
 # that much, and had a link over that transport.
@@ -45,7 +46,8 @@ check() {
     echo "test provider::$* ... ok"
 }
 
-# mpi_program PREFIX OUTPUT: builds mpi.c against the MPI of a conda environment.
+# mpi_program PREFIX OUTPUT [HEADERS]: builds mpi.c against the MPI of a conda environment, with
+# the headers of another if it has none.
 mpi_program() {
-    cc "${strict[@]}" -O1 -I"$1/include" $sources/mpi.c -L"$1/lib" -Wl,-rpath,"$1/lib" -lmpi -o "$2"
+    cc "${strict[@]}" -O1 -I"${3:-$1}/include" $sources/mpi.c -L"$1/lib" -Wl,-rpath,"$1/lib" -lmpi -o "$2"
 }

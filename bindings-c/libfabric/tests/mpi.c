@@ -86,7 +86,13 @@ static void draw_tickets(void) {
     static long next;
     long one = 1, ticket, sum = 0, total, count = 100L * size;
     MPI_Win window;
-    MPI_Win_create(&next, sizeof next, 1, MPI_INFO_NULL, WORLD, &window);
+    MPI_Info hints;
+    MPI_Info_create(&hints);
+    /* Without these, MPICH and Intel MPI send messages in place of atomics. */
+    MPI_Info_set(hints, "disable_shm_accumulate", "true");
+    MPI_Info_set(hints, "which_accumulate_ops", "sum");
+    MPI_Win_create(&next, sizeof next, 1, hints, WORLD, &window);
+    MPI_Info_free(&hints);
     MPI_Win_lock_all(0, window);
     for (int i = 0; i < 100; i++, sum += ticket) {
         MPI_Fetch_and_op(&one, &ticket, MPI_LONG, 0, 0, MPI_SUM, window);

@@ -17,6 +17,7 @@ pub(super) struct Provider {
     pub directory: String,
     pub open_mpi: String,
     pub mpich: String,
+    pub intel_mpi: String,
 }
 
 impl Provider {
@@ -29,12 +30,13 @@ impl Provider {
         Some(Self {
             open_mpi: format!(
                 "{path} mpirun -x FI_PROVIDER_PATH --mca pml cm --mca mtl ofi \
-                 --mca mtl_ofi_provider_include spinwire PROGRAM"
+                 --mca mtl_ofi_provider_include spinwire --mca osc ^ucx PROGRAM"
             ),
             mpich: format!(
                 "{path} FI_PROVIDER=spinwire MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 \
                  mpiexec PROGRAM"
             ),
+            intel_mpi: format!("{path} FI_PROVIDER=spinwire I_MPI_FABRICS=ofi mpiexec PROGRAM"),
             directory,
         })
     }

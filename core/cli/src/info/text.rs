@@ -44,7 +44,9 @@ impl Display for Info {
 
         writeln!(f, "\nMPI over spinwire")?;
         match &self.provider {
-            Some(found) => writeln!(f, "  Open MPI: {}\n  MPICH: {}", found.open_mpi, found.mpich),
+            Some(provider::Provider { open_mpi, mpich, intel_mpi, .. }) => {
+                writeln!(f, "  Open MPI: {open_mpi}\n  MPICH: {mpich}\n  Intel MPI: {intel_mpi}")
+            }
             None => writeln!(
                 f,
                 "  {} is neither beside this program nor in ../lib/libfabric; build or install it",
