@@ -20,6 +20,9 @@ pub fn cases() -> Vec<Case> {
         case("failing_rma", |me, ep| frames_stand_in(me, ep, "the provider has failed an access"))
             .set("test_fault", "failing-rma"),
         case("a_stray_put_costs_the_context", stray_put).set("test_fault", "stalled-rma"),
+        case("a_close_needs_no_further_call", a_close_needs_no_further_call)
+            .set("test_fault", "drops")
+            .only(|profile| stand_in(profile) == Some("psm2")),
         // With keys that the provider chooses, and with keys that we do.
         case("another_window_outlives_the_context", another_window_outlives_the_context)
             .only(|profile| matches!(stand_in(profile), Some("cxi" | "opx"))),
@@ -68,6 +71,17 @@ fn frames_stand_in(me: &Member, ep: &Endpoint, words: &str) {
     let explanation = ep.explain(me.peer()).unwrap().to_string();
     assert!(me.receives() || explanation.contains(words), "{explanation}");
     frames_take_the_fabric(ep, me.peer());
+}
+
+/// The provider would repeat the notice only in a call that never comes.
+fn a_close_needs_no_further_call(me: &Member, ep: &Endpoint) {
+    let (window, remote) = share(me, ep);
+    me.meet();
+    drop(window);
+    if let Some(remote) = remote {
+        assert_fails(remote.fetch_add(0, 1, patience()), ErrorKind::Denied);
+    }
+    me.meet();
 }
 
 /// Both windows are detached before they close, but the provider still has a put to the second.

@@ -235,6 +235,13 @@ impl Header {
         is_put || matches!(self.kind, kind::EAGER | kind::WRITE)
     }
 
+    /// Whether the frame tells of a window's being attached, detached or closed.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn is_notice(&self) -> bool {
+        self.kind == kind::ACCESS && self.channel == op::NOTICE
+    }
+
     /// Whether an operation ends with this frame, so that its sender may make no further call.
     #[inline(always)]
     pub const fn ends_operation(&self) -> bool {

@@ -280,7 +280,12 @@ impl Link {
         }
         self.post(port);
         let is_stuck_receipt = header.ends_operation() && self.posted < self.outbox.made;
-        if urgency == Urgency::Now || self.avoids_provider() || is_stuck_receipt {
+        // A window's close makes no call after its notice, and origins may be waiting for that.
+        if urgency == Urgency::Now
+            || self.avoids_provider()
+            || is_stuck_receipt
+            || header.is_notice()
+        {
             self.copy_to_socket();
         }
         if urgency == Urgency::Now { Sent::Done } else { Sent::Queued(self.outbox.made) }
