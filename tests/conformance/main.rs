@@ -10,6 +10,7 @@ mod departure;
 mod exchanging;
 mod failing;
 mod guests;
+mod layouts;
 mod linking;
 mod loans;
 mod matching;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
         sleeping::cases(),
         threads::cases(),
         exchanging::cases(),
+        layouts::cases(),
         tasks::cases(),
         background::cases(),
         windows::cases(),

@@ -7,6 +7,7 @@ use crate::envelope::Rank;
 use crate::matching::{Buckets, CELL_BYTES, Posted, Unexpected};
 use crate::peer::Peers;
 use crate::request::Requests;
+use crate::send::Packer;
 use crate::window::Windows;
 
 /// The sizes of an engine. Start from [`Config::new`] and change what you need.
@@ -31,6 +32,9 @@ pub struct Config {
     /// How many windows may be open at once. With 0, no access may be made or asked for either.
     #[doc(hidden)]
     pub windows: u32,
+    /// Whether buffers that are not contiguous may be used.
+    #[doc(hidden)]
+    pub has_layouts: bool,
 }
 
 /// Why an engine could not be made.
@@ -72,6 +76,7 @@ impl Config {
             unmatched_bytes: 4 << 20,
             spare_requests: 0,
             windows: 0,
+            has_layouts: false,
         }
     }
 
@@ -81,6 +86,7 @@ impl Config {
             + Peers::arena_bytes(self.peer_slots())
             + self.request_bytes()
             + Windows::arena_bytes(self)
+            + Packer::arena_bytes(self)
             + Unexpected::arena_bytes(self.unmatched_messages, self.cells());
         if bytes > usize::MAX as u64 { usize::MAX } else { bytes as usize }
     }
@@ -93,7 +99,7 @@ impl Config {
 
     const fn request_bytes(&self) -> u64 {
         let slots = self.request_slots();
-        Requests::arena_bytes(slots) + 2 * Posted::arena_bytes(slots) + Buckets::arena_bytes(slots)
+        Requests::arena_bytes(self) + 2 * Posted::arena_bytes(slots) + Buckets::arena_bytes(slots)
     }
 
     /// One more than the highest slot of a request.

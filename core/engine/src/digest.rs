@@ -2,7 +2,8 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::memory::{Destination, Source};
+use crate::layout::Spread;
+use crate::memory::Destination;
 
 const BLOCK: usize = 4096;
 
@@ -17,7 +18,7 @@ pub(crate) struct Digest {
 
 impl Digest {
     /// The digest of `bytes`, which start with the bytes of this one.
-    pub fn extended(self, bytes: Source<'_>) -> Self {
+    pub fn extended(self, bytes: Spread<'_>) -> Self {
         if bytes.len() <= self.len {
             return self;
         }
@@ -29,12 +30,12 @@ impl Digest {
     }
 
     /// A quick look, at the last block alone.
-    pub fn seems_to_start(&self, buffer: Source<'_>) -> bool {
+    pub fn seems_to_start(&self, buffer: Spread<'_>) -> bool {
         let block = buffer.take(self.len).skip(last_block_start(self.len));
         self.len == 0 || hash(&mut [0; BLOCK], block, 0) == self.last_block
     }
 
-    pub fn starts(&self, buffer: Source<'_>) -> bool {
+    pub fn starts(&self, buffer: Spread<'_>) -> bool {
         Self::default().extended(buffer.take(self.len)) == *self
     }
 }
@@ -44,8 +45,9 @@ fn last_block_start(len: usize) -> usize {
 }
 
 /// Hashes the first block of `bytes`.
-fn hash(room: &mut [u8; BLOCK], bytes: Source<'_>, seed: u64) -> u64 {
-    let len = Destination::from(&mut room[..]).fill(bytes);
+fn hash(room: &mut [u8; BLOCK], bytes: Spread<'_>, seed: u64) -> u64 {
+    let len = bytes.len().min(BLOCK);
+    bytes.copy_to(Destination::from(&mut room[..]));
     // The caller may have freed the buffer and got it back, so the compiler must not know its bytes.
     let room = core::hint::black_box(room);
     xxh3_64_with_seed(&room[..len], seed)
@@ -54,6 +56,11 @@ fn hash(room: &mut [u8; BLOCK], bytes: Source<'_>, seed: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::memory::Source;
+
+    fn all(bytes: &[u8]) -> Spread<'_> {
+        Source::from(bytes).into()
+    }
 
     #[test]
     fn growing_in_any_steps_gives_a_digest_that_sees_any_change() {
@@ -61,12 +68,12 @@ mod tests {
         let mut bytes: std::vec::Vec<u8> = (0..5 * BLOCK).map(|_| random.u8(..)).collect();
         let mut digest = Digest::default();
         for len in [1, 100, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK, 4 * BLOCK + 7] {
-            digest = digest.extended(bytes[..len].into());
-            assert!(digest.starts(bytes[..].into()) && digest.seems_to_start(bytes[..].into()));
+            digest = digest.extended(all(&bytes[..len]));
+            assert!(digest.starts(all(&bytes)) && digest.seems_to_start(all(&bytes)));
             for at in [0, len / 2, len - 1] {
                 bytes[at] ^= 1;
-                assert!(!digest.starts(bytes[..].into()), "byte {at} of {len}");
-                assert_eq!(digest.seems_to_start(bytes[..].into()), at < last_block_start(len));
+                assert!(!digest.starts(all(&bytes)), "byte {at} of {len}");
+                assert_eq!(digest.seems_to_start(all(&bytes)), at < last_block_start(len));
                 bytes[at] ^= 1;
             }
         }

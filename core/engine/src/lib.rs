@@ -25,6 +25,8 @@ mod credit;
 mod digest;
 mod engine;
 mod envelope;
+#[doc(hidden)]
+pub mod layout;
 mod lease;
 mod list;
 mod matching;

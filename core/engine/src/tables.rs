@@ -5,6 +5,7 @@ use crate::matching::Buckets;
 use crate::memory::Source;
 use crate::peer::{PeerId, Peers};
 use crate::request::{RecvStage, Requests, SendStage};
+use crate::send::Packer;
 use crate::transport::{Sent, Transport, Urgency};
 use crate::window::Windows;
 use crate::wire::Header;
@@ -34,6 +35,7 @@ pub(crate) struct Tables<'a> {
     /// The waiting sends that a replay has had to search, by destination, channel and tag.
     pub waiting_sends: Buckets<'a>,
     pub windows: Windows<'a>,
+    pub packer: Packer<'a>,
 }
 
 impl Tables<'_> {

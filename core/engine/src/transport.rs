@@ -184,6 +184,7 @@ pub trait Sink {
 
     /// Where the next bytes of a data frame belong; `None` if nobody wants them any more, and
     /// they are to be skipped. Ask again after every return to the engine.
+    // With `Config::has_layouts`, such bytes must be passed to `frame` instead, as ours always are.
     fn data_destination(&mut self, peer: PeerId, header: Header) -> Option<Destination<'_>>;
 
     /// `len` bytes were written to the start of the last data destination.

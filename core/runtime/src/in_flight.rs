@@ -6,6 +6,7 @@
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
+use spinwire_engine::layout::Layout;
 use spinwire_engine::{Destination, Source};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -16,6 +17,13 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub unsafe trait Readable {
     /// The bytes.
     fn source(&self) -> Source<'_>;
+
+    /// Where the bytes are instead, if they need not be contiguous. All that this refers to must stay
+    /// as they do.
+    #[inline(always)]
+    fn scattered(&self) -> Option<Layout<'_>> {
+        None
+    }
 }
 
 /// A value with room to receive in.
@@ -29,6 +37,12 @@ pub unsafe trait Writable {
 
     /// The room.
     fn destination(&mut self) -> Destination<'_>;
+
+    /// As [`Readable::scattered`].
+    #[inline(always)]
+    fn scattered_room(&mut self) -> Option<Layout<'_>> {
+        None
+    }
 }
 
 /// A buffer that an operation may be using. Dropping this leaks the buffer.
@@ -70,6 +84,28 @@ impl<B> InFlight<B> {
             let room = self.0.assume_init_mut().destination();
             Destination::from_raw(room.as_ptr(), room.len())
         }
+    }
+
+    /// # Safety
+    /// As for [`source`](Self::source).
+    #[inline(always)]
+    pub unsafe fn scattered(&self) -> Option<Layout<'static>>
+    where
+        B: Readable,
+    {
+        // SAFETY: as in `source`.
+        unsafe { Some(self.0.assume_init_ref().scattered()?.erased()) }
+    }
+
+    /// # Safety
+    /// As for [`source`](Self::source).
+    #[inline(always)]
+    pub unsafe fn scattered_room(&mut self) -> Option<Layout<'static>>
+    where
+        B: Writable,
+    {
+        // SAFETY: as in `destination`.
+        unsafe { Some(self.0.assume_init_mut().scattered_room()?.erased()) }
     }
 
     /// Gives the buffer back, which ends the use of every span that was taken from it.
@@ -127,5 +163,27 @@ unsafe impl Writable for Destination<'_> {
     #[inline(always)]
     fn destination(&mut self) -> Destination<'_> {
         self.reborrow()
+    }
+}
+
+// SAFETY: a layout only points to its bytes and its lists, which last for its lifetime.
+unsafe impl Readable for Layout<'_> {
+    fn source(&self) -> Source<'_> {
+        Source::EMPTY
+    }
+
+    fn scattered(&self) -> Option<Layout<'_>> {
+        Some(self.clone())
+    }
+}
+
+// SAFETY: as above, and whoever makes a layout for a receive promises that it is writable.
+unsafe impl Writable for Layout<'_> {
+    fn destination(&mut self) -> Destination<'_> {
+        Destination::EMPTY
+    }
+
+    fn scattered_room(&mut self) -> Option<Layout<'_>> {
+        Some(self.clone())
     }
 }

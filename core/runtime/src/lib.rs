@@ -20,6 +20,7 @@
 
 #![deny(unsafe_code)]
 
+mod arrays;
 mod connect;
 #[doc(hidden)]
 pub mod diagnosis;
@@ -37,10 +38,12 @@ pub mod op;
 mod peers;
 mod progress;
 mod transport;
+mod views;
 
 use spinwire_base::{error, key, message, settings};
 use {spinwire_launch as launch, spinwire_sys as sys};
 
+pub use arrays::{Array, ArrayMut};
 pub use driver::Explanation;
 pub use endpoint::{
     AsyncEndpoint, Claim, Endpoint, Ranged, RecvBuffer, Registered, Remote, Request, Scope,
@@ -57,6 +60,7 @@ pub use peers::{Address, PeerEvent, PeerEventKind};
 pub use settings::{Config, Origin, Setting};
 pub use spinwire_engine::{Counters, RequestId};
 pub use transport::TransportKind;
+pub use views::{Layout, Slices, View};
 /// The traits that make a type fit to send, in the version that this library uses.
 pub use zerocopy;
 

@@ -169,6 +169,7 @@ impl Settings {
         engine.spare_requests = SPARE_REQUESTS;
         engine.guests = self.guests;
         engine.windows = self.windows;
+        engine.has_layouts = true;
         engine.unmatched_messages = self.unmatched_messages;
         engine.unmatched_bytes = self.unmatched_bytes;
         engine

@@ -60,8 +60,8 @@ fn the_manuals_file_is_read() {
 fn defaults_are_the_engines() {
     let mut engines = spinwire_engine::Config::new(1, 2);
     engines.spare_requests = super::SPARE_REQUESTS;
-    // An engine has no windows unless it is asked.
-    engines.windows = 1024;
+    // An engine has no windows or layouts unless it is asked.
+    (engines.windows, engines.has_layouts) = (1024, true);
     assert_eq!(Settings::default().engine(1, 2), engines);
 }
 

@@ -65,7 +65,8 @@ impl Sink for Inbound<'_, '_> {
         let Engine { tables, fetcher, .. } = self.0;
         match fetcher.next_bytes(tables, peer, header.word) {
             Ok(next) => {
-                let (slot, bytes) = next?;
+                // The bytes of a receive that has a layout come as frames, to be scattered.
+                let (slot, bytes) = next.filter(|next| !tables.requests[next.0].has_layout())?;
                 Some(
                     self.0.tables.requests[slot]
                         .destination

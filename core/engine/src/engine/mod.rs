@@ -9,6 +9,7 @@ mod membership;
 mod one_sided;
 mod operations;
 mod outbound;
+mod spreads;
 
 use core::mem::MaybeUninit;
 
@@ -25,6 +26,7 @@ use crate::peer::{PeerId, Peers};
 use crate::recv::back_out::Receiver;
 use crate::recv::{Fetcher, Matcher, fetch};
 use crate::request::{Completion, Phase, Refusal, RequestId, Requests, Role};
+use crate::send::Packer;
 use crate::tables::Tables;
 use crate::transport::Transport;
 use crate::window::Windows;
@@ -59,6 +61,7 @@ impl<'a> Engine<'a> {
             payload_steps: 0,
             waiting_sends: Buckets::new(arena, config.request_slots()),
             windows: Windows::new(arena, &config),
+            packer: Packer::new(arena, &config),
         };
         let (matcher, barrier) = (Matcher::new(arena, &config), Barrier::new(&config));
         Ok(Self { tables, matcher, fetcher: Fetcher::default(), barrier, config })
@@ -89,7 +92,7 @@ impl<'a> Engine<'a> {
         assert!(spare_requests > self.config.spare_requests && !self.has_spare_request());
         self.config.spare_requests = spare_requests;
         let (arena, slots) = (&mut Arena::new(arena), self.config.request_slots());
-        self.tables.requests.relocate(arena, slots);
+        self.tables.requests.relocate(arena, &self.config);
         // Sends are filed again when a replay needs that.
         self.tables.waiting_sends = Buckets::new(arena, slots);
         self.matcher.posted.relocate(arena, slots);

@@ -204,7 +204,7 @@ impl Engine<'_> {
 
     /// Asks for a receive's payload without waiting for the next round of progress.
     #[inline(always)]
-    fn serve_sender_of(&mut self, transport: &mut impl Transport, slot: u32) {
+    pub(super) fn serve_sender_of(&mut self, transport: &mut impl Transport, slot: u32) {
         let request = &self.tables.requests[slot];
         if request.as_recv().is_some_and(|recv| recv.stage == RecvStage::Matched) {
             outbound::serve_now(self, transport, request.peer);
@@ -213,7 +213,7 @@ impl Engine<'_> {
 
     /// Checks a receive's source, and connects to it so that its death will be noticed.
     #[inline(always)]
-    fn source_is_gone(
+    pub(super) fn source_is_gone(
         &mut self,
         transport: &mut impl Transport,
         source: Rank,

@@ -1,6 +1,7 @@
 //! The payloads of unmatched messages, as chains of equal cells, which cannot fragment.
 
 use crate::arena::Arena;
+use crate::layout::Spread;
 use crate::memory::{Destination, Source};
 
 pub(crate) const CELL_BYTES: usize = 256;
@@ -56,6 +57,16 @@ impl<'a> Cells<'a> {
             cell = after;
         }
         self.next[last] = core::mem::replace(&mut self.free, first);
+    }
+
+    /// Fills `room`, which is no longer than the payload, and leaves the cells.
+    pub fn copy_out(&self, mut cell: u32, mut room: Spread<'_>) {
+        while !room.is_empty() {
+            let (run, after) = self.run(cell, room.len());
+            let bytes = self.bytes[run].as_flattened();
+            room.fill_from(bytes.into());
+            (room, cell) = (room.skip(bytes.len()), after);
+        }
     }
 
     /// The adjacent cells at the start of a chain, as far as `len` bytes need them, and the cell

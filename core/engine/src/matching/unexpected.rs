@@ -8,6 +8,7 @@ use super::index::{Buckets, HashIndex};
 use crate::arena::Arena;
 use crate::credit::Credit;
 use crate::envelope::{Envelope, Pattern, Shape};
+use crate::layout::Spread;
 use crate::lease::Lease;
 use crate::list::{Links, List, lane};
 use crate::memory::{Destination, Source};
@@ -183,6 +184,18 @@ impl<'a> Unexpected<'a> {
             Body::Announced(_) | Body::Gone => {}
         }
         self.table[at as usize].links.next = core::mem::replace(&mut self.free, at);
+    }
+
+    /// Copies out as much of a message's payload as fits, and leaves the message.
+    pub fn copy_out(&self, at: u32, room: Spread<'_>) {
+        let message = &self.table[at as usize];
+        let len = message.envelope.len as usize;
+        match &message.body {
+            Body::Inline(bytes) => room.fill_from(Source::from(&bytes[..]).take(len)),
+            Body::Cells { first } => self.cells.copy_out(*first, room.take(len)),
+            Body::Lent(lease) => room.fill_from(lease.bytes()),
+            Body::Announced(_) | Body::Gone => {}
+        }
     }
 
     #[inline(never)]

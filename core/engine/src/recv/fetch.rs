@@ -127,8 +127,8 @@ impl Fetcher {
         }
         request.in_transport = false;
         let peer = request.peer;
-        let has_record =
-            !recv.has_begun || self.paused.record(peer, &recv, request.destination.as_source());
+        let has_record = !recv.has_begun
+            || tables.requests.with_buffer(slot, |room| self.paused.record(peer, &recv, room));
         // If the link is full, the sender only streams in vain.
         if !has_record && recv.name.is_some() && tables.peers[peer].ending.is_none() {
             tables.emit(transport, peer, Header::new(kind::HOLD, recv.send), &[]);
@@ -177,9 +177,12 @@ impl Fetcher {
         self.may_stall |=
             request.pattern.source() == ANY_SOURCE || request.role == Role::Restartable;
         if !core::mem::replace(&mut recv.has_begun, true) {
-            recv.len = request.envelope.len.min(request.destination.len() as u64) as usize;
-            let has_stream =
-                self.paused.resume(id, slot, &mut recv, request.destination.as_source());
+            recv.len = request.envelope.len.min(tables.requests.room(slot) as u64) as usize;
+            // No transport can fill a buffer that is not contiguous.
+            recv.key.take_if(|_| request.has_layout());
+            let has_stream = tables
+                .requests
+                .with_buffer(slot, |room| self.paused.resume(id, slot, &mut recv, room));
             *tables.requests.recv(slot) = recv;
             if has_stream {
                 self.may_pull |= recv.key.is_some();
@@ -196,6 +199,7 @@ impl Fetcher {
         // A receive that is being retried must be able to give its buffer back at any time.
         if recv.key.is_none()
             && !request.in_transport
+            && !request.has_layout()
             && !recv.resumes
             && recv.moved == 0
             && recv.len > 0
@@ -292,9 +296,9 @@ impl Fetcher {
     fn check_kept_bytes(&mut self, tables: &mut Tables<'_>, slot: u32) -> bool {
         let recv = tables.requests.recv(slot);
         let (is_unchecked, send) = (core::mem::take(&mut recv.is_unchecked), recv.send);
-        let request = &tables.requests[slot];
+        let peer = tables.requests[slot].peer;
         if !is_unchecked
-            || self.paused.is_intact(request.peer, send, request.destination.as_source())
+            || tables.requests.with_buffer(slot, |room| self.paused.is_intact(peer, send, room))
         {
             return true;
         }
@@ -385,7 +389,7 @@ impl Fetcher {
         if payload.len() > len - moved {
             return Err(TOO_MUCH_DATA);
         }
-        tables.requests[slot].destination.reborrow().skip(moved).fill(payload);
+        tables.requests.with_buffer(slot, |room| room.skip(moved).fill_from(payload));
         tables.requests.recv(slot).moved += payload.len();
         Ok(())
     }

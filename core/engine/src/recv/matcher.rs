@@ -290,8 +290,22 @@ impl<'a> Matcher<'a> {
             return tables.requests.signal(slot);
         }
         let sent = message.envelope.len;
-        let delivered = sent.min(request.destination.len() as u64);
+        if sent > request.destination.len() as u64 {
+            return self.take_stored_slowly(tables, slot, at);
+        }
         let peer = self.store.free(&mut tables.peers, at, request.destination.reborrow());
+        tables.peers.counters(peer).count_received(sent);
+        tables.requests.end(slot, Outcome::Done);
+    }
+
+    /// For a buffer that is too short, or has a layout.
+    #[cold]
+    #[inline(never)]
+    fn take_stored_slowly(&mut self, tables: &mut Tables<'_>, slot: u32, at: u32) {
+        tables.requests.with_buffer(slot, |room| self.store.messages.copy_out(at, room));
+        let sent = tables.requests[slot].envelope.len;
+        let delivered = sent.min(tables.requests.room(slot) as u64);
+        let peer = self.store.free(&mut tables.peers, at, Destination::EMPTY);
         tables.peers.counters(peer).count_received(delivered);
         tables.requests.end(slot, delivery(delivered, sent));
     }
@@ -365,31 +379,65 @@ impl<'a> Matcher<'a> {
         payload: Source<'_>,
     ) {
         match self.posted.find(tables.requests.table, &envelope) {
-            Some(slot) if tables.requests[slot].role.has_result() => {
-                self.posted.remove(tables.requests.table, slot);
-                self.note_match(tables, id, slot, envelope.tag);
-                let request = &mut tables.requests[slot];
-                let delivered = request.destination.fill(payload) as u64;
-                (request.envelope, request.arrival) = (envelope, self.tick());
-                tables.peers[id].counters.count_received(delivered);
-                tables.requests.end(slot, delivery(delivered, envelope.len));
-                self.store.grants.refund(Credit::eager(payload.len()));
+            Some(slot)
+                if tables.requests[slot].role.has_result()
+                    && payload.len() <= tables.requests[slot].destination.len() =>
+            {
+                tables.requests[slot].destination.fill(payload);
+                self.end_eager(tables, id, slot, envelope, payload.len());
             }
-            claim => self.store_eager(tables, id, &envelope, payload, claim),
+            receive => self.admit_eager_slowly(tables, id, &envelope, payload, receive),
         }
     }
 
+    /// Ends a posted receive whose buffer has got so many bytes of an eager message.
+    #[inline(always)]
+    fn end_eager(
+        &mut self,
+        tables: &mut Tables<'_>,
+        id: PeerId,
+        slot: u32,
+        envelope: Envelope,
+        delivered: usize,
+    ) {
+        self.posted.remove(tables.requests.table, slot);
+        self.note_match(tables, id, slot, envelope.tag);
+        let request = &mut tables.requests[slot];
+        (request.envelope, request.arrival) = (envelope, self.tick());
+        tables.peers[id].counters.count_received(delivered as u64);
+        tables.requests.end(slot, delivery(delivered as u64, envelope.len));
+        self.store.grants.refund(Credit::eager(envelope.len as usize));
+    }
+
+    /// For a buffer that is too short, or has a layout.
+    #[cold]
     #[inline(never)]
-    fn store_eager(
+    fn scatter_eager(
+        &mut self,
+        tables: &mut Tables<'_>,
+        (id, slot): (PeerId, u32),
+        envelope: &Envelope,
+        payload: Source<'_>,
+    ) {
+        tables.requests.with_buffer(slot, |room| room.fill_from(payload));
+        let delivered = payload.len().min(tables.requests.room(slot));
+        self.end_eager(tables, id, slot, *envelope, delivered);
+    }
+
+    #[inline(never)]
+    fn admit_eager_slowly(
         &mut self,
         tables: &mut Tables<'_>,
         id: PeerId,
         envelope: &Envelope,
         payload: Source<'_>,
-        claim: Option<u32>,
+        receive: Option<u32>,
     ) {
+        if let Some(slot) = receive.filter(|&slot| tables.requests[slot].role.has_result()) {
+            return self.scatter_eager(tables, (id, slot), envelope, payload);
+        }
         let body = self.store.messages.copy_in(payload);
-        self.admit_whole(tables, id, *envelope, body, claim);
+        self.admit_whole(tables, id, *envelope, body, receive);
     }
 
     /// [`admit_eager`](Self::admit_eager) for a message that is lent.

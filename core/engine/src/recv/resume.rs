@@ -15,7 +15,7 @@
 use core::num::NonZeroU64;
 
 use crate::digest::Digest;
-use crate::memory::Source;
+use crate::layout::Spread;
 use crate::peer::PeerId;
 use crate::request::Recv;
 use crate::wire::name;
@@ -106,7 +106,7 @@ impl Paused {
 
     /// Records how far a receive that is giving its message back has come, and says whether there
     /// was room for that.
-    pub fn record(&mut self, peer: PeerId, recv: &Recv, buffer: Source<'_>) -> bool {
+    pub fn record(&mut self, peer: PeerId, recv: &Recv, buffer: Spread<'_>) -> bool {
         if !recv.resumes {
             _ = self.0.push(Record { peer, send: recv.send, ..Record::default() });
         }
@@ -114,7 +114,7 @@ impl Paused {
         let reached = if recv.is_spoiled { 0 } else { recv.reached() };
         record.kept = if reached < record.kept.len { Digest::default() } else { record.kept };
         record.kept = record.kept.extended(buffer.take(reached));
-        (record.buffer, record.taker) = ((buffer.as_ptr().addr(), recv.len), None);
+        (record.buffer, record.taker) = ((buffer.address(), recv.len), None);
         // A sender that has stalled must not make every later receive late.
         record.setbacks += u32::from(reached < core::mem::take(&mut record.goal));
         if let Some(name) = recv.name {
@@ -126,10 +126,10 @@ impl Paused {
 
     /// Starts a matched receive from its message's record, if there is one. Says whether it has
     /// taken over a stream, and so needs no frame.
-    pub fn resume(&mut self, peer: PeerId, slot: u32, recv: &mut Recv, buffer: Source<'_>) -> bool {
+    pub fn resume(&mut self, peer: PeerId, slot: u32, recv: &mut Recv, buffer: Spread<'_>) -> bool {
         let Some(record) = self.find(peer, recv.send) else { return false };
         let seems_intact = record.buffer.1 == recv.len
-            && (record.kept.len == 0 || record.buffer.0 == buffer.as_ptr().addr())
+            && (record.kept.len == 0 || record.buffer.0 == buffer.address())
             && record.kept.seems_to_start(buffer);
         if !seems_intact {
             record.start_again();
@@ -143,7 +143,7 @@ impl Paused {
 
     /// Says whether the buffer still has what earlier receives left there. If not, the record is
     /// back at its start.
-    pub fn is_intact(&mut self, peer: PeerId, send: u64, buffer: Source<'_>) -> bool {
+    pub fn is_intact(&mut self, peer: PeerId, send: u64, buffer: Spread<'_>) -> bool {
         let changed = self.find(peer, send).filter(|record| !record.kept.starts(buffer));
         changed.map(Record::start_again).is_none()
     }

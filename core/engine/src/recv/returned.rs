@@ -89,9 +89,12 @@ impl Returned {
         if !requests[from].has_ended() || !has_delivered(&requests[from]) {
             return;
         }
-        let (bytes, len) =
-            (core::mem::take(&mut requests[from].destination), requests[from].envelope.len);
-        let delivered = requests[to].destination.fill(bytes.as_source().take(len as usize));
+        let len = requests[from].envelope.len;
+        let delivered = requests.with_buffer(from, |bytes| {
+            let bytes = bytes.take(len as usize).take(requests.room(to));
+            requests.with_buffer(to, |room| room.fill(bytes));
+            bytes.len()
+        });
         requests.end(to, delivery(delivered as u64, len));
         requests[from].outcome = Outcome::Cancelled;
         self.remove(requests, from, Role::Plain);

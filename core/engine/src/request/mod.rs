@@ -136,6 +136,7 @@ pub(crate) struct Request {
     pub outcome: Outcome,
     pub queue: Links,
     pub side: Links,
+    /// It is empty if the request has a layout, which keeps that off every path for short messages.
     pub destination: Destination<'static>,
     pub pattern: Pattern,
 
@@ -171,6 +172,12 @@ impl Request {
     #[inline(always)]
     fn is_held_as(&self, id: RequestId) -> bool {
         u64::from(self.generation) == id.0 >> 32 && self.generation & 1 == 1
+    }
+
+    /// Whether its buffer is not contiguous; see [`Requests::with_buffer`].
+    #[inline(always)]
+    pub fn has_layout(&self) -> bool {
+        self.at_end & table::HAS_LAYOUT != 0
     }
 
     #[inline(always)]

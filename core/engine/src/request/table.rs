@@ -3,9 +3,10 @@
 use core::ops::{Index, IndexMut};
 
 use super::{Outcome, Phase, Recv, Refusal, Request, RequestId, Role, Send, Side, State};
-use crate::arena::Arena;
+use crate::arena::{Arena, Lazy};
 use crate::config::Config;
 use crate::envelope::Envelope;
+use crate::layout::{Kept, Spread};
 use crate::list::{Links, List, NIL, some};
 use crate::peer::PeerId;
 use crate::window::Progress;
@@ -17,6 +18,8 @@ const REPORTED: u8 = 1;
 const WATCHED: u8 = 2;
 /// It is freed, since its caller has let go.
 const ORPHANED: u8 = 4;
+/// Its buffer is in `layouts`. This is here because opening a request clears it at no cost.
+pub(super) const HAS_LAYOUT: u8 = 8;
 
 pub(crate) struct Requests<'a> {
     pub table: &'a mut [Request],
@@ -37,6 +40,11 @@ pub(crate) struct Requests<'a> {
     /// Buffers to release once the transport has finished polling; at most one per request.
     releases: &'a mut [(PeerId, u32)],
     release_count: usize,
+    layouts: Lazy<'a, Kept>,
+}
+
+const fn layout_slots(config: &Config) -> u32 {
+    if config.has_layouts { config.request_slots() } else { 0 }
 }
 
 /// A free request, on a stack that goes up to `end`.
@@ -47,8 +55,10 @@ fn unused(slot: u32, end: u32) -> Request {
 }
 
 impl<'a> Requests<'a> {
-    pub const fn arena_bytes(slots: u32) -> u64 {
+    pub const fn arena_bytes(config: &Config) -> u64 {
+        let slots = config.request_slots();
         Arena::bytes::<Request>(slots)
+            + Lazy::<Kept>::bytes(layout_slots(config))
             + Arena::bytes::<u32>(slots)
             + Arena::bytes::<(PeerId, u32)>(slots)
     }
@@ -69,11 +79,13 @@ impl<'a> Requests<'a> {
             event_count: 0,
             releases: arena.table(slots, |_| Default::default()),
             release_count: 0,
+            layouts: Lazy::new(arena, layout_slots(config)),
         }
     }
 
-    /// Moves to tables of more `slots`, which are spare. No spare request may be free.
-    pub fn relocate(&mut self, arena: &mut Arena<'a>, slots: u32) {
+    /// Moves to tables of more slots, which are spare. No spare request may be free.
+    pub fn relocate(&mut self, arena: &mut Arena<'a>, config: &Config) {
+        let slots = config.request_slots();
         debug_assert!(self.free_spare == NIL && self.release_count == 0);
         let (old, count) = (core::mem::take(&mut self.table), self.event_count);
         self.free_spare = old.len() as u32;
@@ -83,6 +95,31 @@ impl<'a> Requests<'a> {
         let events = arena.table(slots, |_| self.next_event().unwrap_or(0));
         (self.events, self.first_event, self.event_count) = (events, 0, count);
         self.releases = arena.table(slots, |_| Default::default());
+        let mut old = core::mem::replace(&mut self.layouts, Lazy::new(arena, layout_slots(config)));
+        for slot in 0..slots as usize {
+            if let Some(kept) = old.get(slot) {
+                *self.layouts.make(slot).expect("it has grown") = core::mem::take(kept);
+            }
+        }
+    }
+
+    /// Gives a request a buffer that is not contiguous, in place of its `destination` or payload.
+    pub fn give_layout(&mut self, slot: u32) -> &mut Kept {
+        self[slot].at_end |= HAS_LAYOUT;
+        self.layouts.make(slot as usize).expect("the engine was made with layouts")
+    }
+
+    /// Lends out a receive's room, or the buffer of any request that has a layout.
+    pub fn with_buffer<T>(&self, slot: u32, work: impl FnOnce(Spread<'_>) -> T) -> T {
+        match self.layouts.peek(slot as usize).filter(|_| self[slot].has_layout()) {
+            Some(kept) => kept.with(work),
+            None => work(self[slot].destination.as_source().into()),
+        }
+    }
+
+    /// The length of a receive's buffer.
+    pub fn room(&self, slot: u32) -> usize {
+        self.with_buffer(slot, |room| room.len())
     }
 
     #[inline(always)]
@@ -236,7 +273,7 @@ impl<'a> Requests<'a> {
         request.generation = request.generation.wrapping_add(1);
         match request.phase {
             Phase::Ended => self.free(slot),
-            _ => request.at_end = ORPHANED,
+            _ => request.at_end = request.at_end & HAS_LAYOUT | ORPHANED,
         }
     }
 

@@ -1,11 +1,13 @@
 //! The sender's end of the protocols. This file starts and ends sends.
 
+mod packing;
 pub(crate) mod replay;
 pub(crate) mod spending;
 pub(crate) mod stream;
 pub(crate) mod waiting;
 pub(crate) mod withdrawal;
 
+pub(crate) use packing::{LONGEST_PACKED, Packer};
 pub(crate) use replay::ReplayCursor;
 pub(crate) use spending::Spending;
 pub(crate) use withdrawal::Announced;

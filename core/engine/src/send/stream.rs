@@ -1,11 +1,12 @@
 //! The sender's side of the rendezvous; `recv::fetch` has the picture.
 
+use super::packing::STREAMED_PIECE;
 use super::withdrawal;
 use crate::memory::Source;
 use crate::peer::PeerId;
 use crate::request::{Outcome, Send, SendStage};
 use crate::tables::{Checked, Step, Tables};
-use crate::transport::{Data, Transport};
+use crate::transport::{Data, Sent, Transport, Urgency};
 use crate::wire::{Acceptance, Header, flag, kind, name};
 
 /// The send that a frame names, unless it has ended: frames can cross a withdrawal.
@@ -68,16 +69,18 @@ pub(crate) fn step(tables: &mut Tables<'_>, transport: &mut impl Transport, id: 
             tables.set_send_stage(slot, SendStage::Streamed)
         });
     }
-    tables.requests[slot].in_transport = true;
-    let data = Data {
-        slot,
-        header: Header::new(kind::DATA, receive),
-        window: key,
-        offset: moved,
-        bytes: payload.take(len).skip(moved),
-        payload_limit: tables.peers[id].payload_limit,
+    let (header, payload_limit) =
+        (Header::new(kind::DATA, receive), tables.peers[id].payload_limit);
+    let taken = if tables.requests[slot].has_layout() {
+        let piece = (len - moved).min(payload_limit).min(STREAMED_PIECE);
+        let bytes = tables.packer.pack(&tables.requests, slot, moved, piece);
+        if transport.send(id, header, bytes, Urgency::MayQueue) == Sent::Full { 0 } else { piece }
+    } else {
+        tables.requests[slot].in_transport = true;
+        let bytes = payload.take(len).skip(moved);
+        transport
+            .send_data(id, Data { slot, header, window: key, offset: moved, bytes, payload_limit })
     };
-    let taken = transport.send_data(id, data);
     if taken == 0 {
         return Step::Blocked;
     }

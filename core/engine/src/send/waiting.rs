@@ -1,7 +1,7 @@
 //! Sends that could not go at once. The first in a peer's list goes eagerly, is lent or is
 //! announced, as soon as it has credit and room.
 
-use super::{end, lend, message_header, replay, spending, withdrawal};
+use super::{LONGEST_PACKED, end, lend, message_header, replay, spending, withdrawal};
 use crate::credit::Credit;
 use crate::peer::PeerId;
 use crate::request::{Outcome, SendStage};
@@ -29,8 +29,11 @@ pub(crate) fn step(tables: &mut Tables<'_>, transport: &mut impl Transport, id: 
             Lent::Unable => tables.requests.send(slot).is_loan = false,
         }
     }
-    let len = send.payload.len();
-    let fits = len <= peer.payload_limit && !send.is_synchronous;
+    let request = &tables.requests[slot];
+    let len = request.envelope.len as usize;
+    let fits = len <= peer.payload_limit
+        && !send.is_synchronous
+        && (len <= LONGEST_PACKED || !request.has_layout());
     if fits && spending::draw(peer, transport, id, Credit::eager(len)) {
         return send_eagerly(tables, transport, id, slot);
     }
@@ -51,14 +54,18 @@ fn send_eagerly(
         (send.key, send.is_offered) = (None, false);
         transport.release(id, slot);
     }
-    let payload = tables.requests.send(slot).payload;
+    let len = tables.requests[slot].envelope.len as usize;
+    let payload = match tables.requests[slot].has_layout() {
+        true => tables.packer.pack(&tables.requests, slot, 0, len),
+        false => tables.requests.send(slot).payload,
+    };
     let sent = transport.send(id, header, payload, Urgency::MayQueue);
     if sent == Sent::Full {
         return Step::Blocked;
     }
     let peer = &mut tables.peers[id];
-    peer.credit.subtract(Credit::eager(payload.len()));
-    peer.counters.count_sent(payload.len() as u64);
+    peer.credit.subtract(Credit::eager(len));
+    peer.counters.count_sent(len as u64);
     match sent {
         Sent::Queued(ticket) => await_flush(tables, slot, ticket),
         _ => end(tables, slot, Outcome::Done),

@@ -1,7 +1,9 @@
 //! The record of a run: every message and every receive, with its buffer and its outcome.
 
+use std::cell::OnceCell;
 use std::ptr::NonNull;
 
+use spinwire_engine::layout::{Layout, Piece};
 use spinwire_engine::{Completion, Destination, Envelope, Outcome, Pattern, Rank, Source};
 
 /// Fills a buffer whose operation has ended, and the guard after a receive's room.
@@ -9,11 +11,11 @@ pub const POISON: u8 = 0xdd;
 const GUARD: usize = 16;
 
 /// Memory that the engine may point into while the simulator moves its records about.
-pub struct Buffer(NonNull<[u8]>);
+pub struct Buffer(NonNull<[u8]>, OnceCell<Vec<Piece>>);
 
 impl Buffer {
     pub fn new(bytes: Vec<u8>) -> Self {
-        Self(NonNull::from(Box::leak(bytes.into_boxed_slice())))
+        Self(NonNull::from(Box::leak(bytes.into_boxed_slice())), OnceCell::new())
     }
 
     pub fn with_room(room: usize) -> Self {
@@ -32,6 +34,21 @@ impl Buffer {
     pub fn destination(&self) -> Destination<'static> {
         // SAFETY: as above, and `bytes` is used only between calls of the engine.
         unsafe { Destination::from_raw(self.0.as_ptr().cast(), self.room()) }
+    }
+
+    /// Its first `len` bytes, which are the same at each call, as a list of pieces.
+    pub fn in_pieces(&self, len: usize) -> Layout<'static> {
+        let pieces = self.1.get_or_init(|| {
+            let mut rng = fastrand::Rng::with_seed(len as u64);
+            let mut cuts = Vec::from_iter((0..6).map(|_| rng.usize(..=len)).chain([0, len]));
+            cuts.sort();
+            let start = self.0.as_ptr().cast::<u8>();
+            let piece =
+                |cut: &[usize]| Piece { start: start.wrapping_add(cut[0]), len: cut[1] - cut[0] };
+            cuts.windows(2).map(piece).collect()
+        });
+        // SAFETY: as above, and the list lasts as long as the buffer.
+        unsafe { Layout::pieces(pieces).unwrap().erased() }
     }
 
     pub fn bytes(&self) -> &[u8] {

@@ -245,11 +245,14 @@ impl Port<'_> {
         }
         let piece = &payload[..self.0.rng.usize(..=payload.len())];
         let mut landed = piece.len();
-        if landed > 0
-            && let Some(mut destination) = sink.data_destination(peer, header)
-        {
-            landed = destination.fill(Source::from(piece));
-            sink.data_landed(peer, header, landed);
+        if landed > 0 {
+            match sink.data_destination(peer, header) {
+                Some(mut destination) => {
+                    landed = destination.fill(Source::from(piece));
+                    sink.data_landed(peer, header, landed);
+                }
+                None => sink.frame(peer, header, Source::from(piece)),
+            }
         }
         if landed < payload.len() {
             self.0.ends[at].inbox.push_front((header, payload[landed..].to_vec()));

@@ -32,6 +32,7 @@ pub struct Program {
 
 fn tiny_config(rng: &mut Rng, rank: usize, size: usize) -> Config {
     let mut config = Config::new(rank as u32, size as u32);
+    config.has_layouts = rng.bool();
     config.guests = rng.u32(1..3);
     config.requests = pick(rng, &[2, 3, 6, 12, 40]);
     config.unmatched_messages = pick(rng, &[0, 0, 1, 2, 5, 16, 100]);

@@ -29,6 +29,7 @@ fn retry(rng: &mut Rng, between: Between) -> (usize, usize) {
     let configs = [0, 1].map(|rank| {
         let mut config = Config::new(rank, 2);
         (config.requests, config.unmatched_messages, config.unmatched_bytes) = (8, 64, 0);
+        config.has_layouts = rng.bool();
         config
     });
     let mut world = World::new(rng.u64(..), features, &configs);
@@ -37,9 +38,7 @@ fn retry(rng: &mut Rng, between: Between) -> (usize, usize) {
     world.settle();
     let (mut buffer, mut late) = (Buffer::with_room(LEN), 0);
     for _ in 0..20_000 {
-        let (engine, mut port) = world.engine(0);
-        let id =
-            engine.receive(&mut port, Pattern::new(1, A, 0), buffer.destination(), false).unwrap();
+        let id = world.post(0, Pattern::new(1, A, 0), &buffer, (false, false)).unwrap();
         let round = |world: &mut World| [1, 0].map(|node| world.progress(node));
         (0..rng.usize(1..3)).for_each(|_| _ = round(&mut world));
         late += usize::from(world.nodes[0].engine.overtime(id).is_some());

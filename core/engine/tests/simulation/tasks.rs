@@ -13,19 +13,19 @@ impl World {
     pub fn start_task(&mut self, node: usize, kind: Kind, wanted: Wanted) -> usize {
         let room =
             if kind == Kind::Receive { 5 * self.net.features.payload_limit + 300 } else { 0 };
-        let at = self.record(node, kind, wanted, Buffer::with_room(room));
-        let (posting, operation) = match kind {
-            Kind::Receive => {
-                (Posting::Receive(self.receives[at].buffer.destination()), Operation::Receive(at))
-            }
-            Kind::Claim => (Posting::Claim, Operation::Seeking(at)),
-            _ => (Posting::Probe, Operation::Seeking(at)),
-        };
-        self.receives[at].is_task = true;
+        let buffer = Buffer::with_room(room);
         self.nodes[node].ensure_spare_request();
         let (engine, mut port) = self.engine(node);
-        let id = engine.post(&mut port, wanted.pattern(), posting, false, true).unwrap();
-        self.open(node, id, operation, false);
+        let id = match kind {
+            Kind::Receive => self.post(node, wanted.pattern(), &buffer, (false, true)),
+            Kind::Claim => engine.post(&mut port, wanted.pattern(), Posting::Claim, false, true),
+            _ => engine.post(&mut port, wanted.pattern(), Posting::Probe, false, true),
+        };
+        let at = self.record(node, kind, wanted, buffer);
+        self.receives[at].is_task = true;
+        let operation =
+            if kind == Kind::Receive { Operation::Receive(at) } else { Operation::Seeking(at) };
+        self.open(node, id.unwrap(), operation, false);
         self.harvest(node);
         at
     }

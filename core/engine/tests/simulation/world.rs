@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
 
+use spinwire_engine::layout::Layout;
 use spinwire_engine::{
-    Completion, Config, Departure, Engine, Outcome, Outgoing, Pattern, PeerId, Rank, Refusal,
-    RequestId,
+    Completion, Config, Departure, Engine, Outcome, Outgoing, Pattern, PeerId, Posting, Rank,
+    Refusal, RequestId,
 };
 
 use crate::history::{Buffer, Kind, Message, Receive, Wanted, number, payload};
@@ -163,12 +164,41 @@ impl World {
         outgoing
     }
 
+    /// For half the buffers of an engine that has layouts.
+    pub fn layout(&mut self, node: usize, buffer: &Buffer, len: usize) -> Option<Layout<'static>> {
+        let is_scattered = self.nodes[node].engine.config().has_layouts && self.net.rng.bool();
+        is_scattered.then(|| buffer.in_pieces(len))
+    }
+
+    /// Starts a receive into a buffer, perhaps by way of a layout.
+    pub fn post(
+        &mut self,
+        node: usize,
+        pattern: Pattern,
+        buffer: &Buffer,
+        (reported, is_spare): (bool, bool),
+    ) -> Result<RequestId, Refusal> {
+        let layout = self.layout(node, buffer, buffer.room());
+        let (engine, mut port) = self.engine(node);
+        let Some(layout) = layout else {
+            let posting = Posting::Receive(buffer.destination());
+            return engine.post(&mut port, pattern, posting, reported, is_spare);
+        };
+        // SAFETY: the caller keeps the buffer for as long as the receive.
+        unsafe { engine.receive_spread(&mut port, pattern, layout.spread(), reported, is_spare) }
+    }
+
     pub fn send(&mut self, dest: Rank, message: Message, reported: bool) -> bool {
         let (outgoing, node) = (self.outgoing(dest, &message), message.from);
+        let layout = self.layout(node, &message.buffer, outgoing.payload.len());
         let (engine, mut port) = self.engine(node);
-        let started = match message.is_loan {
-            true => engine.send_loan(&mut port, outgoing, reported),
-            false => engine.send(&mut port, outgoing, reported),
+        let started = match (message.is_loan, layout) {
+            (true, _) => engine.send_loan(&mut port, outgoing, reported),
+            // SAFETY: the message keeps its buffer.
+            (_, Some(layout)) => unsafe {
+                engine.send_spread(&mut port, outgoing, layout.spread(), reported, false)
+            },
+            _ => engine.send(&mut port, outgoing, reported),
         };
         let Some(id) = unless_full(started) else { return false };
         self.open(node, id, Operation::Send(self.messages.len()), reported);
@@ -179,8 +209,13 @@ impl World {
 
     pub fn try_send(&mut self, dest: Rank, message: Message) -> bool {
         let outgoing = self.outgoing(dest, &message);
+        let layout = self.layout(message.from, &message.buffer, outgoing.payload.len());
         let (engine, mut port) = self.engine(message.from);
-        match engine.try_send(&mut port, outgoing) {
+        let sent = match layout {
+            Some(layout) => engine.try_send_spread(&mut port, outgoing, layout.spread()),
+            None => engine.try_send(&mut port, outgoing),
+        };
+        match sent {
             Ok(true) => {}
             Ok(false) | Err(Refusal::PeerGone) => return false,
             Err(Refusal::TooLong { limit }) if outgoing.payload.len() > limit => return false,
@@ -227,14 +262,12 @@ impl World {
             self.receive_ended(receive, result);
             return Some(receive);
         }
-        let (engine, mut port) = self.engine(node);
+        let engine = &mut self.nodes[node].engine;
         let shortcut = (takes_shortcuts && reported)
             .then(|| engine.post_if_ready(pattern, &mut buffer.destination()));
         let id = match shortcut.flatten() {
             Some(id) => id,
-            None => {
-                unless_full(engine.receive(&mut port, pattern, buffer.destination(), reported))?
-            }
+            None => unless_full(self.post(node, pattern, &buffer, (reported, false)))?,
         };
         let receive = self.record(node, Kind::Receive, wanted, buffer);
         self.open(node, id, Operation::Receive(receive), reported);
@@ -312,12 +345,20 @@ impl World {
             panic!("not a claim")
         };
         let reported = self.net.rng.bool();
-        self.receives[claim].buffer = Buffer::with_room(room.unwrap_or(0));
-        let buffer = self.receives[claim].buffer.destination();
+        let buffer = Buffer::with_room(room.unwrap_or(0));
+        let (layout, bytes) = (self.layout(node, &buffer, buffer.room()), buffer.destination());
+        self.receives[claim].buffer = buffer;
         let (engine, mut port) = self.engine(node);
         assert!(engine.is_claim(id));
         if room.is_some() {
-            engine.receive_claimed(&mut port, id, buffer, reported).unwrap();
+            match layout {
+                // SAFETY: the record keeps the buffer.
+                Some(layout) => unsafe {
+                    engine.receive_claimed_spread(&mut port, id, layout.spread(), reported)
+                },
+                None => engine.receive_claimed(&mut port, id, bytes, reported),
+            }
+            .unwrap();
             self.open(node, id, Operation::Receive(claim), reported);
         } else {
             engine.discard(&mut port, id).unwrap();

@@ -3,7 +3,8 @@
 use std::any::Any;
 use std::collections::HashMap;
 
-use spinwire_engine::{Destination, Envelope, RequestId, Source};
+use spinwire_engine::layout::Spread;
+use spinwire_engine::{Completion, Destination, Envelope, RequestId};
 
 use super::{Driver, requests};
 use crate::in_flight::InFlight;
@@ -19,8 +20,8 @@ pub(crate) enum Kept {
     Message(Keeper),
     /// The same, in a copy of ours.
     Copy(#[expect(dead_code, reason = "held for its drop")] Vec<u8>),
-    /// A receive into these bytes of the program's, which will be copied once they have come.
-    Arriving(Keeper, Source<'static>),
+    /// A receive into a buffer of the program's, whose bytes will be copied once they have come.
+    Arriving(Keeper),
 }
 
 /// A message that has been received, with its place in the order of arrival.
@@ -89,7 +90,7 @@ pub(super) fn on_event(driver: &mut Driver, slot: u32) -> bool {
 /// Frees a request that has ended, and otherwise watches it.
 pub(super) fn settle(driver: &mut Driver, id: RequestId, kept: Kept) {
     let has_ended = match kept {
-        Kept::Arriving(_, bytes) => put_back_copy(driver, id, bytes),
+        Kept::Arriving(_) => put_back_copy(driver, id),
         _ => driver.engine.has_news(id),
     };
     if !has_ended {
@@ -98,32 +99,42 @@ pub(super) fn settle(driver: &mut Driver, id: RequestId, kept: Kept) {
         return;
     }
     _ = driver.engine.take_result(id);
-    if let Kept::Send(keeper) | Kept::Message(keeper) | Kept::Arriving(keeper, _) = kept {
+    if let Kept::Send(keeper) | Kept::Message(keeper) | Kept::Arriving(keeper) = kept {
         driver.detached.garbage.push(keeper);
     }
 }
 
-/// Cancels a receive into `buffer`, and leaves its message to the next one. Says whether the buffer
+/// Cancels a receive, and leaves its message to the next one. Says whether its buffer
 /// is free and the request stale. If not, the sender is writing to it.
-pub(crate) fn put_back_copy(driver: &mut Driver, id: RequestId, buffer: Source<'_>) -> bool {
+pub(crate) fn put_back_copy(driver: &mut Driver, id: RequestId) -> bool {
     if driver.engine.put_back(&mut driver.router, id, false) {
         driver.engine.abandon(&mut driver.router, id);
         return true;
     }
     let arrival = driver.engine.arrival_of(id);
-    let Ok(Some(completion)) = driver.engine.take_result(id) else { return false };
-    restore_copy(driver, Received { envelope: completion.envelope, arrival }, buffer);
+    let Ok(Some(Completion { envelope, .. })) = driver.engine.result(id) else { return false };
+    let copy = driver.engine.with_room(id, |room| copy_of(envelope, room)).unwrap_or_default();
+    _ = driver.engine.take_result(id);
+    restore_from(driver, Received { envelope, arrival }, copy);
     true
 }
 
 /// Gives the next receive a copy of a message, of which `buffer` has the start.
+pub(crate) fn restore_copy(driver: &mut Driver, message: Received, buffer: Spread<'_>) {
+    restore_from(driver, message, copy_of(message.envelope, buffer));
+}
+
+fn copy_of(message: Envelope, buffer: Spread<'_>) -> Vec<u8> {
+    let mut copy = vec![0; buffer.len().min(message.len as usize)];
+    buffer.copy_to(copy[..].as_mut().into());
+    copy
+}
+
 #[allow(unsafe_code)]
-pub(crate) fn restore_copy(driver: &mut Driver, message: Received, buffer: Source<'_>) {
-    let bytes = buffer.take(message.envelope.len as usize);
-    let mut copy = InFlight::new(vec![0u8; bytes.len()]);
+fn restore_from(driver: &mut Driver, message: Received, copy: Vec<u8>) {
+    let mut copy = InFlight::new(copy);
     // SAFETY: the copy is kept until the request that reads it has ended.
-    let mut room = unsafe { copy.destination() };
-    room.fill(bytes);
+    let room = unsafe { copy.destination() };
     restore(driver, message, room, Kept::Copy(copy.into_inner()));
 }
 

@@ -1,5 +1,6 @@
 //! Starting and stopping the engine's requests, and the memory that they live in.
 
+use spinwire_engine::layout::Spread;
 use spinwire_engine::window::Access;
 use spinwire_engine::{
     ANY_SOURCE, Config, ConfigError, Destination, Engine, Outgoing, Pattern, Posting, RequestId,
@@ -91,6 +92,72 @@ pub(crate) fn send(
     let (reported, is_spare) = (slot == Slot::Reported, make_room(driver, slot));
     let sent = driver.engine.submit_send(&mut driver.router, message, is_loan, reported, is_spare);
     sent.map_err(|refusal| driver.errors().refusal(refusal, message.dest))
+}
+
+/// [`send`] with a payload that need not be contiguous, in place of that of `message`.
+#[allow(unsafe_code)]
+pub(crate) fn send_spread(
+    driver: &mut Driver,
+    message: Outgoing<'static>,
+    payload: Spread<'static>,
+    slot: Slot,
+) -> Result<RequestId> {
+    // SAFETY: all that it refers to is `'static`.
+    unsafe { send_borrowed(driver, message, payload, slot) }
+}
+
+/// [`send_spread`] whose layout need not stay in place.
+///
+/// # Safety
+/// The bytes must, until the result has been taken. So must the pieces, or over four axes.
+#[allow(unsafe_code)]
+pub(crate) unsafe fn send_borrowed(
+    driver: &mut Driver,
+    message: Outgoing<'_>,
+    payload: Spread<'_>,
+    slot: Slot,
+) -> Result<RequestId> {
+    let (reported, is_spare) = (slot == Slot::Reported, make_room(driver, slot));
+    let Driver { engine, router, .. } = driver;
+    // SAFETY: the caller's promise.
+    let sent = unsafe { engine.send_spread(router, message, payload, reported, is_spare) };
+    sent.map_err(|refusal| driver.errors().refusal(refusal, message.dest))
+}
+
+/// Starts a receive into room that need not be contiguous.
+#[allow(unsafe_code)]
+pub(crate) fn receive_spread(
+    driver: &mut Driver,
+    pattern: Pattern,
+    room: Spread<'static>,
+    slot: Slot,
+) -> Result<RequestId> {
+    // SAFETY: all that it refers to is `'static`.
+    unsafe { receive_borrowed(driver, pattern, None, room, slot) }
+}
+
+/// [`receive_spread`] whose layout need not stay in place, perhaps for a `claim`.
+///
+/// # Safety
+/// As for [`send_borrowed`].
+#[allow(unsafe_code)]
+pub(crate) unsafe fn receive_borrowed(
+    driver: &mut Driver,
+    pattern: Pattern,
+    claim: Option<RequestId>,
+    room: Spread<'_>,
+    slot: Slot,
+) -> Result<RequestId> {
+    let (reported, is_spare) = (slot == Slot::Reported, claim.is_none() && make_room(driver, slot));
+    let Driver { engine, router, .. } = driver;
+    // SAFETY: the caller's promise.
+    let started = unsafe {
+        match claim {
+            Some(id) => engine.receive_claimed_spread(router, id, room, reported).map(|()| id),
+            None => engine.receive_spread(router, pattern, room, reported, is_spare),
+        }
+    };
+    started.map_err(|refusal| driver.errors().refusal(refusal, pattern.source()))
 }
 
 /// Starts a receive, a claim or a probe.

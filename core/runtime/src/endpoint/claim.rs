@@ -81,9 +81,10 @@ impl<'a> Claim<'a> {
     /// Starts receiving the message.
     #[allow(unsafe_code)]
     pub fn irecv<B: RecvBuffer + 'static>(self, buffer: B) -> Result<Request<'a, B>, Refused<B>> {
-        let Self { raw, id, .. } = *ManuallyDrop::new(self);
+        let Self { raw, id, status } = *ManuallyDrop::new(self);
+        let pattern = Tag::from(status.tag).sent_by(status.source);
         // SAFETY: a `'static` buffer that is forgotten lasts for ever.
-        unsafe { Request::receive(raw, buffer, |bytes| raw.irecv_claimed(id, bytes).map(|()| id)) }
+        unsafe { Request::receive(raw, pattern, Some(id), buffer) }
     }
 
     /// Throws the message away, as dropping the claim does. Its send ends as delivered.

@@ -116,7 +116,7 @@ impl Endpoint {
     ) -> Result<Request<'_, B>, Refused<B>> {
         let (raw, pattern) = (self.raw(), tag.into().sent_by(source));
         // SAFETY: a `'static` buffer that is forgotten lasts for ever.
-        unsafe { Request::receive(raw, buffer, |bytes| raw.irecv(pattern, bytes)) }
+        unsafe { Request::receive(raw, pattern, None, buffer) }
     }
 
     /// Waits for every request, and gives the first failure, if any. Each keeps its own result.

@@ -13,6 +13,7 @@ mod scope;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod views;
 mod window;
 
 use std::cell::Cell;

@@ -9,11 +9,11 @@ use std::time::Duration;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{Endpoint, RecvBuffer, Request, SendBuffer};
-use crate::error::{Refused, Result};
+use crate::error::{Error, ErrorKind, Refused, Result};
 use crate::in_flight::{Readable, Writable};
 use crate::message::Rank;
 use crate::op::windows::{self, Action, Attached, Key, Range, Ranges, Signal, Update, Verb};
-use crate::op::{Destination, Detach, Raw, Source};
+use crate::op::{Destination, Detach, Layout, Raw, Source};
 
 /// A peer's window, from [`Endpoint::attach`]. Offsets are in bytes. Dropping it detaches it, and
 /// requests on it go on.
@@ -185,7 +185,8 @@ impl<'a> Remote<'a> {
         let list = erased(&ranges);
         let start = |held: &mut crate::in_flight::InFlight<_>| {
             // SAFETY: the request holds both until the access ends, or else they last for ever.
-            self.attached.start(Action::put(unsafe { held.source() }, list, None))
+            let bytes = unsafe { refuse_view(held.scattered()).map(|()| held.source()) }?;
+            self.attached.start(Action::put(bytes, list, None))
         };
         Request::start(self.raw, Ranged { buffer, ranges }, start)
     }
@@ -249,7 +250,8 @@ impl<'a> Remote<'a> {
     ) -> Result<Request<'a, B>, Refused<B>> {
         Request::start(self.raw, buffer, |buffer| {
             // SAFETY: the request holds the buffer until the access ends, or the caller does.
-            self.attached.start(Action::put(unsafe { buffer.source() }, Ranges::At(offset), signal))
+            let bytes = unsafe { refuse_view(buffer.scattered()).map(|()| buffer.source()) }?;
+            self.attached.start(Action::put(bytes, Ranges::At(offset), signal))
         })
     }
 
@@ -260,13 +262,19 @@ impl<'a> Remote<'a> {
         ranges: Ranges<'static>,
         buffer: B,
     ) -> Result<Request<'a, B>, Refused<B>> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            Request::receive(self.raw, buffer, |room| {
-                self.attached.start(Action::Get(room, ranges))
-            })
-        }
+        Request::start(self.raw, buffer, |buffer| {
+            // SAFETY: the caller's promise.
+            let room =
+                unsafe { refuse_view(buffer.scattered_room()).map(|()| buffer.destination()) }?;
+            self.attached.start(Action::Get(room, ranges))
+        })
     }
+}
+
+#[inline(always)]
+fn refuse_view(layout: Option<Layout<'_>>) -> Result<()> {
+    let words = "a put or get takes no view; pass a contiguous buffer, and ranges of the window";
+    layout.map_or(Ok(()), |_| Err(Error::new(ErrorKind::InvalidArgument, words)))
 }
 
 /// For a request that holds the list.
@@ -280,12 +288,20 @@ unsafe impl<B: Readable> Readable for Ranged<B> {
     fn source(&self) -> Source<'_> {
         self.buffer.source()
     }
+
+    fn scattered(&self) -> Option<Layout<'_>> {
+        self.buffer.scattered()
+    }
 }
 
 // SAFETY: the room is that of the buffer.
 unsafe impl<B: Writable> Writable for Ranged<B> {
     fn destination(&mut self) -> Destination<'_> {
         self.buffer.destination()
+    }
+
+    fn scattered_room(&mut self) -> Option<Layout<'_>> {
+        self.buffer.scattered_room()
     }
 }
 

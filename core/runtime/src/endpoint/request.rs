@@ -10,14 +10,14 @@ use std::time::Duration;
 use crate::error::{Error, ErrorKind, Refused, Result};
 use crate::in_flight::{InFlight, Readable, Writable};
 use crate::message::{Rank, Status};
-use crate::op::{Destination, Outgoing, Raw, RequestId};
+use crate::op::{Outgoing, Pattern, Raw, RequestId};
 
 /// A slice that stays where it is while its owner moves: a `Vec`, `Box`, `Arc`, reference or
-/// [`Registered`](super::Registered).
+/// [`Registered`](super::Registered). A message can also take a [`View`](crate::View).
 pub trait SendBuffer: Readable {}
 
-/// A [`SendBuffer`] that can be written: a `Vec`, `Box`, `&mut` or `Registered`. A `Vec` receives
-/// into its length, not its capacity.
+/// A [`SendBuffer`] that can be written: a `Vec`, `Box`, `&mut`, `Registered` or `View`. A `Vec`
+/// receives into its length, not its capacity.
 pub trait RecvBuffer: Writable {}
 
 impl<B: Readable> SendBuffer for B {}
@@ -62,7 +62,13 @@ impl<'a, B> Request<'a, B> {
             // SAFETY: the request holds the buffer until the operation ends, or the caller does.
             let mut message = Outgoing::new(dest, tag, unsafe { buffer.source() });
             message.synchronous = synchronous;
-            raw.isend(message)
+            // SAFETY: as above, and that goes for all that its layout refers to.
+            unsafe {
+                match buffer.scattered() {
+                    Some(layout) => raw.isend_layout(message, layout),
+                    None => raw.isend(message),
+                }
+            }
         })
     }
 
@@ -71,15 +77,22 @@ impl<'a, B> Request<'a, B> {
     #[inline(always)]
     pub(super) unsafe fn receive(
         raw: Raw<'a>,
+        pattern: Pattern,
+        claim: Option<RequestId>,
         buffer: B,
-        post: impl FnOnce(Destination<'static>) -> Result<RequestId>,
     ) -> Result<Self, Refused<B>>
     where
         B: RecvBuffer,
     {
         Self::start(raw, buffer, |buffer| {
             // SAFETY: the request holds the buffer until the operation ends, or the caller does.
-            post(unsafe { buffer.destination() })
+            unsafe {
+                match (buffer.scattered_room(), claim) {
+                    (Some(layout), _) => raw.irecv_layout(pattern, claim, layout),
+                    (None, Some(id)) => raw.irecv_claimed(id, buffer.destination()).map(|()| id),
+                    (None, None) => raw.irecv(pattern, buffer.destination()),
+                }
+            }
         })
     }
 

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{Endpoint, Remote, Request};
+use super::{Endpoint, RecvBuffer, Remote, Request, SendBuffer};
 use crate::error::{Error, ErrorKind, Refused, Result};
 use crate::message::{Rank, Tag};
 use crate::op::windows::Ranges;
@@ -90,9 +90,30 @@ impl<'scope> Scope<'scope, '_> {
     ) -> Result<Request<'scope, &'scope mut [T]>> {
         let pattern = tag.into().sent_by(source);
         // SAFETY: the scope ends the operation before the borrow ends.
-        self.adopt(unsafe {
-            Request::receive(self.raw, buffer, |bytes| self.raw.irecv(pattern, bytes))
-        })
+        self.adopt(unsafe { Request::receive(self.raw, pattern, None, buffer) })
+    }
+
+    /// Starts a send from a [`View`](crate::View) or [`Slices`](crate::Slices).
+    pub fn isend_view<B: SendBuffer + 'scope>(
+        &'scope self,
+        dest: Rank,
+        tag: u64,
+        data: B,
+    ) -> Result<Request<'scope, B>> {
+        // SAFETY: the scope ends the operation before any borrow ends, and a request that is
+        // forgotten leaks what its buffer owns.
+        self.adopt(unsafe { Request::send(self.raw, dest, tag, false, data) })
+    }
+
+    /// Starts a receive into one of those.
+    pub fn irecv_view<B: RecvBuffer + 'scope>(
+        &'scope self,
+        source: Rank,
+        tag: impl Into<Tag>,
+        buffer: B,
+    ) -> Result<Request<'scope, B>> {
+        // SAFETY: as above.
+        self.adopt(unsafe { Request::receive(self.raw, tag.into().sent_by(source), None, buffer) })
     }
 
     /// Starts a [`Remote::put`].

@@ -36,7 +36,7 @@ impl<S: Readable + 'static, R: Writable + 'static> Exchange<S, R> {
 impl<S: Readable, R: Writable> Exchange<S, R> {
     /// # Safety
     /// The operation must end, or the endpoint close, within the lifetimes of `S` and `R`.
-    unsafe fn borrowing(
+    pub(super) unsafe fn borrowing(
         raw: Raw<'_>,
         (message, data): (Outgoing<'_>, S),
         pattern: Pattern,

@@ -9,6 +9,7 @@
 mod exchange;
 mod fetch;
 mod flush;
+mod layouts;
 mod loans;
 mod raw;
 mod search;
@@ -25,6 +26,7 @@ pub use flush::{Grace, flush};
 pub use loans::{InPool, loan};
 pub use raw::Raw;
 pub use search::Search;
+pub use spinwire_engine::layout::{Axis, COPIED_AXES, Layout, Piece};
 pub use spinwire_engine::{
     Completion, Destination, Envelope, Outcome, Outgoing, Pattern, RequestId, Source,
 };

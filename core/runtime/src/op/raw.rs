@@ -143,7 +143,7 @@ impl<'a> Raw<'a> {
     #[cold]
     pub fn put_back(self, message: Received, buffer: Source<'_>) {
         _ = self.0.with(|driver| {
-            detached::restore_copy(driver, message, buffer);
+            detached::restore_copy(driver, message, buffer.into());
             Ok(())
         });
     }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use spinwire_engine::{ANY_SOURCE, Posting};
 
 use super::{
-    Destination, Detach, Envelope, Idle, Interest, Operation, Outcome, Outgoing, Pattern, Raw,
-    Readable, Received, RequestId, Slot, Source, Writable,
+    Destination, Detach, Envelope, Idle, Interest, Layout, Operation, Outcome, Outgoing, Pattern,
+    Raw, Readable, Received, RequestId, Slot, Source, Writable,
 };
 use crate::driver::detached::{self, Kept};
 use crate::driver::{Driver, Errors, Event, multipart, requests};
@@ -212,8 +212,14 @@ impl<B: Readable> Sending<B> {
     ) -> Self {
         let transfer = Transfer::start(raw, buffer, |driver, buffer| {
             // SAFETY: the transfer keeps the buffer until the request has ended.
-            let message = message.with_payload(unsafe { buffer.source() });
-            requests::send(driver, message, false, slot)
+            unsafe {
+                match buffer.scattered() {
+                    Some(layout) => requests::send_borrowed(driver, message, layout.spread(), slot),
+                    None => {
+                        requests::send(driver, message.with_payload(buffer.source()), false, slot)
+                    }
+                }
+            }
         });
         Self { transfer, dest: message.dest, tag: Some(message.tag) }
     }
@@ -425,7 +431,18 @@ impl<B: Writable> Receiving<B> {
     ) -> Self {
         let transfer = Transfer::start(raw, buffer, |driver, buffer| {
             // SAFETY: the transfer keeps the buffer until the request has ended.
-            let room = unsafe { buffer.destination() };
+            let room = unsafe {
+                if let Some(layout) = buffer.scattered_room() {
+                    return requests::receive_borrowed(
+                        driver,
+                        pattern,
+                        claim,
+                        layout.spread(),
+                        slot,
+                    );
+                }
+                buffer.destination()
+            };
             match claim {
                 Some(claim) => requests::receive_claimed(driver, claim, room, slot),
                 None => requests::post(driver, pattern, Posting::Receive(room), slot),
@@ -438,6 +455,27 @@ impl<B: Writable> Receiving<B> {
     fn room(&mut self) -> Destination<'static> {
         // SAFETY: each caller either only reads it at once, or hands the buffer over with it.
         self.transfer.buffer.as_mut().map_or(Destination::EMPTY, |it| unsafe { it.destination() })
+    }
+
+    /// Gives the next receive a copy of the message that this one has taken, if any.
+    fn restore_copy(&mut self, raw: Raw<'_>) {
+        let Some(message) = self.transfer.received else { return };
+        let (layout, room) = (self.layout(), self.room());
+        _ = raw.0.with(|driver| {
+            detached::restore_copy(
+                driver,
+                message,
+                layout.as_ref().map_or(room.into(), Layout::spread),
+            );
+            Ok(())
+        });
+        self.transfer.set_cancelled();
+    }
+
+    /// [`room`](Self::room) for a buffer that need not be contiguous.
+    fn layout(&mut self) -> Option<Layout<'static>> {
+        // SAFETY: each caller only reads it at once.
+        unsafe { self.transfer.buffer.as_mut()?.scattered_room() }
     }
 
     fn restore_loss(&mut self, raw: Raw<'_>) {
@@ -528,16 +566,12 @@ impl<B: Writable> Operation for Receiving<B> {
 
     fn cancel(&mut self, raw: Raw<'_>) -> Option<Interest> {
         self.restore_loss(raw);
-        let room = self.room();
         self.transfer.if_pending(raw, |transfer, driver| {
-            if detached::put_back_copy(driver, transfer.id, room.as_source()) {
+            if detached::put_back_copy(driver, transfer.id) {
                 transfer.set_cancelled();
             }
         });
-        if let Some(message) = self.transfer.received {
-            raw.put_back(message, room.as_source());
-            self.transfer.set_cancelled();
-        }
+        self.restore_copy(raw);
         self.transfer.interest().map(|interest| interest.or(Interest::after(RETRY)))
     }
 
@@ -559,7 +593,12 @@ impl<B: Writable + Send + 'static> Detach for Receiving<B> {
             return;
         }
         self.restore_loss(raw);
-        let (room, transfer) = (self.room(), &mut self.transfer);
+        if self.transfer.received.is_some() && self.layout().is_some() {
+            return self.restore_copy(raw);
+        }
+        // The engine may be writing to the buffer of a receive that is pending.
+        let room = if self.transfer.received.is_some() { self.room() } else { Destination::EMPTY };
+        let transfer = &mut self.transfer;
         let (id, received, is_pending) =
             (transfer.id, transfer.received, transfer.result.is_none());
         assert!(transfer.home == address_of(raw), "the operation belongs to another endpoint");
@@ -567,11 +606,7 @@ impl<B: Writable + Send + 'static> Detach for Receiving<B> {
             let mut keeper = || detached::keeper(transfer.buffer.take().expect("it is in use"));
             match received {
                 Some(message) => detached::restore(driver, message, room, Kept::Message(keeper())),
-                None if B::IS_SHARED => {
-                    // SAFETY: the keeper has the buffer for as long as the span is kept.
-                    let bytes = unsafe { InFlight::new(room.as_source()).source() };
-                    detached::adopt(driver, id, Kept::Arriving(keeper(), bytes))
-                }
+                None if B::IS_SHARED => detached::adopt(driver, id, Kept::Arriving(keeper())),
                 None if driver.engine.put_back(&mut driver.router, id, true) => {
                     driver.engine.abandon(&mut driver.router, id)
                 }

@@ -86,7 +86,10 @@ impl Outbox {
         }
         self.buffer.extend_from_slice(Head { len: payload.len() as u32, header }.as_bytes());
         stream::append(&mut self.buffer, payload);
-        self.buffer.push(VALID);
+        // A data frame has no mark, and is never one that must leave whole.
+        if !header.is_data() {
+            self.buffer.push(VALID);
+        }
         if header.is_message() {
             let lent = self.held.as_ref().map_or(0, |held| held.left);
             self.messages_end = self.streamed + (self.buffer.len() - self.start + lent) as u64;
