@@ -32,6 +32,9 @@ pub struct Config {
     /// How many windows may be open at once. With 0, no access may be made or asked for either.
     #[doc(hidden)]
     pub windows: u32,
+    /// Receives from any source on this channel are not told of losses by themselves.
+    #[doc(hidden)]
+    pub quiet_channel: Option<u8>,
     /// Whether buffers that are not contiguous may be used.
     #[doc(hidden)]
     pub has_layouts: bool,
@@ -76,6 +79,7 @@ impl Config {
             unmatched_bytes: 4 << 20,
             spare_requests: 0,
             windows: 0,
+            quiet_channel: None,
             has_layouts: false,
         }
     }

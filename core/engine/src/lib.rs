@@ -10,6 +10,7 @@
 //! - `request`, `peer` and `tables` hold the state of operations and peers;
 //! - `send` and `recv` are the two ends of the eager, rendezvous and replay protocols;
 //! - `window` has both ends of one-sided access;
+//! - `collective` has the algorithms of groups, and `layout` the buffers that are not contiguous;
 //! - [`Engine`] joins these parts, and hands each frame and call to the one that it concerns.
 #![no_std]
 #![deny(unsafe_code)]
@@ -19,6 +20,8 @@ extern crate std;
 
 mod arena;
 mod barrier;
+#[doc(hidden)]
+pub mod collective;
 mod config;
 mod counters;
 mod credit;

@@ -6,7 +6,7 @@ use crate::arena::Arena;
 use crate::barrier::Signals;
 use crate::counters::{Counters, MessageCounts};
 use crate::credit::{Account, Credit};
-use crate::envelope::{ANY_SOURCE, Rank};
+use crate::envelope::{ANY_SOURCE, Pattern, Rank};
 use crate::list::{Lane, Links, List, lane};
 use crate::ping::Pings;
 use crate::recv::{Granting, Replay};
@@ -161,6 +161,8 @@ pub(crate) struct Peers<'a> {
     vacant: List<Spare>,
     /// A ring of ranks whose loss no receive from any source has reported yet.
     losses: &'a mut [Rank],
+    /// See [`Config::quiet_channel`](crate::Config::quiet_channel).
+    pub quiet_channel: Option<u8>,
     first_loss: usize,
     loss_count: usize,
 }
@@ -193,6 +195,7 @@ impl<'a> Peers<'a> {
             holders,
             vacant,
             losses,
+            quiet_channel: None,
             first_loss,
             loss_count,
         }
@@ -377,8 +380,18 @@ impl<'a> Peers<'a> {
 
     /// The loss that a receive or probe with no message is to report.
     #[inline(always)]
-    pub fn loss_for(&mut self, source: Rank, source_is_gone: bool) -> Option<Rank> {
-        if source == ANY_SOURCE { self.pop_loss() } else { source_is_gone.then_some(source) }
+    pub fn loss_for(&mut self, pattern: &Pattern, source_is_gone: bool) -> Option<Rank> {
+        if self.hears_losses(pattern) {
+            self.pop_loss()
+        } else {
+            source_is_gone.then_some(pattern.source())
+        }
+    }
+
+    /// Whether a receive is one of those that share the reports of losses.
+    #[inline(always)]
+    pub fn hears_losses(&self, pattern: &Pattern) -> bool {
+        pattern.source() == ANY_SOURCE && Some(pattern.tag_and_channel().1) != self.quiet_channel
     }
 
     #[inline(always)]

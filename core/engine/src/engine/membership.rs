@@ -9,7 +9,7 @@ use crate::recv::{fetch, replay};
 use crate::request::Refusal;
 use crate::tables::Tables;
 use crate::transport::Transport;
-use crate::window::origin;
+use crate::window::{origin, target};
 use crate::wire::{MIN_PAYLOAD_LIMIT, name};
 use crate::{barrier, send};
 
@@ -157,6 +157,7 @@ impl Engine<'_> {
         fetcher.forget(id, name::Range { first: 0, last: u64::MAX });
         matcher.fail_waiting_for(&mut tables.requests, rank);
         send::fail_all(tables, transport, id);
+        target::hand_over_notices(tables, transport, id);
         origin::fail_all(tables, id);
         fetch::drop_receipts(tables, id);
         transport.close(id, how);

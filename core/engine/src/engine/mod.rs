@@ -54,7 +54,7 @@ impl<'a> Engine<'a> {
             return Err(ConfigError::ArenaTooSmall { needed, given });
         }
         let arena = &mut Arena::new(arena);
-        let tables = Tables {
+        let mut tables = Tables {
             requests: Requests::new(arena, &config),
             peers: Peers::new(arena, config.size, config.peer_slots()),
             needs_flush: false,
@@ -63,6 +63,7 @@ impl<'a> Engine<'a> {
             windows: Windows::new(arena, &config),
             packer: Packer::new(arena, &config),
         };
+        tables.peers.quiet_channel = config.quiet_channel;
         let (matcher, barrier) = (Matcher::new(arena, &config), Barrier::new(&config));
         Ok(Self { tables, matcher, fetcher: Fetcher::default(), barrier, config })
     }

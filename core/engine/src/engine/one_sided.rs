@@ -45,10 +45,10 @@ impl<'e> OneSided<'e, '_> {
         Ok(id)
     }
 
-    /// Opens a request for an access that the caller carries out, and then
+    /// Opens a request for an access or a collective that the caller carries out, and then
     /// [ends](Engine::end_compound).
-    pub fn reserve(self) -> Result<RequestId, Refusal> {
-        let (id, request) = self.0.tables.requests.open_either(false, true)?;
+    pub fn reserve(self, reported: bool, is_spare: bool) -> Result<RequestId, Refusal> {
+        let (id, request) = self.0.tables.requests.open_either(is_spare, reported)?;
         (request.phase, request.pattern) = (Phase::Compound, Pattern::default());
         Ok(id)
     }

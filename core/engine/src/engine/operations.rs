@@ -194,7 +194,7 @@ impl Engine<'_> {
         if let Some(found) = matcher.find(tables, &pattern) {
             tables.requests[slot].envelope = matcher.envelope(tables, found);
             tables.requests.end(slot, Outcome::Done);
-        } else if let Some(lost) = tables.peers.loss_for(pattern.source(), source_is_gone) {
+        } else if let Some(lost) = tables.peers.loss_for(&pattern, source_is_gone) {
             end_unmatched(&mut tables.requests, slot, lost, Outcome::PeerLost);
         } else {
             matcher.probes.post(&mut tables.requests, slot);
@@ -279,7 +279,7 @@ impl Engine<'_> {
         let Self { tables, matcher, .. } = self;
         let here = matcher.find(tables, &pattern).map(Sought::Here);
         let sought = match here
-            .or_else(|| tables.peers.loss_for(pattern.source(), source_is_gone).map(Sought::Loss))
+            .or_else(|| tables.peers.loss_for(&pattern, source_is_gone).map(Sought::Loss))
         {
             Some(sought) => {
                 matcher.probes.forget(&pattern);
@@ -504,6 +504,16 @@ impl Engine<'_> {
     #[doc(hidden)]
     pub fn restore_loss(&mut self, rank: Rank) {
         self.matcher.report_loss(&mut self.tables, rank);
+    }
+
+    /// Reports a loss to the receives from any source that wait on a channel, with some of its tags.
+    #[doc(hidden)]
+    pub fn fail_wildcards(&mut self, channel: u8, has_tag: impl Fn(u64) -> bool, rank: Rank) {
+        let is_like = |pattern: &Pattern| {
+            let (tag, theirs) = pattern.tag_and_channel();
+            pattern.source() == ANY_SOURCE && theirs == channel && has_tag(tag)
+        };
+        self.matcher.fail_where(&mut self.tables.requests, is_like, rank);
     }
 
     /// A receive's message's place in the order of arrival, for [`restore`](Self::restore).

@@ -99,7 +99,10 @@ impl Receiver<'_, '_> {
 
     pub fn pass_loss_on(&mut self, slot: u32) {
         let request = &self.tables.requests[slot];
-        if request.outcome == Outcome::PeerLost && hears_losses(request) {
+        if request.outcome == Outcome::PeerLost
+            && hears_losses(request)
+            && self.tables.peers.hears_losses(&request.pattern)
+        {
             self.matcher.report_loss(self.tables, request.envelope.source);
         }
     }
@@ -260,7 +263,8 @@ impl Receiver<'_, '_> {
                 self.unmatch(slot);
                 continue;
             }
-            has_reported |= hears_losses(request);
+            has_reported |=
+                hears_losses(request) && self.tables.peers.hears_losses(&request.pattern);
             self.tables.set_recv_stage(slot, RecvStage::Done);
             fetch::leave_transfers(self.tables, slot);
             self.tables.requests.end(slot, Outcome::PeerLost);

@@ -169,7 +169,7 @@ impl<'a> Matcher<'a> {
         if self.has_unmatched() && self.match_oldest(tables, slot) {
             return true;
         }
-        let lost = tables.peers.loss_for(tables.requests[slot].pattern.source(), source_is_gone);
+        let lost = tables.peers.loss_for(&tables.requests[slot].pattern, source_is_gone);
         lost.map(|rank| end_unmatched(&mut tables.requests, slot, rank, Outcome::PeerLost))
             .is_some()
     }
@@ -610,7 +610,7 @@ impl<'a> Matcher<'a> {
     pub fn report_loss(&mut self, tables: &mut Tables<'_>, rank: Rank) {
         let requests = &mut tables.requests;
         for waiting in [&mut self.posted, &mut self.probes.waiting] {
-            let hears = |&slot: &u32| requests[slot].pattern.source() == ANY_SOURCE;
+            let hears = |&slot: &u32| tables.peers.hears_losses(&requests[slot].pattern);
             let first = waiting.iter(requests.table).find(hears);
             if let Some(slot) = first {
                 waiting.remove(requests.table, slot);
@@ -618,5 +618,23 @@ impl<'a> Matcher<'a> {
             }
         }
         tables.peers.push_loss(rank);
+    }
+
+    /// Ends every waiting receive and probe whose pattern is like this, as if `rank` were its source.
+    pub fn fail_where(
+        &mut self,
+        requests: &mut Requests<'_>,
+        is_like: impl Fn(&Pattern) -> bool,
+        rank: Rank,
+    ) {
+        for waiting in [&mut self.posted, &mut self.probes.waiting] {
+            loop {
+                let found =
+                    waiting.iter(requests.table).find(|&slot| is_like(&requests[slot].pattern));
+                let Some(slot) = found else { break };
+                waiting.remove(requests.table, slot);
+                end_unmatched(requests, slot, rank, Outcome::PeerLost);
+            }
+        }
     }
 }

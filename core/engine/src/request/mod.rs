@@ -83,6 +83,9 @@ pub enum Outcome {
     /// The window lacks a right that the access needs.
     #[doc(hidden)]
     NotPermitted,
+    /// A collective has failed, for a reason that its runtime keeps.
+    #[doc(hidden)]
+    Failed,
     /// The address of an atomic or a signal is not a multiple of its length.
     #[doc(hidden)]
     Misaligned,

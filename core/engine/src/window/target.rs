@@ -157,6 +157,19 @@ pub(crate) fn step(tables: &mut Tables<'_>, transport: &mut impl Transport, id: 
     Step::Advanced
 }
 
+/// A peer that is gone gets no answers, but its last notices may say why it has left.
+pub(crate) fn hand_over_notices(
+    tables: &mut Tables<'_>,
+    transport: &mut impl Transport,
+    id: PeerId,
+) {
+    for answer in tables.windows.traffic.get(id.index()).iter().flat_map(|it| &it.answers) {
+        if let Content::Notice { window, notice } = &answer.content {
+            _ = transport.on_notice(id, *window, None, notice);
+        }
+    }
+}
+
 fn replace_first(tables: &mut Tables<'_>, id: PeerId, content: Option<Content>) {
     let Traffic { answers, answered, .. } = tables.windows.with(id);
     *answered += u64::from(content.is_none());
