@@ -5,10 +5,12 @@
 mod background;
 mod backing_out;
 mod barrier;
+mod collectives;
 mod completion;
 mod departure;
 mod exchanging;
 mod failing;
+mod groups;
 mod guests;
 mod layouts;
 mod linking;
@@ -55,6 +57,8 @@ fn main() -> ExitCode {
         tasks::cases(),
         background::cases(),
         windows::cases(),
+        collectives::cases(),
+        groups::cases(),
     ];
     spinwire_tests::main(profiles, cases.concat())
 }

@@ -21,6 +21,7 @@
 
 mod case;
 mod closing;
+mod collectives;
 mod denial;
 mod launch;
 mod member;
@@ -34,6 +35,7 @@ use libtest_mimic::{Arguments, Trial};
 
 pub use case::Case;
 pub use closing::closing_cases;
+pub use collectives::check_collectives;
 pub use denial::deny_calls;
 pub use member::{Member, compute, patience, scaled, slowdown, unwind_through};
 pub use message::{Checked, LARGE, Message, UNTOUCHED, assert_fails, assert_untouched};

@@ -137,6 +137,11 @@ impl Member {
         self.has_proof.store(true, Relaxed);
     }
 
+    /// For a case that has checked the ways of its traffic by itself.
+    pub fn prove_otherwise(&self) {
+        self.has_proof.store(true, Relaxed);
+    }
+
     /// Checks that a window of `peer` is attached, and reached in the best way that the profile has.
     /// Says whether puts and gets are sure to need no call there.
     #[track_caller]

@@ -44,6 +44,10 @@ pub enum ErrorKind {
     System,
     /// The key is not that of an open window, or the window lacks the right.
     Denied,
+    /// The members of a group have made different calls. Nothing was written, and they can go on.
+    Mismatch,
+    /// A member has given up on a collective, so its group can run no more.
+    Broken,
 }
 
 impl ErrorKind {
@@ -69,6 +73,8 @@ impl ErrorKind {
             Self::Closed => "the endpoint is closed; make a new one",
             Self::Forked => "the endpoint belongs to the parent process; make a new one after fork",
             Self::System => "the operating system refused a request",
+            Self::Mismatch => "the ranks disagree on a collective; make the same call on each",
+            Self::Broken => "the group is broken; its members can call shrink for a new one",
             Self::Denied => {
                 "the window is closed or unknown, or lacks the right; get its key again"
             }

@@ -8,6 +8,10 @@ use spinwire_engine::{Envelope, Pattern};
 /// The timeout that never passes.
 pub const FOREVER: Option<Duration> = None;
 
+/// The channel of messages within groups. Their immediate data is their sender's rank there, and the
+/// upper half of their tag names the group.
+pub const GROUP_CHANNEL: u8 = 4;
+
 /// Matches every tag.
 pub const ANY_TAG: Tag = Tag::masked(0, u64::MAX);
 
@@ -22,6 +26,11 @@ impl Tag {
     /// Tags that equal `value` outside the bits of `ignore`.
     pub const fn masked(value: u64, ignore: u64) -> Self {
         Self { value: value & !ignore, ignore }
+    }
+
+    #[doc(hidden)]
+    pub const fn parts(self) -> (u64, u64) {
+        (self.value, self.ignore)
     }
 
     #[inline(always)]
@@ -46,7 +55,7 @@ pub struct Status {
     pub tag: u64,
     /// The bytes that were sent, even if the receive had less room.
     pub len: usize,
-    /// The sender; for a send, the destination.
+    /// The sender; for a send, the destination. Within a group it is always the sender's rank there.
     pub source: Rank,
     /// Four bytes that travel beside the tag, which only the bindings can set.
     #[doc(hidden)]
@@ -68,7 +77,15 @@ impl Status {
     #[inline(always)]
     #[doc(hidden)]
     pub const fn of(envelope: Envelope) -> Self {
-        let Envelope { tag, len, source, immediate, .. } = envelope;
+        let Envelope { tag, len, source, immediate, channel, .. } = envelope;
+        if channel == GROUP_CHANNEL {
+            return Self::in_group(tag, len, immediate);
+        }
         Self { tag, len: len as usize, source, immediate }
+    }
+
+    #[cold]
+    const fn in_group(tag: u64, len: u64, source: Rank) -> Self {
+        Self { tag: tag as u32 as u64, len: len as usize, source, immediate: 0 }
     }
 }

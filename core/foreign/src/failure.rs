@@ -25,6 +25,8 @@ pub const KINDS: [(ErrorKind, i32); 16] = [
     (ErrorKind::Forked, -14),
     (ErrorKind::System, -15),
     (ErrorKind::Denied, -17),
+    (ErrorKind::Mismatch, -18),
+    (ErrorKind::Broken, -19),
 ];
 
 /// The code of a panic.

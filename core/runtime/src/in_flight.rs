@@ -108,6 +108,14 @@ impl<B> InFlight<B> {
         unsafe { Some(self.0.assume_init_mut().scattered_room()?.erased()) }
     }
 
+    /// # Safety
+    /// No span that was taken from it may be in use.
+    #[inline(always)]
+    pub unsafe fn get_mut(&mut self) -> &mut B {
+        // SAFETY: `new` initialised it, and the caller rules out other users.
+        unsafe { self.0.assume_init_mut() }
+    }
+
     /// Gives the buffer back, which ends the use of every span that was taken from it.
     #[inline(always)]
     pub fn into_inner(self) -> B {

@@ -15,7 +15,7 @@
 //! ```
 //!
 //! Inside, each module uses only those before it: `transport` moves frames, `connect` makes links,
-//! `driver` joins these to the engine, `progress` locks it and waits, `op` has every call that may
+//! `driver` joins these to the engine and the `groups`, `progress` locks it and waits, `op` has every call that may
 //! wait, and `endpoint` is the API.
 
 #![deny(unsafe_code)]
@@ -29,10 +29,12 @@ mod endpoint;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
+mod groups;
 mod hardware;
 mod in_flight;
 #[allow(unsafe_code)]
 mod loans;
+mod numbers;
 #[doc(hidden)]
 pub mod op;
 mod peers;
@@ -46,15 +48,17 @@ use {spinwire_launch as launch, spinwire_sys as sys};
 pub use arrays::{Array, ArrayMut};
 pub use driver::Explanation;
 pub use endpoint::{
-    AsyncEndpoint, Claim, Endpoint, Ranged, RecvBuffer, Registered, Remote, Request, Scope,
-    SendBuffer, SharedEndpoint, Window,
+    AsyncEndpoint, AsyncGroup, Claim, Endpoint, Group, InPlace, Input, Ranged, RecvBuffer,
+    Registered, Remote, Request, Scope, ScopedGroup, SendBuffer, SharedEndpoint, Window,
 };
 pub use error::{Error, ErrorKind, Refused, Result};
 pub use launch::Launch;
 pub use loans::{Loan, LoanedMessage};
 pub use message::{ANY_SOURCE, ANY_TAG, FOREVER, Rank, Status, Tag};
+pub use numbers::{BF16, Complex, F16, Number};
 #[doc(hidden)]
 pub use op as raw;
+pub use op::groups::{Element, Op};
 pub use op::windows::{Key, Range, Rights};
 pub use peers::{Address, PeerEvent, PeerEventKind};
 pub use settings::{Config, Origin, Setting};
@@ -71,6 +75,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/guide.md")]
+#[doc = include_str!("../../../docs/collectives.md")]
 #[doc = include_str!("../../../docs/tcp.md")]
 #[doc = include_str!("../../../docs/verbs.md")]
 #[doc = include_str!("../../../docs/windows.md")]

@@ -163,6 +163,11 @@ impl SparseFile {
         &self.memory
     }
 
+    /// Closes the file, so that no further peer can map it.
+    pub fn into_memory(self) -> Mapping {
+        self.memory
+    }
+
     /// Puts a private copy in the memory's place, which peers can no longer change.
     pub fn stop_sharing(&self) -> io::Result<()> {
         let (start, len) = (self.memory.start.as_ptr(), self.memory.len);

@@ -22,7 +22,7 @@ pub use source::Origin;
 pub use table::Settings;
 use table::TABLE;
 pub use value::duration as parse_duration;
-pub use value::{Progress, SingleCopy, Wait};
+pub use value::{Progress, ReductionOrder, SingleCopy, Wait};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::kind::TransportKind;
@@ -169,6 +169,7 @@ impl Settings {
         engine.spare_requests = SPARE_REQUESTS;
         engine.guests = self.guests;
         engine.windows = self.windows;
+        engine.quiet_channel = Some(crate::message::GROUP_CHANNEL);
         engine.has_layouts = true;
         engine.unmatched_messages = self.unmatched_messages;
         engine.unmatched_bytes = self.unmatched_bytes;

@@ -10,7 +10,7 @@ use super::fabric::{self, Auto, Partition};
 use super::network::{self, Interfaces};
 use super::rendezvous::Rendezvous;
 use super::transports::Transports;
-use super::value::{self, Parsed, Progress, Show, SingleCopy, Wait};
+use super::value::{self, Parsed, Progress, ReductionOrder, Show, SingleCopy, Wait};
 use crate::key::Key;
 
 /// One setting.
@@ -118,6 +118,10 @@ settings! {
     /// Who moves transfers and makes links: with `manual`, the program's own calls; with
     /// `background`, also a thread, while the program computes.
     progress: Progress = "manual", value::choice;
+
+    /// The order in which a reduction combines its operands: with `hosts`, those of each host first;
+    /// with `ranks`, one that no placement of ranks changes, which may be slower.
+    reduction_order: ReductionOrder = "hosts", value::choice;
 
     /// Whether large messages on one host are copied straight between the processes: `always`,
     /// `never`, or `auto` for whichever way measures faster.

@@ -62,6 +62,7 @@ fn defaults_are_the_engines() {
     engines.spare_requests = super::SPARE_REQUESTS;
     // An engine has no windows or layouts unless it is asked.
     (engines.windows, engines.has_layouts) = (1024, true);
+    engines.quiet_channel = Some(crate::message::GROUP_CHANNEL);
     assert_eq!(Settings::default().engine(1, 2), engines);
 }
 

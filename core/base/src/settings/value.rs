@@ -44,6 +44,16 @@ impl Choice for Progress {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReductionOrder {
+    Hosts,
+    Ranks,
+}
+
+impl Choice for ReductionOrder {
+    const WORDS: &[(&str, Self)] = &[("hosts", Self::Hosts), ("ranks", Self::Ranks)];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SingleCopy {
     Auto,
     Always,

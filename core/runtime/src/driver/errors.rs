@@ -8,7 +8,7 @@ use spinwire_engine::{Departure, Engine, Envelope, Outcome, Pattern, PeerId, Pee
 use super::multipart::HEADS;
 use crate::error::{Error, ErrorKind, ErrorTexts, Result};
 use crate::loans::{MAX_LOANS, Pool};
-use crate::message::{Rank, Status};
+use crate::message::{GROUP_CHANNEL, Rank, Status};
 use crate::peers::PeerTable;
 use crate::settings::Settings;
 use crate::transport::{Router, TransportKind};
@@ -177,6 +177,9 @@ impl Errors<'_> {
             _ if pattern == plain.on_channel(HEADS) => {
                 self.timeout(format_args!("an object (from send_object) with {plain}{hint}"))
             }
+            _ if pattern == plain.on_channel(GROUP_CHANNEL) => self.timeout(format_args!(
+                "a message within a group, with {plain}; the upper half of that tag is the group's"
+            )),
             _ => self.timeout(format_args!("the rest of an object from rank {}", plain.source())),
         }
     }

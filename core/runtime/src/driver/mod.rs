@@ -20,10 +20,12 @@ pub use errors::Explanation;
 pub(crate) use listeners::{Event, Listener, Listeners};
 use multipart::Multiparts;
 use requests::Arenas;
+pub(crate) use requests::Slot;
 use spinwire_engine::{Completion, Departure, Engine, Outcome, PeerId, PeerState};
 
 use crate::connect::{Connector, Parts};
 use crate::error::{Error, ErrorKind, ErrorTexts, Result};
+use crate::groups::{self, Groups};
 use crate::key::random;
 use crate::launch::Launcher;
 use crate::message::{Rank, Status};
@@ -57,6 +59,8 @@ pub(crate) struct Driver {
     pub listeners: Listeners,
     pub detached: Detached,
     multiparts: Multiparts,
+    /// After the router, which may point to their scratch.
+    pub groups: Groups,
     pub connector: Connector,
     pub poller: Arc<Poller>,
     timer: Timer,
@@ -90,6 +94,7 @@ impl Driver {
             listeners: Listeners::new(),
             detached: Detached::default(),
             multiparts: Multiparts::default(),
+            groups: Groups::default(),
             timer: Timer::new(&poller).map_err(failed)?,
             connector: Connector::start(settings, &poller, launcher)?,
             poller,
@@ -105,12 +110,17 @@ impl Driver {
     /// One round of polling, which makes no system call unless a peer has asked for one.
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
-        self.poll_engine() | (self.router.shm.doorbell_has_rung() && self.poll_sockets())
+        self.poll_with_groups() | (self.router.shm.doorbell_has_rung() && self.poll_sockets())
+    }
+
+    #[inline(always)]
+    fn poll_with_groups(&mut self) -> bool {
+        self.poll_engine() | (self.groups.is_busy() && groups::poll(self))
     }
 
     /// The one copy of the engine's progress, which is long.
     #[inline(never)]
-    fn poll_engine(&mut self) -> bool {
+    pub fn poll_engine(&mut self) -> bool {
         self.engine.progress(&mut self.router)
     }
 
@@ -162,7 +172,9 @@ impl Driver {
             self.router.request_socket_poll();
         }
         // A new link's first credit must not wait for the caller's next call.
-        self.poll_engine() | self.dispatch() | has_shaken_hands | moved
+        moved |= self.poll_with_groups();
+        groups::attend(self, now);
+        self.dispatch() | has_shaken_hands | moved
     }
 
     fn on_tick(&mut self, now: Instant) -> bool {
@@ -201,10 +213,10 @@ impl Driver {
         moved
     }
 
-    /// While it stands still, no link opens or ends, and no peer event or barrier is new.
+    /// While it stands still, no link opens or ends, and no peer event, barrier or group is new.
     #[inline(always)]
     pub fn peer_changes(&self) -> u64 {
-        self.engine.peer_changes() + self.router.peers.changes()
+        self.engine.peer_changes() + self.router.peers.changes() + self.groups.changes
     }
 
     /// Says whether it is now safe to sleep until the poller is readable. If not, there is work.
@@ -215,13 +227,19 @@ impl Driver {
             return false;
         }
         self.router.for_each(|carrier| carrier.request_waking());
-        if self.poll_engine() | self.dispatch() || results(self) != before {
+        groups::request_waking(self);
+        if self.poll_with_groups() | self.dispatch() || results(self) != before {
             return false;
         }
         self.plan_stall_check();
-        let Self { router, connector, listeners, stall_check_at, .. } = self;
-        let times =
-            [router.deadline(), connector.deadline(), listeners.deadline(), *stall_check_at];
+        let Self { router, connector, listeners, stall_check_at, groups, .. } = self;
+        let times = [
+            router.deadline(),
+            connector.deadline(),
+            listeners.deadline(),
+            *stall_check_at,
+            groups.deadline,
+        ];
         self.timer.set(times.into_iter().flatten().min());
         true
     }
@@ -240,8 +258,26 @@ impl Driver {
     pub fn conclude(&mut self, completion: Completion) -> Result<Status> {
         match completion.outcome {
             Outcome::Done => Ok(Status::of(completion.envelope)),
-            outcome => Err(self.errors().failure(outcome, Status::of(completion.envelope))),
+            _ => Err(self.failure(completion)),
         }
+    }
+
+    #[cold]
+    fn failure(&mut self, Completion { outcome, envelope, .. }: Completion) -> Error {
+        let mut status = Status::of(envelope);
+        match outcome {
+            Outcome::Failed => {
+                return self
+                    .groups
+                    .failures
+                    .remove(&(envelope.tag as u32))
+                    .unwrap_or(ErrorKind::Broken.into());
+            }
+            // An error names a rank of the job, also within a group.
+            Outcome::PeerLost => status.source = envelope.source,
+            _ => {}
+        }
+        self.errors().failure(outcome, status)
     }
 
     /// Gives the address a rank. The link is made when something needs it. Unless the program is
@@ -271,6 +307,7 @@ impl Driver {
 
     /// Ends every link, after which peers get the completed sends and then see `how`.
     pub fn shut_down(&mut self, how: Departure) {
+        self.groups.close();
         self.poll_engine();
         self.router.is_aborting = how != Departure::Closed;
         // The launcher is to hear of a failure before the peers, whose own may follow from it.

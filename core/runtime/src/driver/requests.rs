@@ -8,6 +8,7 @@ use spinwire_engine::{
 
 use super::{Driver, multipart};
 use crate::error::{Error, ErrorKind, Result};
+use crate::groups;
 use crate::sys::{Mapping, check_headroom};
 
 /// Which request an operation takes.
@@ -184,10 +185,10 @@ pub(crate) fn access(
     started.map_err(|refusal| driver.errors().refusal(refusal, target))
 }
 
-/// A request of the program's for what the caller does by itself.
-pub(crate) fn reserve(driver: &mut Driver) -> Result<RequestId> {
-    make_room(driver, Slot::Reported);
-    let reserved = driver.engine.one_sided().reserve();
+/// A request for what the caller does by itself.
+pub(crate) fn reserve(driver: &mut Driver, slot: Slot) -> Result<RequestId> {
+    let is_spare = make_room(driver, slot);
+    let reserved = driver.engine.one_sided().reserve(slot == Slot::Reported, is_spare);
     reserved.map_err(|refusal| driver.errors().refusal(refusal, ANY_SOURCE))
 }
 
@@ -213,6 +214,7 @@ pub(crate) fn cancel(driver: &mut Driver, id: RequestId) -> Result<bool> {
 
 /// Ends an operation as soon as that is safe, and says whether it has ended.
 pub(crate) fn time_out(driver: &mut Driver, id: RequestId) -> bool {
+    groups::give_up(driver, id, groups::Cause::Abandoned);
     let current = multipart::stop(driver, id).unwrap_or(id);
     _ = driver.engine.time_out(&mut driver.router, current);
     driver.dispatch();

@@ -1,8 +1,11 @@
 //! The endpoint. Each file here adds one part of its API.
 
 mod claim;
+mod collectives;
 mod eager;
 mod future;
+mod group;
+mod group_messages;
 mod loans;
 mod messages;
 mod peers;
@@ -24,6 +27,8 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 pub use claim::Claim;
+pub use collectives::{InPlace, Input};
+pub use group::{AsyncGroup, Group, ScopedGroup};
 pub use registered::Registered;
 pub use remote::{Ranged, Remote};
 pub use request::{RecvBuffer, Request, SendBuffer};
@@ -37,6 +42,7 @@ use crate::error::Result;
 use crate::launch::{self, Interrupt};
 use crate::message::Rank;
 use crate::op::Raw;
+use crate::op::groups::Joined;
 use crate::progress::{Background, Lock};
 use crate::settings::{Config, Progress};
 use crate::sys::{scheduler, warn};
@@ -48,6 +54,8 @@ use crate::sys::{scheduler, warn};
 /// [`Self::into_shared`] and [`Self::into_async`].
 pub struct Endpoint {
     lock: Arc<Lock>,
+    /// Only groups, which stay on their threads, reach it.
+    world: Arc<Joined>,
     background: Background,
     /// It was made by a destructor that a panic ran, so that panic is not its owner's failure.
     was_made_panicking: bool,
@@ -120,8 +128,10 @@ impl Endpoint {
         let driver = start()?;
         let spinwire_engine::Config { rank, size, .. } = *driver.engine.config();
         let progress = driver.connector.settings.progress;
+        let lock = Arc::new(Lock::new(driver)?);
         let endpoint = Self {
-            lock: Arc::new(Lock::new(driver)?),
+            world: Arc::new(Joined::world(&lock, rank, size)),
+            lock,
             background: Background::default(),
             was_made_panicking: std::thread::panicking(),
             _not_sync: PhantomData,

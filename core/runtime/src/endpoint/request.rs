@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::error::{Error, ErrorKind, Refused, Result};
 use crate::in_flight::{InFlight, Readable, Writable};
 use crate::message::{Rank, Status};
-use crate::op::{Outgoing, Pattern, Raw, RequestId};
+use crate::op::{Outgoing, Pattern, Raw, RequestId, Source};
 
 /// A slice that stays where it is while its owner moves: a `Vec`, `Box`, `Arc`, reference or
 /// [`Registered`](super::Registered). A message can also take a [`View`](crate::View).
@@ -58,10 +58,28 @@ impl<'a, B> Request<'a, B> {
     where
         B: SendBuffer,
     {
+        let mut message = Outgoing::new(dest, tag, Source::EMPTY);
+        message.synchronous = synchronous;
+        // SAFETY: it asks the same of its caller.
+        unsafe { Self::send_message(raw, message, buffer) }
+    }
+
+    /// Sends `buffer` in place of the payload of `message`.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    #[inline(always)]
+    pub(super) unsafe fn send_message(
+        raw: Raw<'a>,
+        message: Outgoing<'_>,
+        buffer: B,
+    ) -> Result<Self, Refused<B>>
+    where
+        B: SendBuffer,
+    {
         Self::start(raw, buffer, |buffer| {
             // SAFETY: the request holds the buffer until the operation ends, or the caller does.
-            let mut message = Outgoing::new(dest, tag, unsafe { buffer.source() });
-            message.synchronous = synchronous;
+            let message = message.with_payload(unsafe { buffer.source() });
             // SAFETY: as above, and that goes for all that its layout refers to.
             unsafe {
                 match buffer.scattered() {

@@ -13,6 +13,8 @@ use crate::message::{Rank, Tag};
 use crate::op::windows::Ranges;
 use crate::op::{Raw, RequestId};
 
+const OTHERS_WINDOW: &str = "the window was attached by another endpoint; use a scope of that one";
+
 /// Starts operations on borrowed buffers. See [`Endpoint::scope`].
 pub struct Scope<'scope, 'env: 'scope> {
     raw: Raw<'scope>,
@@ -123,7 +125,7 @@ impl<'scope> Scope<'scope, '_> {
         offset: usize,
         data: &'scope [T],
     ) -> Result<Request<'scope, &'scope [T]>> {
-        self.check_ownership(remote)?;
+        self.check_ownership(remote.raw, OTHERS_WINDOW)?;
         // SAFETY: the scope ends the operation before the borrow ends.
         self.adopt(unsafe { remote.start_put(offset, data, None) })
     }
@@ -135,19 +137,18 @@ impl<'scope> Scope<'scope, '_> {
         offset: usize,
         buffer: &'scope mut [T],
     ) -> Result<Request<'scope, &'scope mut [T]>> {
-        self.check_ownership(remote)?;
+        self.check_ownership(remote.raw, OTHERS_WINDOW)?;
         // SAFETY: the scope ends the operation before the borrow ends.
         self.adopt(unsafe { remote.start_get(Ranges::At(offset), buffer) })
     }
 
-    fn check_ownership(&self, remote: &Remote<'_>) -> Result<()> {
-        let words = "the window was attached by another endpoint; use a scope of that one";
-        let is_ours = std::ptr::eq(self.raw.0, remote.raw.0);
+    pub(super) fn check_ownership(&self, owner: Raw<'_>, words: &str) -> Result<()> {
+        let is_ours = std::ptr::eq(self.raw.0, owner.0);
         is_ours.then_some(()).ok_or_else(|| Error::new(ErrorKind::InvalidArgument, words))
     }
 
     #[inline(always)]
-    fn adopt<B>(
+    pub(super) fn adopt<B>(
         &'scope self,
         started: Result<Request<'scope, B>, Refused<B>>,
     ) -> Result<Request<'scope, B>> {

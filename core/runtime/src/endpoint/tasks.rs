@@ -37,7 +37,7 @@ use crate::peers::{Address, PeerEvent};
 /// # }).unwrap();
 /// ```
 #[derive(Clone)]
-pub struct AsyncEndpoint(Arc<SharedEndpoint>);
+pub struct AsyncEndpoint(pub(super) Arc<SharedEndpoint>);
 
 impl Endpoint {
     /// Makes it an endpoint for tasks. That starts one thread, which makes progress and wakes them.
@@ -95,7 +95,7 @@ impl AsyncEndpoint {
         self.send_message(message, buffer)
     }
 
-    fn send_message<B: SendBuffer + Send + 'static>(
+    pub(super) fn send_message<B: SendBuffer + Send + 'static>(
         &self,
         message: Outgoing<'static>,
         buffer: B,
@@ -114,7 +114,14 @@ impl AsyncEndpoint {
         tag: T,
         buffer: B,
     ) -> impl Future<Output = Result<(Status, B), Refused<B>>> + Send + use<B, T> {
-        let pattern = tag.into().sent_by(source);
+        self.receive(tag.into().sent_by(source), buffer)
+    }
+
+    pub(super) fn receive<B: RecvBuffer + Send + 'static>(
+        &self,
+        pattern: op::Pattern,
+        buffer: B,
+    ) -> impl Future<Output = Result<(Status, B), Refused<B>>> + Send + use<B> {
         let mut pending = self.start(|raw| Receiving::new(raw, pattern, None, buffer, Slot::Spare));
         async move { with_buffer((&mut pending).await, pending.operation.take_buffer()) }
     }

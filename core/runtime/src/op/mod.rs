@@ -9,6 +9,7 @@
 mod exchange;
 mod fetch;
 mod flush;
+pub mod groups;
 mod layouts;
 mod loans;
 mod raw;

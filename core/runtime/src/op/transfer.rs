@@ -15,7 +15,7 @@ use crate::driver::{Driver, Errors, Event, multipart, requests};
 use crate::error::{Error, ErrorKind, Refused, Result};
 use crate::in_flight::InFlight;
 use crate::loans::Loan;
-use crate::message::{Rank, Status};
+use crate::message::{GROUP_CHANNEL, Rank, Status};
 
 /// How long overtime waits for further bytes. It doubles whenever that was too little.
 pub(super) const SHORTEST_STALL: Duration = Duration::from_millis(20);
@@ -297,7 +297,11 @@ impl Sending<Loan> {
 impl<B> Sending<B> {
     /// Takes over an access that has been started, and that `keeper` keeps the spans of.
     pub fn of_access(raw: Raw<'_>, target: Rank, id: RequestId, keeper: B) -> Self {
-        let buffer = Some(InFlight::new(keeper));
+        Self::holding(raw, target, id, InFlight::new(keeper))
+    }
+
+    pub(crate) fn holding(raw: Raw<'_>, target: Rank, id: RequestId, keeper: InFlight<B>) -> Self {
+        let buffer = Some(keeper);
         let transfer = Transfer { home: address_of(raw), id, result: None, received: None, buffer };
         Self { transfer, dest: target, tag: None }
     }
@@ -448,7 +452,13 @@ impl<B: Writable> Receiving<B> {
                 None => requests::post(driver, pattern, Posting::Receive(room), slot),
             }
         });
-        Self { transfer, pattern, hears_losses: claim.is_none() && pattern.source() == ANY_SOURCE }
+        Self {
+            transfer,
+            pattern,
+            hears_losses: claim.is_none()
+                && pattern.source() == ANY_SOURCE
+                && pattern != pattern.on_channel(GROUP_CHANNEL),
+        }
     }
 
     /// The buffer's room, to be read now, or by the engine for as long as the buffer is kept.

@@ -14,7 +14,7 @@ use crate::peers::{Address, Attempt, PeerEvent};
 /// Between calls to a server that is not up, at first and at most.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(200));
 
-pub(super) type Checked<T> = Result<ControlFlow<T, Interest>>;
+pub(crate) type Checked<T> = Result<ControlFlow<T, Interest>>;
 
 pub(super) trait Condition: Send + 'static {
     type Output: Send;

@@ -28,6 +28,11 @@ pub(crate) mod topic {
     pub const DETACH: u16 = 2;
     /// Its first word is for the target's program.
     pub const DATA: u16 = 3;
+    /// Its window is a group's id, its detail the cause, and its words the number of the first
+    /// collective that fails, and the rank of the cause.
+    pub const BROKEN: u16 = 4;
+    /// The same, and its first word is the number of the collective that the sender waits in.
+    pub const ARRIVED: u16 = 5;
 }
 
 /// One origin's hold on one window. The origin numbers it, and that is also its lane's number.
@@ -160,6 +165,14 @@ pub(crate) struct Attachments {
     pub last_number: u32,
     /// The words that [`topic::DATA`] has brought.
     pub data: Vec<u64>,
+    pub for_groups: Inbox,
+}
+
+/// The notices for groups, each with its sender and its group's id.
+#[derive(Default)]
+pub(crate) struct Inbox {
+    pub notices: Vec<(PeerId, u64, Notice)>,
+    pub has_news: bool,
 }
 
 impl Attachments {

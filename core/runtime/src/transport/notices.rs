@@ -18,7 +18,7 @@ pub(super) fn answer(
     peer: PeerId,
     window: u64,
     ours: Option<Memory>,
-    &Notice { topic, detail, words: [first, number, offer] }: &Notice,
+    notice @ &Notice { topic, detail, words: [first, number, offer] }: &Notice,
 ) -> Result<Terms, Outcome> {
     let attachment = Attachment { peer, number: number as u32, window };
     match topic {
@@ -34,6 +34,12 @@ pub(super) fn answer(
         }
         topic::DATA if ours.is_some() && router.attachments.data.len() < MOST_DATA => {
             router.attachments.data.push(first);
+        }
+        topic::BROKEN | topic::ARRIVED
+            if router.attachments.for_groups.notices.len() < MOST_DATA =>
+        {
+            router.attachments.for_groups.notices.push((peer, window, *notice));
+            router.attachments.for_groups.has_news = true;
         }
         _ => return Err(Outcome::NoWindow),
     }

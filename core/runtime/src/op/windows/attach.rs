@@ -15,7 +15,7 @@ use crate::driver::{Driver, Event, requests};
 use crate::error::{Error, ErrorKind, Result};
 use crate::in_flight::InFlight;
 use crate::message::Rank;
-use crate::op::until::{Checked, Condition};
+use crate::op::until::Checked;
 use crate::op::{Detach, Interest, Operation, Raw, Slot};
 use crate::progress::Lock;
 use crate::sys::describe_failure;
@@ -30,14 +30,11 @@ pub(crate) unsafe fn attach(
     rank: Rank,
     key: Key,
 ) -> impl Detach<Output = Attached> + use<> {
-    Attach {
-        asking: Asking { lock: lock.clone(), rank, key, asked: None, why_frames: None },
-        result: None,
-    }
+    Attach { lock: lock.clone(), asking: Asking::new(rank, key), result: None }
 }
 
 /// Starts an access whose end nobody waits for.
-pub(super) fn notify(
+pub(crate) fn notify(
     driver: &mut Driver,
     (target, window, lane): (Rank, u64, Option<u32>),
     action: Action<'static>,
@@ -48,7 +45,7 @@ pub(super) fn notify(
 }
 
 /// Ends an attachment, once the accesses that were started on it have left.
-pub(super) fn detach(driver: &mut Driver, rank: Rank, attachment: Attachment) {
+pub(crate) fn detach(driver: &mut Driver, rank: Rank, attachment: Attachment) {
     if driver.router.attachments.held.remove(&attachment.number).is_some() {
         let action = Action::Notice(attachment.notice(topic::DETACH, 0, 0, 0), Destination::EMPTY);
         notify(driver, (rank, attachment.window, Some(attachment.number)), action);
@@ -61,8 +58,7 @@ struct Asked {
     answer: InFlight<Box<[u64]>>,
 }
 
-struct Asking {
-    lock: Arc<Lock>,
+pub(crate) struct Asking {
     rank: Rank,
     key: Key,
     asked: Option<Asked>,
@@ -70,12 +66,25 @@ struct Asking {
     why_frames: Option<String>,
 }
 
+/// A window that has been attached.
+pub(crate) struct Reached {
+    pub attachment: Attachment,
+    pub way: Way,
+    key: Contents,
+    skew: u8,
+}
+
 struct Attach {
+    lock: Arc<Lock>,
     asking: Asking,
     result: Option<Result<Attached>>,
 }
 
 impl Asking {
+    pub fn new(rank: Rank, key: Key) -> Self {
+        Self { rank, key, asked: None, why_frames: None }
+    }
+
     fn ask(&mut self, driver: &mut Driver, key: Contents) -> Result<Option<Asked>> {
         let peer = driver.errors().place_of(self.rank)?;
         _ = driver.engine.connect(&mut driver.router, self.rank);
@@ -149,7 +158,7 @@ impl Asking {
         }
     }
 
-    fn give_up(&mut self, driver: &mut Driver) {
+    pub fn give_up(&mut self, driver: &mut Driver) {
         if let Some(Asked { attachment, id, answer }) = self.asked.take() {
             requests::time_out(driver, id);
             _ = driver.engine.take_result(id);
@@ -157,12 +166,8 @@ impl Asking {
             detach(driver, self.rank, attachment);
         }
     }
-}
 
-impl Condition for Asking {
-    type Output = Attached;
-
-    fn check(&mut self, driver: &mut Driver) -> Checked<Attached> {
+    pub fn check(&mut self, driver: &mut Driver) -> Checked<Reached> {
         let key = self.key.contents()?;
         loop {
             if self.asked.is_none() {
@@ -195,13 +200,7 @@ impl Condition for Asking {
                 .held
                 .entry(attachment.number)
                 .and_modify(|held| held.way = words);
-            return Ok(Break(Attached::new(
-                &self.lock,
-                self.rank,
-                attachment,
-                (key, answer.skew),
-                way,
-            )));
+            return Ok(Break(Reached { attachment, way, key, skew: answer.skew }));
         }
     }
 
@@ -220,7 +219,13 @@ impl Operation for Attach {
         if self.result.is_none() {
             self.result = match raw.0.with(|driver| self.asking.check(driver)) {
                 Ok(Continue(interest)) => return Some(interest),
-                Ok(Break(attached)) => Some(Ok(attached)),
+                Ok(Break(Reached { attachment, way, key, skew })) => Some(Ok(Attached::new(
+                    &self.lock,
+                    self.asking.rank,
+                    attachment,
+                    (key, skew),
+                    way,
+                ))),
                 Err(error) => Some(Err(error)),
             };
         }

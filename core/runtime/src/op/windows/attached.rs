@@ -148,7 +148,7 @@ impl Attached {
             return self.submit(action, Slot::Reported);
         }
         // First, so that a lack of requests leaves the window as it is.
-        let id = self.lock.with(requests::reserve)?;
+        let id = self.lock.with(|driver| requests::reserve(driver, Slot::Reported))?;
         let result = direct::carry_out(self, &mut action, None);
         self.lock.with(|driver| {
             let mut envelope = Envelope::default();

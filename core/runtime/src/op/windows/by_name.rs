@@ -18,9 +18,16 @@ impl Raw<'_> {
     ///
     /// # Safety
     /// What peers access of the span must be plain data, until the window or the endpoint is closed.
-    pub unsafe fn open_window(self, name: u64, start: *mut u8, len: u64, rights: Rights) -> Result<()> {
+    pub unsafe fn open_window(
+        self,
+        name: u64,
+        start: *mut u8,
+        len: u64,
+        rights: Rights,
+    ) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.0.with(|driver| opened::open(driver, name, unsafe { Memory::new(start, len, rights.0) }))
+        self.0
+            .with(|driver| opened::open(driver, name, unsafe { Memory::new(start, len, rights.0) }))
     }
 
     /// On return no peer touches its memory.

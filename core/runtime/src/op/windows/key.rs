@@ -60,7 +60,7 @@ pub(super) struct Contents {
 const MARK: [u8; 7] = *b"spwkey1";
 
 impl Key {
-    pub(super) fn new(name: u64, len: usize, rights: Rights) -> Self {
+    pub(crate) fn new(name: u64, len: usize, rights: Rights) -> Self {
         let contents = Contents { mark: MARK, rights: rights.0, name, len: len as u64, unused: 0 };
         Self(zerocopy::transmute!(contents))
     }

@@ -1,11 +1,11 @@
 //! One-sided access: our own windows, and those of peers that we have attached.
 
-mod attach;
+pub(crate) mod attach;
 mod attached;
 mod by_name;
 mod direct;
 mod key;
-mod opened;
+pub(crate) mod opened;
 
 pub(crate) use attach::attach;
 pub use attached::{Attached, Deferred};

@@ -50,13 +50,7 @@ impl Opened {
     /// # Safety
     /// Only the threads that may use the endpoint may use the result.
     pub(crate) unsafe fn allocate(lock: &Arc<Lock>, len: usize, rights: Rights) -> Result<Self> {
-        let map = || {
-            let file = SparseFile::map_for(len.max(1), rights.allows_writing())?;
-            file.reserve(len).map(|()| Arc::new(file))
-        };
-        let file = crate::sys::check_host_memory(len).and_then(|()| map());
-        let file = file
-            .map_err(|cause| Error::system(&format!("allocate a window of {len} bytes"), cause))?;
+        let file = allocate_file(len, rights)?;
         // SAFETY: the result keeps the file, and so the mapping.
         unsafe { Self::open(lock, file.memory().start().as_ptr(), len, rights, Some(file)) }
     }
@@ -71,14 +65,7 @@ impl Opened {
         // SAFETY: the callers promise it until the close.
         let [theirs, memory] = [rights.0, READ | WRITE]
             .map(|rights| unsafe { Memory::new(start, len as u64, rights) });
-        let name = random()?;
-        lock.with(|driver| {
-            open(driver, name, theirs)?;
-            if let Some(file) = &file {
-                driver.router.attachments.shared.entry(name).or_default().file = Some(file.clone());
-            }
-            Ok(())
-        })?;
+        let name = lock.with(|driver| open_anew(driver, theirs, file.as_ref()))?;
         Ok(Self { lock: lock.clone(), name, rights, memory, file, is_closed: false.into() })
     }
 
@@ -188,6 +175,36 @@ impl Drop for Opened {
     }
 }
 
+pub(crate) fn allocate_file(len: usize, rights: Rights) -> Result<Arc<SparseFile>> {
+    let map = || {
+        let file = SparseFile::map_for(len.max(1), rights.allows_writing())?;
+        file.reserve(len).map(|()| Arc::new(file))
+    };
+    let file = crate::sys::check_host_memory(len).and_then(|()| map());
+    file.map_err(|cause| Error::system(&format!("allocate a window of {len} bytes"), cause))
+}
+
+/// Opens the first `len` bytes of a file as a window, and gives its name.
+pub(crate) fn share(
+    driver: &mut Driver,
+    file: &Arc<SparseFile>,
+    len: usize,
+    rights: Rights,
+) -> Result<u64> {
+    let (start, len) = (file.memory().start().as_ptr(), len.min(file.memory().len()));
+    // SAFETY: the window keeps the file until it is closed.
+    open_anew(driver, unsafe { Memory::new(start, len as u64, rights.0) }, Some(file))
+}
+
+fn open_anew(driver: &mut Driver, memory: Memory, file: Option<&Arc<SparseFile>>) -> Result<u64> {
+    let name = random()?;
+    open(driver, name, memory)?;
+    if let Some(file) = file {
+        driver.router.attachments.shared.entry(name).or_default().file = Some(file.clone());
+    }
+    Ok(name)
+}
+
 pub(super) fn open(driver: &mut Driver, name: u64, memory: Memory) -> Result<()> {
     let limit = driver.engine.config().windows;
     driver.engine.one_sided().open(name, memory).map_err(|why| match why {
@@ -201,7 +218,7 @@ pub(super) fn open(driver: &mut Driver, name: u64, memory: Memory) -> Result<()>
     })
 }
 
-pub(super) fn close(driver: &mut Driver, name: u64) {
+pub(crate) fn close(driver: &mut Driver, name: u64) {
     driver.engine.one_sided().close(name);
     let Some(shared) = driver.router.attachments.shared.remove(&name) else { return };
     driver.router.for_each_attaching(|carrier| carrier.withdraw(name));

@@ -113,7 +113,7 @@ impl Link {
     }
 
     #[cold]
-    fn wake_peer(&self) {
+    pub(super) fn wake_peer(&self) {
         // A socket that is full or closed needs no further byte.
         _ = self.socket.send_whole(&[0], &[]);
         self.doorbell.ring();

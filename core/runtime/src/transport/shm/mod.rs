@@ -170,6 +170,11 @@ impl Shm {
         self.doorbell.has_rung()
     }
 
+    /// Wakes a peer that sleeps, for something other than a frame.
+    pub fn wake(&mut self, peer: PeerId) {
+        self.link(peer).into_iter().for_each(|link| link.wake_peer());
+    }
+
     /// Call it before looking at the sockets.
     pub fn clear_doorbell(&self) {
         self.doorbell.clear();

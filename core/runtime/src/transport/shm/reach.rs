@@ -22,7 +22,7 @@ const SHARED_FROM: usize = 64 << 10;
 pub(crate) struct Mapped {
     memory: Memory,
     control: Control,
-    _mapping: Mapping,
+    mapping: Mapping,
 }
 
 impl Mapped {
@@ -31,12 +31,17 @@ impl Mapped {
         assert!(len <= mapping.len() as u64);
         // SAFETY: the mapping has these bytes, and is kept beside the result.
         let memory = unsafe { Memory::new(mapping.start().as_ptr(), len, rights) };
-        Self { memory, control, _mapping: mapping }
+        Self { memory, control, mapping }
     }
 
     #[inline(always)]
     pub fn standing(&self) -> Standing {
         self.control.standing()
+    }
+
+    /// Its memory, which stays when the window is closed.
+    pub fn into_mapping(self) -> Mapping {
+        self.mapping
     }
 
     /// It is good for as long as `self`.
