@@ -6,45 +6,48 @@ use spinwire::{Config, Endpoint, ErrorKind, Group, InPlace, Layout, Op, Rank};
 use spinwire_tests::*;
 
 pub fn cases() -> Vec<Case> {
-    let job = |name: &str, ranks, body: fn(&Member, &Endpoint)| {
-        Case::job(format!("collectives::{name}"), ranks, body).only(is_distinct)
-    };
-    let own = |name: &str, ranks, body: fn(&Member)| {
-        Case::processes(format!("collectives::{name}"), ranks, body).only(is_distinct)
-    };
-    vec![
-        own("of_1_to_17_ranks", 17, |me| every_size(me, &me.join())),
-        own("of_1_to_17_ranks_on_mixed_hosts", 17, |me| every_size(me, &mixed(me, "hosts")))
-            .only(is_plain_shm),
-        job("of_every_length", 3, every_length).also_alone(),
-        job("with_the_smallest_pools", 5, |me, ep| check(me, ep, &[1, 700, 9000]))
-            .pools(0, 0)
-            .set("requests", 1),
-        job("of_views", 3, views),
-        job("several_at_once", 3, several_at_once),
-        own("as_futures", 3, futures),
-        job("wake_a_sleeper", 3, sleepers),
-        own("give_the_same_bits_anywhere", 7, same_bits).only(is_plain_shm),
-        job("that_disagree", 3, disagreeing),
-        job("that_are_misused", 2, misuse),
-        job("a_timeout_names_the_absent", 5, absent::<true>),
-        job("a_first_timeout_names_the_absent", 5, absent::<false>),
-        job("a_dropped_request_breaks_the_group", 3, dropped),
-        own("a_rank_may_close_right_after", 4, closing),
-        own("deaths_at_random_moments", 8, |me| deaths(me, &me.join())).with_deaths(),
-        own("deaths_on_mixed_hosts", 8, |me| deaths(me, &mixed(me, "hosts")))
-            .with_deaths()
-            .only(is_plain_shm),
-    ]
+    let on_each_transport = [
+        Case::processes("collectives::of_1_to_17_ranks", 17, |me| every_size(me, &me.join())),
+        Case::job("collectives::of_every_length", 3, every_length).also_alone(),
+        Case::job("collectives::with_the_smallest_pools", 3, |me, ep| {
+            check(me, ep, &[1, 700, 9000])
+        })
+        .pools(0, 0)
+        .set("requests", 1),
+        Case::processes("collectives::deaths_at_random_moments", 8, |me| deaths(me, &me.join()))
+            .with_deaths(),
+    ];
+    let on_both_ways = [
+        Case::job("collectives::of_views", 3, views),
+        Case::job("collectives::several_at_once", 3, several_at_once),
+        Case::processes("collectives::as_futures", 3, futures),
+        Case::job("collectives::wake_a_sleeper", 3, sleepers),
+        Case::job("collectives::that_disagree", 3, disagreeing),
+        Case::job("collectives::that_are_misused", 2, misuse),
+        Case::job("collectives::a_timeout_names_the_absent", 5, absent::<true>),
+        Case::job("collectives::a_first_timeout_names_the_absent", 5, absent::<false>),
+        Case::job("collectives::a_dropped_request_breaks_the_group", 3, dropped),
+        Case::processes("collectives::a_rank_may_close_right_after", 4, closing),
+    ];
+    let on_a_mix = [
+        Case::processes("collectives::of_1_to_17_ranks_on_mixed_hosts", 17, |me| {
+            every_size(me, &mixed(me, "hosts"))
+        }),
+        Case::processes("collectives::give_the_same_bits_anywhere", 7, same_bits),
+        Case::processes("collectives::deaths_on_mixed_hosts", 8, |me| {
+            deaths(me, &mixed(me, "hosts"))
+        })
+        .with_deaths(),
+    ];
+    let cases =
+        on_each_transport.map(|case| case.only(|profile| !profile.name.starts_with("shm-")));
+    let cases = cases.into_iter().chain(on_both_ways.map(|case| case.only(is_one_of_both_ways)));
+    cases.chain(on_a_mix.map(|case| case.only(|profile| profile.name == "shm"))).collect()
 }
 
-/// Profiles that differ only in how large messages move add little to groups in shared memory.
-pub fn is_distinct(profile: &Profile) -> bool {
-    !profile.name.starts_with("shm-")
-}
-
-fn is_plain_shm(profile: &Profile) -> bool {
-    profile.name == "shm"
+/// A group knows only boards and messages, so one profile for each shows what it does by itself.
+pub fn is_one_of_both_ways(profile: &Profile) -> bool {
+    matches!(&profile.name[..], "shm" | "tcp")
 }
 
 /// Ranks take turns among two hosts, as groups see it, and being alone with only TCP.

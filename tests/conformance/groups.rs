@@ -5,7 +5,7 @@ use std::time::Duration;
 use spinwire::{ANY_SOURCE, ANY_TAG, Endpoint, ErrorKind};
 use spinwire_tests::*;
 
-use crate::collectives::is_distinct;
+use crate::collectives::is_one_of_both_ways;
 
 pub fn cases() -> Vec<Case> {
     let cases = [
@@ -15,7 +15,7 @@ pub fn cases() -> Vec<Case> {
         Case::job("groups::shrink_goes_on_after_a_timeout", 3, slow_shrink),
         Case::processes("groups::a_death_reaches_only_its_groups", 3, death).with_deaths(),
     ];
-    cases.map(|case| case.only(is_distinct)).into()
+    cases.map(|case| case.only(is_one_of_both_ways)).into()
 }
 
 fn splitting(me: &Member, ep: &Endpoint) {

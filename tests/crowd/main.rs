@@ -32,8 +32,37 @@ fn main() -> ExitCode {
         let case = Case::processes(format!("crowd::seed_{seed}"), ranks, play).with_deaths();
         case.set("test_seed", seed).set("peer_timeout", PEER_TIMEOUT * u64::from(slowdown()))
     };
-    let cases = (first.parse().unwrap()..end.parse().unwrap()).map(case).collect();
+    let together = Case::processes("crowd::collectives", ranks, collectives).with_deaths();
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let cases = seeds.map(case).chain([together]).collect();
     spinwire_tests::main(vec![Profile::new("shm", "shm")], cases)
+}
+
+/// All check every collective. Then one dies, and the rest go on without it.
+fn collectives(me: &Member) {
+    let (ep, victim) = (me.join(), me.size / 3);
+    let counts = &[1, 300][..if slowdown() > 1 { 1 } else { 2 }];
+    counts.iter().for_each(|&count| check_collectives(&ep.world(), count).unwrap());
+    let way = match number("SPINWIRE_TEST_HOSTS") {
+        Some(hosts) => format!("between {hosts} hosts"),
+        None if me.profile.transport == "shm" => "go through shared memory".into(),
+        None => "go by messages, since".into(),
+    };
+    assert!(ep.world().explain().unwrap().contains(&way), "{:?}", ep.world().explain());
+    let neighbour = me.rank ^ 1;
+    ep.sendrecv(neighbour, 1, &[0u8], neighbour, 1, &mut [0u8], patience()).unwrap();
+    me.prove(&ep, neighbour);
+    ep.barrier(patience()).unwrap();
+    me.tell(&format!("ready-{}", me.rank), "");
+    if me.rank == victim {
+        (0..me.size).for_each(|rank| drop(me.hear_progressing(&ep, &format!("ready-{rank}"))));
+        me.die();
+    }
+    let error = assert_fails(check_collectives(&ep.world(), 1), ErrorKind::PeerLost);
+    assert_eq!(error.status().unwrap().source, victim, "{error}");
+    let rest = ep.world().shrink(patience()).unwrap();
+    assert!(rest.members().eq((0..me.size).filter(|&rank| rank != victim)));
+    check_collectives(&rest, 1).unwrap();
 }
 
 fn play(me: &Member) {

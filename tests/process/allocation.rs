@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use spinwire::raw::RequestId;
 use spinwire::{
-    ANY_SOURCE, ANY_TAG, Endpoint, ErrorKind, Key, Range, Rank, Remote, Request, Rights,
+    ANY_SOURCE, ANY_TAG, Endpoint, ErrorKind, InPlace, Key, Op, Range, Rank, Remote, Request,
+    Rights,
 };
 use spinwire_tests::*;
 
@@ -49,8 +50,26 @@ pub fn cases() -> Vec<Case> {
     vec![
         tight(Case::job("allocation::none_in_a_million_operations", 2, million)).also_alone(),
         tight(Case::processes("allocation::none_when_shared", 2, shared)).only(crate::is_unforced),
+        Case::job("allocation::none_with_layouts", 2, count_with_layouts).also_alone(),
         Case::job("allocation::none_in_accesses_to_windows", 2, count_in_accesses).also_alone(),
+        Case::job("allocation::none_in_collectives", 3, count_in_collectives).also_alone(),
     ]
+}
+
+fn count_with_layouts(me: &Member, ep: &Endpoint) {
+    let (peer, sent, mut received) = (me.peer(), vec![7u64; 1 << 16], vec![0u64; 1 << 16]);
+    let layouts = [4, 1 << 15].map(|count| {
+        let pieces = spinwire::Layout::pieces([count..count + count / 2, 0..count / 2]);
+        (spinwire::Layout::strided(1, &[(count, 2)]).unwrap(), pieces.unwrap())
+    });
+    ep.send(peer, 0, &[0u8], patience()).and(ep.recv(peer, 0, &mut [0u8], patience())).unwrap();
+    let before = ALLOCATIONS.load(Relaxed);
+    for (from, to) in layouts.iter().flat_map(|(a, b)| [(a, b), (b, a)]) {
+        let (data, room) = (from.of(&sent).unwrap(), to.of(&mut received).unwrap());
+        ep.sendrecv_view(peer, 1, data, peer, 1, room, patience()).unwrap();
+    }
+    assert_eq!(ALLOCATIONS.load(Relaxed) - before, 0, "the library allocated");
+    assert_eq!(received[65_535], 7);
 }
 
 fn count_allocations(me: &Member, ep: &Endpoint, operations: usize) {
@@ -175,6 +194,43 @@ fn fail<'a>(
 }
 
 /// Both ranks are origin and target at once, with each kind of memory.
+fn count_in_collectives(me: &Member, ep: &Endpoint) {
+    let (size, time, mut before) = (me.size as usize, patience(), 0);
+    let group = ep.world().split(Some(0), 0, time).unwrap().unwrap();
+    let (input, mut output) = (vec![1u32; 300_000], vec![0u32; 300_000]);
+    let column = spinwire::Layout::strided(0, &[(9000, 3)]).unwrap();
+    for round in 0..scaled(40) + 1 {
+        // The first makes the links.
+        if round == 1 {
+            ep.barrier(time).unwrap();
+            before = ALLOCATIONS.load(Relaxed);
+        }
+        let each = if round % 10 == 0 { 100_000 } else { [1, 100, 5000][round % 3] };
+        let (one, all, counts) = (&input[..each], &input[..size * each], &[each; 3][..size]);
+        group.barrier(time).unwrap();
+        group.broadcast(&mut output[..each], 0, time).unwrap();
+        group.allreduce(one, &mut output[..each], Op::Sum, time).unwrap();
+        group.allreduce(InPlace, column.of(&mut output).unwrap(), Op::Max, time).unwrap();
+        group.reduce(one, &mut output[..each], Op::Average, 0, time).unwrap();
+        group.scan(one, &mut output[..each], Op::Xor, time).unwrap();
+        group.reduce_scatter(all, &mut output[..each], Op::Sum, time).unwrap();
+        group.gatherv(one, &mut output[..size * each], counts, 0, time).unwrap();
+        group.scatter(all, &mut output[..each], 0, time).unwrap();
+        group.allgather(one, &mut output[..size * each], time).unwrap();
+        assert_fails(group.broadcast(&mut output, 9, time), ErrorKind::InvalidArgument);
+        let room = &mut output[..size * each];
+        let exchanged = ep.scope(|scope| {
+            let (mut first, mut second) =
+                (group.ibarrier()?, scope.group(&group)?.ialltoall(all, room)?);
+            second.wait(time).and(first.wait(time))
+        });
+        exchanged.unwrap();
+    }
+    assert_eq!(ALLOCATIONS.load(Relaxed) - before, 0, "the library allocated");
+    assert!(output[..size].iter().all(|&value| value == 1));
+    me.prove_link(ep, (me.rank + 1) % me.size);
+}
+
 fn count_in_accesses(me: &Member, ep: &Endpoint) {
     const ROUNDS: usize = 200;
     let (peer, rights, mut buffer) = (me.peer(), Rights::READ | Rights::WRITE, vec![0u8; LARGE]);

@@ -227,7 +227,9 @@ impl Member<'_> {
 
     /// The order of its operands depends only on the length and the size of the group.
     pub(super) async fn scan(&self, input: Spread<'_>, output: Spread<'_>, reduction: Reduction) {
-        let (size, own, link) = (self.hosts.size(), self.rank, self.limits.link);
+        let (size, own) = (self.hosts.size(), self.rank);
+        // Two links for each member keep most of a chain busy.
+        let link = ((input.len() / size / 2).max(2 * self.limits.ride) & !15).min(self.limits.link);
         // A long one passes down a chain. Otherwise what each has covers twice as many in each round.
         let is_chain = input.len() / link >= size / size.ilog2() as usize;
         for at in (0..input.len()).step_by(link) {

@@ -6,18 +6,17 @@ use fastrand::Rng;
 use spinwire_engine::collective::{Call, Element, Hosts, Kind, Member, Op};
 use spinwire_engine::layout::{Axis, Layout};
 
-use crate::network::{Cost, Network, Task, zeros};
+use crate::network::{Network, Task, zeros};
 
-/// Its elements are `f32`, whose sums show any change of order.
+/// Its elements are `f32`, whose sums show any change of order. Each member chooses by itself to be
+/// in place, or strided.
 pub struct Case {
-    pub kind: Kind,
-    pub op: Op,
-    pub root: usize,
+    kind: Kind,
+    op: Op,
+    root: usize,
     /// The elements that go from each to each. Without blocks, only the first counts.
-    pub counts: Vec<Vec<usize>>,
-    pub is_uneven: bool,
-    /// Each member then chooses by itself to be in place, or strided.
-    pub is_varied: bool,
+    counts: Vec<Vec<usize>>,
+    is_uneven: bool,
 }
 
 struct Buffer {
@@ -60,18 +59,13 @@ fn in_halves(operands: &[Vec<f32>], combine: fn(f32, f32) -> f32) -> Vec<f32> {
 }
 
 impl Case {
-    pub fn even(kind: Kind, size: usize, count: usize) -> Self {
-        let counts = vec![vec![count; size]; size];
-        Self { kind, op: Op::Sum, root: size / 3, counts, is_uneven: false, is_varied: false }
-    }
-
     pub fn random(kind: Kind, size: usize, random: &mut Rng) -> Self {
         let most = [0, 2, 8, 40, 200, if size < 9 { 2500 } else { 600 }][random.usize(..6)];
         let most =
             if kind as u8 >= Kind::ReduceScatter as u8 { most / size.div_ceil(6) } else { most };
-        let mut case = Self::even(kind, size, random.usize(most / 2..=most));
-        (case.root, case.is_varied) = (random.usize(..size), true);
-        case.op = [Op::Sum, Op::Average, Op::Max][random.usize(..3)];
+        let counts = vec![vec![random.usize(most / 2..=most); size]; size];
+        let op = [Op::Sum, Op::Average, Op::Max][random.usize(..3)];
+        let mut case = Self { kind, op, root: random.usize(..size), counts, is_uneven: false };
         case.is_uneven = kind as u8 >= Kind::ReduceScatter as u8 && random.bool();
         let is_symmetric = random.bool();
         for (from, to) in
@@ -140,7 +134,7 @@ impl Case {
     }
 
     /// Runs it, and checks every output and that every other buffer is as it was.
-    pub fn check(&self, network: &Network, random: &mut Rng) -> Cost {
+    pub fn check(&self, network: &Network, random: &mut Rng) {
         let (kind, size) = (self.kind, network.nodes.len());
         // A scan has an order of its own, so its sums must be exact.
         let scale = if kind == Kind::Scan { 1.0 } else { 0.37 };
@@ -160,11 +154,11 @@ impl Case {
         // For each member: its input unless it is in place, its output, and what that must become.
         let buffers_of = |rank: usize| {
             let (input, result) = (&inputs[rank], expected[rank].clone());
-            let mut buffer = |values: &[f32]| Buffer::new(values, self.is_varied && random.bool());
+            let mut buffer = |values: &[f32]| Buffer::new(values, random.bool());
             let may_be_in_place = kind != Kind::Alltoall || self.counts[rank] == columns[rank];
             let blank = vec![-1.0; result.as_ref().map_or(0, Vec::len)];
             let (separate, output) = (buffer(input), buffer(&blank));
-            if !(kind == Kind::Broadcast || may_be_in_place && self.is_varied && random.bool()) {
+            if !(kind == Kind::Broadcast || may_be_in_place && random.bool()) {
                 return (Some(separate), output, result.unwrap_or_default());
             }
             match (kind, result) {
@@ -216,7 +210,7 @@ impl Case {
             })
         };
         let tasks = (0..size).map(task).collect();
-        let cost = network.run(tasks, random, |_| false);
+        network.run(tasks, random, |_| false);
         for (rank, (input, output, result)) in buffers.iter().enumerate() {
             assert!(output.values() == *result, "{kind} gave rank {rank} of {size} a wrong output");
             assert!(
@@ -224,6 +218,5 @@ impl Case {
                 "{kind} changed an input"
             );
         }
-        cost
     }
 }

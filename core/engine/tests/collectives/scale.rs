@@ -3,20 +3,31 @@
 use std::fmt::Write;
 
 use fastrand::Rng;
-use spinwire_engine::collective::{Kind, Limits};
+use spinwire_engine::collective::{Call, Element, Kind, Limits};
+use spinwire_engine::layout::Layout;
 
-use crate::case::Case;
-use crate::network::Network;
+use crate::network::{Network, Task, zeros};
 
 /// The rounds, and the most that a host sends or receives over the least that it could.
 fn cost(kind: Kind, size: usize, on_host: usize, bytes: usize) -> (usize, f64) {
     let network =
         Network::new(&Vec::from_iter((0..size).map(|rank| rank / on_host)), Limits::USUAL);
     let has_blocks = kind as u8 >= Kind::ReduceScatter as u8;
-    let count = if has_blocks { (bytes / 4 / size).max(1) } else { bytes / 4 };
-    let cost = Case::even(kind, size, count).check(&network, &mut Rng::with_seed(0));
-    let (hosts, whole) =
-        ((size / on_host) as f64, (4 * count * if has_blocks { size } else { 1 }) as f64);
+    let each = if has_blocks { (bytes / 4 / size).max(1) * 4 } else { bytes };
+    let whole = each * if has_blocks { size } else { 1 };
+    // Nothing is checked here, so all can share one buffer.
+    let (memory, root) = (zeros(whole), size / 3);
+    let task = |rank: usize| -> Task<'_> {
+        let len = if has_blocks && kind.is_rooted() && rank != root { each } else { whole };
+        // SAFETY: the cells are at least that long.
+        let output = unsafe { Layout::contiguous(memory.as_ptr().cast_mut().cast(), len) };
+        let call =
+            Call { element: Some(Element::U32), root: root as u32, output, ..Call::new(kind) };
+        let member = network.member(rank);
+        Box::pin(async move { member.run(&call).await.unwrap() })
+    };
+    let cost = network.run((0..size).map(task).collect(), &mut Rng::with_seed(0), |_| false);
+    let (hosts, whole) = ((size / on_host) as f64, whole as f64);
     let least = match kind {
         Kind::Broadcast | Kind::Reduce | Kind::Scan => whole,
         Kind::Allreduce => 2.0 * whole * (hosts - 1.0) / hosts,
