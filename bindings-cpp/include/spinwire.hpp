@@ -1,7 +1,8 @@
 // spinwire: fast tagged messages between processes. This is the only header to include.
 //
 // A failure is thrown as `spinwire::Error`. A buffer is any contiguous range of a trivially
-// copyable type, and must outlive its request. Start with `spinwire::Endpoint::init`.
+// copyable type, or a `View` of one, and must outlive its request. Start with
+// `spinwire::Endpoint::init`.
 #pragma once
 
 #if __cplusplus < 202002L

@@ -10,6 +10,7 @@ use crate::probe::*;
 use crate::registration::*;
 use crate::reports::*;
 use crate::transfer::*;
+use crate::views::*;
 use crate::windows::*;
 
 #[cxx::bridge(namespace = "spinwire::abi")]
@@ -33,6 +34,7 @@ pub(crate) mod ffi {
         type Failure = crate::failure::Failure;
         type Text = crate::types::Text;
         type Access = crate::windows::Access;
+        type Layout = crate::views::Layout;
         type Answer;
         type Collector;
         type Gatherer;
@@ -136,6 +138,32 @@ pub(crate) mod ffi {
             data: *mut u8,
             len: usize,
         ) -> u64;
+
+        unsafe fn send_view(core: &Core, dest: u32, tag: u64, data: &Layout, timeout: i64) -> bool;
+        unsafe fn recv_view(
+            core: &Core,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            room: &Layout,
+            timeout: i64,
+            out: &mut Status,
+        ) -> bool;
+        unsafe fn sendrecv_view(
+            core: &Core,
+            dest: u32,
+            send_tag: u64,
+            data: &Layout,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            room: &Layout,
+            timeout: i64,
+            out: &mut Status,
+        ) -> bool;
+        unsafe fn isend_view(core: &Core, dest: u32, tag: u64, data: &Layout) -> u64;
+        unsafe fn irecv_view(core: &Core, source: u32, tag: u64, ignore: u64, room: &Layout)
+        -> u64;
 
         unsafe fn test(operation: *mut Operation) -> Answer;
         unsafe fn wait(operation: *mut Operation, timeout: i64) -> bool;

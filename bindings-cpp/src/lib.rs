@@ -18,4 +18,5 @@ mod registration;
 mod reports;
 mod transfer;
 mod types;
+mod views;
 mod windows;

@@ -10,6 +10,7 @@ use static_assertions::assert_eq_size;
 use crate::bridge::ffi::Collector;
 use crate::endpoint::Core;
 use crate::failure::{Failure, Noted, Result};
+use crate::views::Layout;
 use crate::windows::Access;
 
 #[derive(Clone, Copy)]
@@ -105,4 +106,5 @@ same_in_cpp! {
     Failure = "spinwire::detail::Failure",
     Text = "spinwire::detail::Text",
     Access = "spinwire::detail::Access",
+    Layout = "spinwire::detail::Layout",
 }

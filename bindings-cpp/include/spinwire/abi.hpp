@@ -66,6 +66,20 @@ struct Access {
     std::uint64_t operands[2];
 };
 
+/// The inside of a view, in bytes: blocks along axes, or else a list of pieces.
+struct Layout {
+    /// The range that a strided view lies in, and the offset of its first block there.
+    const std::uint8_t *data;
+    std::size_t len, first, block, axis_count;
+    struct {
+        std::size_t count;
+        std::ptrdiff_t stride;
+    } axes[4];
+    /// Each is laid out like an `iovec`.
+    const void *pieces;
+    std::size_t piece_count;
+};
+
 struct Failure {
     std::int32_t code;
     bool has_status;
@@ -101,7 +115,7 @@ namespace abi {
 
 using detail::Answer, detail::Choices, detail::Collector, detail::Core, detail::Failure,
     detail::Gatherer, detail::Operation, detail::Parked, detail::Registered, detail::Text;
-using detail::Access, detail::OwnWindow, detail::PeerWindow;
+using detail::Access, detail::Layout, detail::OwnWindow, detail::PeerWindow;
 using std::int32_t, std::int64_t, std::size_t, std::uint32_t, std::uint64_t, std::uint8_t;
 
 const Failure *last_failure() noexcept;
@@ -144,6 +158,17 @@ uint64_t issend(const Core &core, uint32_t dest, uint64_t tag, const uint8_t *da
                 size_t len) noexcept;
 uint64_t irecv(const Core &core, uint32_t source, uint64_t tag, uint64_t ignore, uint8_t *data,
                size_t len) noexcept;
+
+bool send_view(const Core &core, uint32_t dest, uint64_t tag, const Layout &data,
+               int64_t timeout) noexcept;
+bool recv_view(const Core &core, uint32_t source, uint64_t tag, uint64_t ignore, const Layout &room,
+               int64_t timeout, Status &out) noexcept;
+bool sendrecv_view(const Core &core, uint32_t dest, uint64_t send_tag, const Layout &data,
+                   uint32_t source, uint64_t tag, uint64_t ignore, const Layout &room,
+                   int64_t timeout, Status &out) noexcept;
+uint64_t isend_view(const Core &core, uint32_t dest, uint64_t tag, const Layout &data) noexcept;
+uint64_t irecv_view(const Core &core, uint32_t source, uint64_t tag, uint64_t ignore,
+                    const Layout &room) noexcept;
 
 Answer test(Operation *operation) noexcept;
 bool wait(Operation *operation, int64_t timeout) noexcept;

@@ -17,6 +17,7 @@
 #include "registration.hpp"
 #include "remote.hpp"
 #include "request.hpp"
+#include "view.hpp"
 
 namespace spinwire {
 
@@ -171,6 +172,43 @@ public:
         detail::Core &owner = core();
         return started(owner, abi::irecv(owner, source, tag.value_, tag.ignore_,
                                          detail::room_of(buffer), detail::len_of(buffer)));
+    }
+
+    /// `send` from a view.
+    template <SendView V> void send(Rank dest, std::uint64_t tag, V &&data, Timeout timeout = FOREVER) {
+        detail::check(abi::send_view(core(), dest, tag, data.layout_, timeout.nanoseconds_));
+    }
+
+    /// `recv` into a view. A shorter message fills its first elements.
+    template <RecvView V> Status recv(Rank source, Tag tag, V &&buffer, Timeout timeout = FOREVER) {
+        Status status{};
+        detail::check(abi::recv_view(core(), source, tag.value_, tag.ignore_, buffer.layout_,
+                                     timeout.nanoseconds_, status));
+        return status;
+    }
+
+    /// `sendrecv` with one view or two. They may lie in one range, but must share no element.
+    template <class S, class R>
+        requires(SendView<S> && (RecvView<R> || RecvBuffer<R>)) || (SendBuffer<S> && RecvView<R>)
+    Status sendrecv(Rank dest, std::uint64_t send_tag, S &&data, Rank source, Tag recv_tag,
+                    R &&buffer, Timeout timeout = FOREVER) {
+        Status status{};
+        detail::check(abi::sendrecv_view(core(), dest, send_tag, detail::layout_of(data), source,
+                                         recv_tag.value_, recv_tag.ignore_, detail::layout_of(buffer),
+                                         timeout.nanoseconds_, status));
+        return status;
+    }
+
+    /// `isend` from a view.
+    template <SendView V> Request isend(Rank dest, std::uint64_t tag, V &&data) {
+        detail::Core &owner = core();
+        return started(owner, abi::isend_view(owner, dest, tag, data.layout_));
+    }
+
+    /// `irecv` into a view.
+    template <RecvView V> Request irecv(Rank source, Tag tag, V &&buffer) {
+        detail::Core &owner = core();
+        return started(owner, abi::irecv_view(owner, source, tag.value_, tag.ignore_, buffer.layout_));
     }
 
     /// Waits for every request, then throws the first failure, if any. Each keeps its own result.
