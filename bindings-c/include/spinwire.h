@@ -160,6 +160,11 @@
 #define SPW_ADDRESS_MAX 128
 
 /**
+ * The most axes of a `spw_layout`.
+ */
+#define SPW_MAX_AXES 4
+
+/**
  * The right to get from a window.
  */
 #define SPW_READ 1
@@ -242,6 +247,68 @@ typedef struct {
  * `SPW_ERR_STALE_REQUEST`. It means something only to the endpoint that made it.
  */
 typedef uint64_t spw_request;
+
+/**
+ * One dimension of a strided buffer.
+ */
+typedef struct {
+    /**
+     * How many steps it has.
+     */
+    size_t count;
+    /**
+     * The bytes from the start of one to the start of the next, which may be negative.
+     */
+    ptrdiff_t stride;
+} spw_axis;
+
+/**
+ * One of a list of buffers. It is laid out like a `struct iovec`.
+ */
+typedef struct {
+    /**
+     * Its first byte.
+     */
+    void *start;
+    /**
+     * Its length in bytes.
+     */
+    size_t len;
+} spw_piece;
+
+/**
+ * Where the bytes of a buffer lie: in blocks along axes, or in a list of pieces. Leave the fields
+ * of the other kind 0.
+ *
+ * A message is these bytes in order, so its two ends need not have the same layout, or both have
+ * one. The bytes of a receive must not overlap. A call copies the struct, but not its `pieces`.
+ */
+typedef struct {
+    /**
+     * The first block.
+     */
+    void *start;
+    /**
+     * The bytes in each block.
+     */
+    size_t block;
+    /**
+     * How many of `axes` are used. With none there is one block.
+     */
+    size_t axis_count;
+    /**
+     * The last one changes fastest.
+     */
+    spw_axis axes[SPW_MAX_AXES];
+    /**
+     * The list, which like a buffer must stay as it is until the operation has given its result.
+     */
+    const spw_piece *pieces;
+    /**
+     * Its length.
+     */
+    size_t piece_count;
+} spw_layout;
 
 /**
  * An operation that has ended, from `spw_drain`.
@@ -582,6 +649,75 @@ int spw_irecv(spw_endpoint *ep,
               void *buf,
               size_t capacity,
               spw_request *out);
+
+/**
+ * The layout of `len` bytes that lie side by side.
+ */
+spw_layout spw_layout_contiguous(const void *buf, size_t len);
+
+/**
+ * The layout of `count` blocks of `block` bytes from `start` on, whose starts are `stride` bytes
+ * apart, as of `MPI_Type_create_hvector`.
+ */
+spw_layout spw_layout_strided(const void *start, size_t count, size_t block, ptrdiff_t stride);
+
+/**
+ * The layout of `count` pieces, one after another.
+ */
+spw_layout spw_layout_pieces(const spw_piece *pieces, size_t count);
+
+/**
+ * `spw_send` from a layout.
+ */
+int spw_send_layout(spw_endpoint *ep,
+                    uint32_t dest,
+                    uint64_t tag,
+                    const spw_layout *data,
+                    int64_t timeout_ns);
+
+/**
+ * `spw_recv` into a layout. A shorter message fills its first bytes.
+ */
+int spw_recv_layout(spw_endpoint *ep,
+                    uint32_t source,
+                    uint64_t tag,
+                    uint64_t ignore,
+                    const spw_layout *room,
+                    int64_t timeout_ns,
+                    spw_status *out);
+
+/**
+ * `spw_sendrecv` between layouts. They may lie in one array, but must share no byte.
+ */
+int spw_sendrecv_layout(spw_endpoint *ep,
+                        uint32_t dest,
+                        uint64_t send_tag,
+                        const spw_layout *data,
+                        uint32_t source,
+                        uint64_t recv_tag,
+                        uint64_t ignore,
+                        const spw_layout *room,
+                        int64_t timeout_ns,
+                        spw_status *out);
+
+/**
+ * Starts a `spw_send_layout`. Leave its bytes unchanged until the request has given its result.
+ */
+int spw_isend_layout(spw_endpoint *ep,
+                     uint32_t dest,
+                     uint64_t tag,
+                     const spw_layout *data,
+                     spw_request *out);
+
+/**
+ * Starts a `spw_recv_layout`. Leave its bytes alone until the request has given its result.
+ */
+int spw_irecv_layout(spw_endpoint *ep,
+                     uint32_t source,
+                     uint64_t tag,
+                     uint64_t ignore,
+                     const spw_layout *room,
+                     spw_request *out);
 
 /**
  * Makes progress if the request is pending, and gives its result or `SPW_PENDING`.

@@ -16,6 +16,8 @@ mod endpoint;
 
 mod transfer;
 
+pub mod layout;
+
 mod completion;
 
 mod probe;
