@@ -67,6 +67,7 @@ CASES = {
     "drain": counted(NANOSECONDS, 1000, 10_000, 100_000, least=1),
     "fan-in": of_ranks(counted(MESSAGES, 1, 3, 7, least=1), besides=1, is_crowded=True),
     "ring": of_ranks(counted(NANOSECONDS, 2, 8, least=2), besides=0, is_crowded=True),
+    "column": Case(NANOSECONDS, (64, 256, 1024, 4096), limits=(2, 8192), size_is_count=True),
     "startup": Case(MILLISECONDS, (2,), limits=(2, 2), size_is_count=True, needs_own_run=True),
 }
 

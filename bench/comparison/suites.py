@@ -285,6 +285,14 @@ ONE_SIDED = Suite(
     ],
 )
 
+COLLECTIVES = Suite(
+    transport="shm",
+    over_loopback=False,
+    headline=["column:1024"],
+    sweep=("column",),
+    contenders=[_IN_C[key] for key in ("spinwire", "openmpi", "ucx", "mpich")],
+)
+
 LOANS = Suite(
     transport="shm",
     over_loopback=False,
@@ -352,6 +360,7 @@ SUITES = {
     "cpp": CPP,
     "loans": LOANS,
     "one-sided": ONE_SIDED,
+    "collectives": COLLECTIVES,
     "scaling": SCALING,
     "denied": DENIED,
     "bare": BARE,

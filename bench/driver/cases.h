@@ -28,5 +28,6 @@ typedef struct {
 /* NULL if there is none. */
 const bench_case *find_case(const char *name);
 const bench_case *find_one_sided_case(const char *name);
+const bench_case *find_strided_case(const char *name);
 
 #endif

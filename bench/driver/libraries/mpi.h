@@ -38,6 +38,24 @@ static inline void wait_for_all(request *requests, size_t count) {
     MPI_Waitall((int)count, requests, ignore);
 }
 
+#define HAS_COLUMNS
+typedef MPI_Datatype column;
+
+static inline void describe_column(size_t rows, size_t columns, column *out) {
+    MPI_Type_vector((int)rows, 1, (int)columns, MPI_DOUBLE, out);
+    MPI_Type_commit(out);
+}
+
+static inline void forget_column(column *it) { MPI_Type_free(it); }
+
+static inline void send_column(int tag, double *top, column *it) {
+    MPI_Send(top, 1, *it, peer, tag, MPI_COMM_WORLD);
+}
+
+static inline void receive_column(int tag, double *top, column *it) {
+    MPI_Recv(top, 1, *it, peer, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
 #define HAS_WINDOWS
 typedef MPI_Win window;
 

@@ -45,6 +45,25 @@ static inline void wait_for_all(request *requests, size_t count) {
     MUST(spw_wait_all(endpoint, requests, count, SPW_FOREVER, NULL, NULL));
 }
 
+#define HAS_COLUMNS
+typedef spw_layout column;
+
+static inline void describe_column(size_t rows, size_t columns, column *out) {
+    *out = spw_layout_strided(NULL, rows, sizeof(double), (ptrdiff_t)(columns * sizeof(double)));
+}
+
+static inline void forget_column(column *it) { (void)it; }
+
+static inline void send_column(int tag, double *top, column *it) {
+    it->start = top;
+    MUST(spw_send_layout(endpoint, peer, tag, it, SPW_FOREVER));
+}
+
+static inline void receive_column(int tag, double *top, column *it) {
+    it->start = top;
+    MUST(spw_recv_layout(endpoint, peer, tag, 0, it, SPW_FOREVER, NULL));
+}
+
 #define HAS_WINDOWS
 typedef struct {
     spw_window *own;
