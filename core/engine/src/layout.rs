@@ -266,14 +266,38 @@ impl Row {
     /// # Safety
     /// Both must be good for that.
     #[inline(always)]
-    unsafe fn copy<const GATHERS: bool>(self, mut flat: *mut u8) -> *mut u8 {
-        let Self { mut first, block, axis: Axis { count, stride } } = self;
+    unsafe fn copy<const GATHERS: bool>(self, flat: *mut u8) -> *mut u8 {
+        // Blocks that are a multiple of 1 KiB apart share a few sets of the cache. A processor that
+        // fetches lines for all its queued stores then evicts each before it is written. Idle stores
+        // in between keep few of them queued, which takes a third of the time on Zen 5.
+        let is_column = !GATHERS && self.block <= 32 && self.axis.count >= 64;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.axis.stride.trailing_zeros() {
+                11.. if is_column => self.copy_paced::<false, 8>(flat),
+                10 if is_column => self.copy_paced::<false, 4>(flat),
+                _ => self.copy_paced::<GATHERS, 0>(flat),
+            }
+        }
+    }
+
+    /// [`copy`](Self::copy) with so many idle stores after each block.
+    #[inline(always)]
+    unsafe fn copy_paced<const GATHERS: bool, const IDLE: usize>(
+        self,
+        mut flat: *mut u8,
+    ) -> *mut u8 {
+        let (Self { mut first, block, axis: Axis { count, stride } }, mut idle) = (self, 0usize);
         macro_rules! by {
             ($block:expr) => {
                 for _ in 0..count {
                     let (from, to) = if GATHERS { (first, flat) } else { (flat, first) };
                     // SAFETY: the caller's promise.
                     unsafe { ptr::copy(from, to, $block) };
+                    for _ in 0..IDLE {
+                        // SAFETY: it is a local.
+                        unsafe { (&raw mut idle).write_volatile(0) };
+                    }
                     (first, flat) = (first.wrapping_offset(stride), flat.wrapping_add($block));
                 }
             };
@@ -529,6 +553,25 @@ mod tests {
             // SAFETY: the axes stay within the memory.
             check(
                 &unsafe { Layout::strided(memory.add(first), block, &axes) }.unwrap(),
+                memory,
+                &places,
+                random,
+            );
+        }
+    }
+
+    #[test]
+    fn columns_of_any_stride_are_whole() {
+        let random = &mut fastrand::Rng::with_seed(3);
+        for (block, stride) in [(8, 1024), (4, 8192), (3, 2048), (8, 1000)] {
+            let (mut memory, axes) =
+                (std::vec![0u8; 200 * stride], [Axis { count: 200, stride: stride as isize }]);
+            let places: Vec<_> =
+                (0..200).flat_map(|row| row * stride..row * stride + block).collect();
+            let memory = memory.as_mut_ptr();
+            // SAFETY: the axis stays within the memory.
+            check(
+                &unsafe { Layout::strided(memory, block, &axes) }.unwrap(),
                 memory,
                 &places,
                 random,
