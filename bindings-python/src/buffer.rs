@@ -1,7 +1,7 @@
 //! A Python object's bytes, held in place.
 
 use std::convert::Infallible;
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,11 +10,14 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 use pyo3::{ffi, intern};
-use spinwire::op::{Destination, Readable, Source, Writable};
+use spinwire::Element;
+use spinwire::op::{Axis, Destination, Layout, Readable, Source, Writable};
 
 use crate::arguments::ORDER;
-use crate::dlpack;
 use crate::failure::invalid;
+use crate::item::Item;
+use crate::overlap::Places;
+use crate::{dlpack, numpy};
 
 /// A format is needed only to refuse arrays of objects, and NumPy is slow to make one. So none is
 /// asked for until some buffer has had items as wide as a pointer. This is only a hint.
@@ -26,17 +29,38 @@ pub enum Use {
     Write,
 }
 
-/// Contiguous bytes that neither move nor go away while this exists.
+/// Bytes that neither move nor go away while this exists.
 pub struct Buffer {
     start: *mut u8,
+    /// It is 0 if they are not contiguous.
     len: usize,
-    _keeper: Keeper,
+    keeper: Keeper,
 }
 
-#[expect(dead_code, reason = "they are held until dropped")]
+/// The items of an array, in logical order.
+pub struct Shape {
+    pub item: usize,
+    pub axes: Vec<Axis>,
+}
+
+/// Contiguous numbers, which a reference to their array keeps in place.
+pub struct Plain {
+    pub start: *mut u8,
+    pub len: usize,
+    pub element: Element,
+}
+
+impl Plain {
+    #[inline(always)]
+    pub fn of(object: &Bound<'_, PyAny>, usage: Use) -> Option<Self> {
+        numpy::plain(object, usage)
+    }
+}
+
 enum Keeper {
     View(View),
     Tensor(dlpack::Managed),
+    Strided(Box<(Shape, Keeper)>),
 }
 
 /// A new `bytes` or `bytearray`. It is uninitialised, so Python must not see it until it is full.
@@ -61,6 +85,69 @@ impl Buffer {
     pub fn of(object: &Bound<'_, PyAny>, usage: Use) -> PyResult<Self> {
         let Continue(buffer) = Self::lend(object, usage, |_| None::<Infallible>)?;
         Ok(buffer)
+    }
+
+    /// [`Self::of`] for what is not a message.
+    pub fn contiguous(object: &Bound<'_, PyAny>, usage: Use) -> PyResult<Self> {
+        let buffer = Self::of(object, usage)?;
+        match buffer.keeper {
+            Keeper::Strided(_) => Err(invalid(
+                "the array is strided or in Fortran order, not C-contiguous, which only messages \
+                 allow; use a contiguous one, such as numpy.ascontiguousarray(array)",
+            )),
+            _ => Ok(buffer),
+        }
+    }
+
+    /// Where its bytes are, in logical order. All that this refers to stays in place if it moves.
+    #[inline]
+    pub fn layout(&self) -> Layout<'_> {
+        // SAFETY: the keeper has the bytes for as long as `self`.
+        unsafe {
+            match &self.keeper {
+                Keeper::Strided(it) => {
+                    Layout::strided(self.start, it.0.item, &it.0.axes).expect("it was checked")
+                }
+                _ => Layout::contiguous(self.start, self.len),
+            }
+        }
+    }
+
+    pub fn places(&self) -> Places<'_> {
+        match &self.keeper {
+            Keeper::Strided(it) => {
+                Places { first: self.start.addr(), block: it.0.item, axes: &it.0.axes }
+            }
+            _ => Places { first: self.start.addr(), block: self.len, axes: &[] },
+        }
+    }
+
+    pub fn item(&self, py: Python<'_>) -> PyResult<Item> {
+        let mut keeper = &self.keeper;
+        loop {
+            match keeper {
+                Keeper::View(view) => return view.item(py),
+                Keeper::Tensor(tensor) => return Ok(tensor.item),
+                Keeper::Strided(it) => keeper = &it.1,
+            }
+        }
+    }
+
+    /// `keeper` has the items that `shape` names from `start` on.
+    fn shaped(start: *mut u8, mut shape: Shape, keeper: Keeper, usage: Use) -> PyResult<Self> {
+        shape.axes.retain(|axis| axis.count != 1);
+        // SAFETY: it is only looked at.
+        let layout = unsafe { Layout::strided(start, shape.item, &shape.axes) };
+        let layout = layout.ok_or_else(|| invalid("the array is too long; send it in parts"))?;
+        if layout.spread().start().is_some() {
+            return Ok(Self { start, len: layout.len(), keeper });
+        }
+        if usage == Use::Write && shape.axes.iter().any(|axis| axis.stride == 0) {
+            return Err(invalid(
+                "the array is broadcast, so its items share their bytes; receive into a copy of it",
+            ));
+        }
+        Ok(Self { start, len: 0, keeper: Keeper::Strided(Box::new((shape, keeper))) })
     }
 
     /// [`Self::of`], unless `attempt` can finish with an ordinary buffer's bytes. That costs less,
@@ -113,22 +200,28 @@ impl Buffer {
         let py = object.py();
         // SAFETY: it is a live object.
         if unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) } != 0 {
-            let view = View::strided(object).map_err(|_| error)?;
-            // SAFETY: the view has been filled in.
-            let is_contiguous = unsafe { ffi::PyBuffer_IsContiguous(&view.0, b'C' as _) } != 0;
-            check_layout(is_contiguous, view.0.readonly != 0, usage)?;
-            // What is left has a type that no format describes, such as NumPy's dates or strings.
-            let dtype = object.getattr_opt(intern!(py, "dtype"))?;
-            let flag = dtype.map(|dtype| dtype.getattr(intern!(py, "hasobject"))?.is_truthy());
-            return if flag.transpose()? == Some(true) {
-                Err(holds_objects())
+            // No format describes some types, such as NumPy's dates and strings.
+            let view =
+                View::strided(object, ffi::PyBUF_FORMAT).or_else(|_| View::strided(object, 0));
+            let view = view.map_err(|_| error)?;
+            check_rights(view.0.readonly != 0, usage)?;
+            let has_objects = if view.0.format.is_null() {
+                let dtype = object.getattr_opt(intern!(py, "dtype"))?;
+                let flag = dtype.map(|dtype| dtype.getattr(intern!(py, "hasobject"))?.is_truthy());
+                flag.transpose()? == Some(true)
             } else {
-                Ok(view.into())
+                // SAFETY: the export keeps its format.
+                names_objects(unsafe { CStr::from_ptr(view.0.format) })
+            };
+            return match view.shape() {
+                _ if has_objects => Err(holds_objects()),
+                Some(shape) => Self::shaped(view.0.buf.cast(), shape, Keeper::View(view), usage),
+                None => Ok(view.into()),
             };
         }
         if object.hasattr(intern!(py, "__dlpack__"))? {
-            let (tensor, start, len) = dlpack::export(object, usage)?;
-            return Ok(Self { start, len, _keeper: Keeper::Tensor(tensor) });
+            let (tensor, start, shape) = dlpack::export(object, usage)?;
+            return Self::shaped(start, shape, Keeper::Tensor(tensor), usage);
         }
         if object.hasattr(intern!(py, "__array__"))? {
             return Self::of_array_like(object, usage);
@@ -152,7 +245,7 @@ impl Buffer {
         };
         let buffer = export()?;
         // Two copies that exist at once cannot have the same address.
-        if usage == Use::Write && buffer.len > 0 && export()?.start != buffer.start {
+        if usage == Use::Write && !buffer.layout().is_empty() && export()?.start != buffer.start {
             return Err(invalid(
                 "this object's __array__ gives a copy, where the message would be lost; receive \
                  into an array",
@@ -169,6 +262,11 @@ unsafe impl Readable for Buffer {
         // SAFETY: they last as long as `self`, and only an empty export may have no address.
         unsafe { Source::from_raw(self.start, self.len) }
     }
+
+    #[inline]
+    fn scattered(&self) -> Option<Layout<'_>> {
+        matches!(self.keeper, Keeper::Strided(_)).then(|| self.layout())
+    }
 }
 
 // SAFETY: the export or tensor keeps the room in place, and receives ask for it with `Use::Write`.
@@ -179,6 +277,11 @@ unsafe impl Writable for Buffer {
     fn destination(&mut self) -> Destination<'_> {
         // SAFETY: it lasts as long as `self`, and only an empty export may have no address.
         unsafe { Destination::from_raw(self.start, self.len) }
+    }
+
+    #[inline]
+    fn scattered_room(&mut self) -> Option<Layout<'_>> {
+        self.scattered()
     }
 }
 
@@ -215,23 +318,13 @@ unsafe impl Writable for NewBytes {
     }
 }
 
-pub fn check_layout(is_contiguous: bool, is_read_only: bool, usage: Use) -> PyResult<()> {
+pub fn check_rights(is_read_only: bool, usage: Use) -> PyResult<()> {
     if is_read_only && usage == Use::Write {
         return Err(invalid(
             "the buffer is read-only; receive into a bytearray or a writable array, or use recv",
         ));
     }
-    match (is_contiguous, usage) {
-        (true, _) => Ok(()),
-        (false, Use::Read) => Err(invalid(
-            "the array is strided or in Fortran order, not C-contiguous; send \
-             numpy.ascontiguousarray(array), or use send_object",
-        )),
-        (false, Use::Write) => Err(invalid(
-            "the array is strided or in Fortran order, not C-contiguous; receive into a \
-             contiguous one, and assign from that",
-        )),
-    }
+    Ok(())
 }
 
 fn holds_objects() -> PyErr {
@@ -244,15 +337,46 @@ fn names_objects(format: &CStr) -> bool {
 }
 
 impl View {
-    fn strided(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+    fn strided(object: &Bound<'_, PyAny>, flags: c_int) -> PyResult<Self> {
         let mut view = ffi::Py_buffer::new();
         // SAFETY: the object is alive, and 0 says that the view has been filled in.
         unsafe {
-            match ffi::PyObject_GetBuffer(object.as_ptr(), &mut view, ffi::PyBUF_STRIDES) {
+            match ffi::PyObject_GetBuffer(object.as_ptr(), &mut view, ffi::PyBUF_STRIDES | flags) {
                 0 => Ok(Self::take_over(&mut view)),
                 _ => Err(PyErr::fetch(object.py())),
             }
         }
+    }
+
+    fn item(&self, py: Python<'_>) -> PyResult<Item> {
+        let size = self.0.itemsize as usize;
+        // SAFETY: the export keeps its object.
+        let Some(object) = (unsafe { Bound::from_borrowed_ptr_or_opt(py, self.0.obj) }) else {
+            return Ok(Item::Other(size));
+        };
+        let described = self.0.format.is_null().then(|| Self::strided(&object, ffi::PyBUF_FORMAT));
+        let format = match &described {
+            None => self.0.format,
+            Some(Ok(view)) if !view.0.format.is_null() => view.0.format,
+            Some(_) => return Ok(Item::Other(size)),
+        };
+        // SAFETY: its export keeps the format.
+        Ok(match unsafe { CStr::from_ptr(format) }.to_bytes() {
+            b"B" | b"c" if !object.hasattr(intern!(py, "dtype"))? => Item::Bytes,
+            format => Item::of_format(format, size),
+        })
+    }
+
+    /// `None` if it has no strides, and so is contiguous.
+    fn shape(&self) -> Option<Shape> {
+        let ffi::Py_buffer { ndim, shape, strides, itemsize, .. } = self.0;
+        // SAFETY: the export keeps both lists, which have `ndim` entries.
+        let axis =
+            |at| unsafe { Axis { count: *shape.add(at) as usize, stride: *strides.add(at) } };
+        (!shape.is_null() && !strides.is_null()).then(|| Shape {
+            item: itemsize as usize,
+            axes: (0..ndim as usize).map(axis).collect(),
+        })
     }
 
     /// # Safety
@@ -274,7 +398,7 @@ impl View {
 impl From<View> for Buffer {
     #[inline]
     fn from(view: View) -> Self {
-        Self { start: view.0.buf.cast(), len: view.0.len as usize, _keeper: Keeper::View(view) }
+        Self { start: view.0.buf.cast(), len: view.0.len as usize, keeper: Keeper::View(view) }
     }
 }
 

@@ -120,17 +120,20 @@ pub fn fill(handle: &Arc<Handle>, fetch: Fetch<Given>) -> Call {
 
 /// Has a [`Fetch`] make Python objects. It keeps the exception if that fails.
 #[derive(Default)]
-pub struct InObjects(Option<PyErr>);
+pub struct InObjects {
+    failure: Option<PyErr>,
+    has_parts: bool,
+}
 
 impl Allocate for InObjects {
     type Buffer = NewBytes;
 
     fn allocate(&mut self, _: Raw<'_>, message: &Envelope) -> spinwire::Result<Option<NewBytes>> {
         // An array that is built on a part is to be writable.
-        let is_part = message.channel > HEADS;
+        let is_part = self.has_parts && message.channel != HEADS;
         let made = Python::attach(|py| NewBytes::new(py, message.len, is_part));
         made.map(Some).map_err(|error| {
-            self.0 = Some(error);
+            self.failure = Some(error);
             ErrorKind::System.into()
         })
     }
@@ -138,7 +141,7 @@ impl Allocate for InObjects {
 
 fn take(fetch: &mut Fetch<InObjects>, handle: &Handle) -> PyResult<Fetched<NewBytes>> {
     let message = fetch.finish(handle.raw());
-    message.map_err(|error| fetch.allocator.0.take().unwrap_or_else(|| exception(error)))
+    message.map_err(|error| fetch.allocator.failure.take().unwrap_or_else(|| exception(error)))
 }
 
 pub fn recv(handle: &Arc<Handle>, fetch: Fetch<InObjects>) -> Call {
@@ -149,11 +152,8 @@ pub fn recv(handle: &Arc<Handle>, fetch: Fetch<InObjects>) -> Call {
 }
 
 pub fn recv_object(handle: &Arc<Handle>, pattern: Pattern) -> Call {
-    Call::new(
-        handle,
-        Fetch::new(handle.raw(), pattern.on_channel(HEADS), InObjects::default()),
-        unpickle,
-    )
+    let allocator = InObjects { failure: None, has_parts: true };
+    Call::new(handle, Fetch::new(handle.raw(), pattern.on_channel(HEADS), allocator), unpickle)
 }
 
 fn unpickle(fetch: &mut Fetch<InObjects>, py: Python<'_>, handle: &Arc<Handle>) -> Converted {

@@ -6,9 +6,11 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use pyo3::{ffi, intern};
+use spinwire::op::Axis;
 
-use crate::buffer::{Use, check_layout};
+use crate::buffer::{Shape, Use, check_rights};
 use crate::failure::invalid;
+use crate::item::Item;
 
 /// `kDLCPU`, and the pinned host memory of CUDA and ROCm.
 const HOST_DEVICES: [i32; 3] = [1, 3, 11];
@@ -55,6 +57,7 @@ struct Versioned {
 pub struct Managed {
     tensor: *mut c_void,
     deleter: Deleter,
+    pub item: Item,
 }
 
 impl Drop for Managed {
@@ -64,8 +67,8 @@ impl Drop for Managed {
     }
 }
 
-/// Gives a tensor and the span that it keeps.
-pub fn export(object: &Bound<'_, PyAny>, usage: Use) -> PyResult<(Managed, *mut u8, usize)> {
+/// Gives a tensor, its first item and its shape.
+pub fn export(object: &Bound<'_, PyAny>, usage: Use) -> PyResult<(Managed, *mut u8, Shape)> {
     let py = object.py();
     let (method, options) = (intern!(py, "__dlpack__"), PyDict::new(py));
     options.set_item("max_version", (1, 0))?;
@@ -105,8 +108,9 @@ pub fn export(object: &Bound<'_, PyAny>, usage: Use) -> PyResult<(Managed, *mut 
     if item_bits % 8 != 0 {
         return Err(invalid("the tensor's items are not whole bytes; view it as bytes first"));
     }
-    let (mut items, mut is_contiguous) = (1, true);
-    for axis in (0..tensor.ndim.max(0) as usize).rev() {
+    let (item, mut items) = (item_bits / 8, 1i64);
+    let mut axes = vec![Axis::default(); tensor.ndim.max(0) as usize];
+    for axis in (0..axes.len()).rev() {
         // SAFETY: the shape has `ndim` entries, and so have the strides unless they are null.
         let (extent, stride) = unsafe {
             (
@@ -114,15 +118,17 @@ pub fn export(object: &Bound<'_, PyAny>, usage: Use) -> PyResult<(Managed, *mut 
                 (!tensor.strides.is_null()).then(|| *tensor.strides.add(axis)),
             )
         };
-        is_contiguous &= extent == 1 || stride.is_none_or(|stride| stride == items);
-        items *= extent;
+        let stride = (stride.unwrap_or(items) as isize).wrapping_mul(item as isize);
+        (axes[axis], items) =
+            (Axis { count: extent.try_into()?, stride }, items.wrapping_mul(extent));
     }
-    check_layout(is_contiguous || items == 0, flags & (READ_ONLY | IS_COPIED) != 0, usage)?;
+    check_rights(flags & (READ_ONLY | IS_COPIED) != 0, usage)?;
     let start = tensor.data.wrapping_add(tensor.byte_offset as usize);
-    let len = usize::try_from(items)? * (item_bits / 8);
     // SAFETY: the capsule is valid, and the name is static. It tells others that the tensor is ours.
     if unsafe { ffi::PyCapsule_SetName(capsule.as_ptr(), used.as_ptr()) } != 0 {
         return Err(PyErr::fetch(py));
     }
-    Ok((Managed { tensor: managed, deleter }, start, len))
+    let kind =
+        if tensor.lanes == 1 { Item::of_dlpack(tensor.code, item) } else { Item::Other(item) };
+    Ok((Managed { tensor: managed, deleter, item: kind }, start, Shape { item, axes }))
 }

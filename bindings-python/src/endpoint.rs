@@ -20,6 +20,7 @@ use crate::calls::{self, InObjects};
 use crate::claim::Claim;
 use crate::failure::exception;
 use crate::fast_path;
+use crate::group::Group;
 use crate::handle::{Handle, or_warn};
 use crate::loans::Loan;
 use crate::registration::Registration;
@@ -37,6 +38,9 @@ use crate::window::Window;
 pub struct Endpoint {
     pub handle: Arc<Handle>,
     last_status: LastStatus,
+    /// The group of all the job's ranks.
+    #[pyo3(get)]
+    world: Py<Group>,
 }
 
 impl Endpoint {
@@ -48,7 +52,8 @@ impl Endpoint {
             endpoint: ManuallyDrop::new(started.map_err(exception)?.into_shared()),
         });
         crate::exit::close_last(&handle);
-        let endpoint = Bound::new(py, Self { handle, last_status: LastStatus::default() })?;
+        let world = Py::new(py, Group::world(&handle))?;
+        let endpoint = Bound::new(py, Self { handle, last_status: LastStatus::default(), world })?;
         py.import("spinwire._exit")?.call_method1("flush_at_exit", (&endpoint,))?;
         Ok(endpoint)
     }
@@ -142,7 +147,12 @@ impl Endpoint {
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
     ) -> PyResult<bool> {
         let buffer = Buffer::of(data, Use::Read)?;
-        self.handle.raw().try_send(op::Outgoing::new(dest, tag, buffer.source())).map_err(exception)
+        let (raw, message) = (self.handle.raw(), op::Outgoing::new(dest, tag, buffer.source()));
+        let sent = match buffer.scattered() {
+            Some(layout) => raw.try_send_layout(message, layout),
+            None => raw.try_send(message),
+        };
+        sent.map_err(exception)
     }
 
     /// Starts a send. Leave the buffer unchanged until the request has ended.

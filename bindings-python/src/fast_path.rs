@@ -62,11 +62,8 @@ pub fn recv(
     let data =
         unsafe { std::slice::from_raw_parts(room.as_ptr().cast::<u8>(), envelope.len as usize) };
     unless_interrupted(py, raw, received, data.into())?;
-    Ok(Some(Message::new(
-        envelope.source,
-        envelope.tag,
-        PyBytes::new(py, data).into_any().unbind(),
-    )))
+    let spinwire::Status { source, tag, .. } = spinwire::Status::of(envelope);
+    Ok(Some(Message::new(source, tag, PyBytes::new(py, data).into_any().unbind())))
 }
 
 /// Python would raise a pending signal as soon as we return, so the message is then put back.

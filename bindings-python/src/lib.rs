@@ -10,13 +10,19 @@ mod buffer;
 mod call;
 mod calls;
 mod claim;
+mod collective;
 mod dlpack;
 mod endpoint;
 mod exit;
 mod failure;
 mod fast_path;
+mod group;
 mod handle;
+mod item;
 mod loans;
+mod numpy;
+mod operand;
+mod overlap;
 mod registration;
 mod remote;
 mod request;
@@ -40,6 +46,7 @@ mod _spinwire {
         address::Address,
         claim::Claim,
         endpoint::Endpoint,
+        group::Group,
         loans::{Loan, LoanedMessage},
         registration::Registration,
         remote::Remote,

@@ -11,14 +11,16 @@ use crate::arguments;
 use crate::blocking::Pace;
 use crate::buffer::Buffer;
 use crate::call::{Call, Converted};
+use crate::collective::Collective;
 use crate::failure::{Outcome, exception, invalid};
 use crate::handle::{Handle, lock};
+use crate::operand::Value;
 use crate::remote::Spans;
 use crate::values::Status;
 
-/// A send, receive or access that has been started. It keeps its buffer alive until it ends.
+/// An operation that has been started. It keeps its buffers alive until it ends.
 ///
-/// If it is dropped while pending, a send or an access goes on, and a receive is cancelled.
+/// If it is dropped while pending, a receive is cancelled, and any other goes on.
 #[pyclass(frozen, module = "spinwire")]
 pub struct Request {
     handle: Arc<Handle>,
@@ -28,6 +30,8 @@ pub struct Request {
     id: u64,
     /// What it is, in words.
     kind: &'static str,
+    /// That of a collective.
+    value: Option<Value>,
 }
 
 pub enum State {
@@ -35,6 +39,7 @@ pub enum State {
     Object(Sending<Parts<Buffer>>),
     Loan(Sending<()>),
     Access(Sending<Spans>),
+    Collective(Sending<Box<Collective>>),
     Receive(Receiving<Buffer>),
     /// A receive that a cancel came too late for. Unless its result is asked for, it consumes nothing.
     Overtaken(Receiving<Buffer>),
@@ -49,6 +54,7 @@ macro_rules! with_operation {
             State::Object($operation) => $pending,
             State::Loan($operation) => $pending,
             State::Access($operation) => $pending,
+            State::Collective($operation) => $pending,
             State::Receive($operation) | State::Overtaken($operation) => $pending,
             State::Ended($outcome) => $ended,
         }
@@ -63,9 +69,16 @@ impl Request {
         let kind = match state {
             State::Receive(_) => "a receive",
             State::Access(_) => "an access",
+            State::Collective(_) => "a collective",
             _ => "a send",
         };
-        Ok(Self { handle: handle.clone(), state: Mutex::new(state), id: id.to_bits(), kind })
+        let (handle, state) = (handle.clone(), Mutex::new(state));
+        Ok(Self { handle, state, id: id.to_bits(), kind, value: None })
+    }
+
+    pub fn giving(mut self, value: Value) -> Self {
+        self.value = Some(value);
+        self
     }
 
     /// Its outcome, or what it waits for. It makes no progress.
@@ -117,6 +130,16 @@ impl Request {
         Self::waiting(&this.get().handle, this.clone())?.run(this.py(), timeout)
     }
 
+    /// Like wait, but for a collective it gives what the blocking call does.
+    #[pyo3(signature = (timeout=None))]
+    fn result(
+        this: Bound<'_, Self>,
+        #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
+    ) -> Converted {
+        let status = Self::wait(this.clone(), timeout)?;
+        this.get().value.as_ref().map_or(Ok(status), |value| value.get(this.py()))
+    }
+
     /// Cancels the operation if it has had no effect, and says whether it has now ended.
     ///
     /// Its result tells how: CancelledError, or as it would have ended anyway.
@@ -153,6 +176,7 @@ impl Drop for Request {
             State::Object(sending) => sending.leave(raw),
             State::Loan(sending) => sending.leave(raw),
             State::Access(access) => access.leave(raw),
+            State::Collective(collective) => collective.leave(raw),
             // The program may have learnt from `drain` that its buffer has the message.
             State::Receive(receiving) => {
                 if receiving.poll(raw).is_some() || receiving.failure().is_some_and(is_loss) {

@@ -5,17 +5,21 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use spinwire::Rank;
+use spinwire::op::groups::Kind;
 use spinwire::op::{Fetch, Interest, Slot};
 
 use crate::arguments::{self, outgoing, pattern};
 use crate::buffer::{Buffer, Use};
-use crate::call::Call;
+use crate::call::{Call, Converted};
 use crate::calls::{self, Given, InObjects};
+use crate::collective::Arguments;
 use crate::endpoint::Endpoint;
 use crate::failure::{exception, invalid};
 use crate::fast_path;
+use crate::group::Group;
 use crate::handle::lock;
 use crate::remote::Remote;
 use crate::request::Request;
@@ -54,16 +58,21 @@ impl TaskCall {
 
 #[pymethods]
 impl TaskCall {
-    /// Starts the endpoint's method `name`, which is some kind of send.
+    /// Starts the method `name` of the endpoint, or of its `group`, which is some kind of send.
     #[staticmethod]
+    #[pyo3(signature = (endpoint, name, data, dest, tag, group=None))]
     fn send(
         endpoint: &Endpoint,
         name: &str,
         data: &Bound<'_, PyAny>,
         #[pyo3(from_py_with = arguments::rank)] dest: Rank,
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
+        group: Option<&Group>,
     ) -> PyResult<Self> {
-        let (handle, message) = (&endpoint.handle, outgoing(dest, tag, name == "ssend"));
+        let (handle, message) = match group {
+            Some(group) => (&group.handle, group.message(dest, tag)?),
+            None => (&endpoint.handle, outgoing(dest, tag, name == "ssend")),
+        };
         Ok(Self::from(match name {
             "send_object" => Some(calls::send_object(handle, data, dest, tag)?),
             "send_loan" => calls::send_loan(handle, data.extract()?, dest, tag)?,
@@ -79,7 +88,7 @@ impl TaskCall {
 
     /// The same for a method that matches a message.
     #[staticmethod]
-    #[pyo3(signature = (endpoint, name, source, tag, ignore, buffer=None))]
+    #[pyo3(signature = (endpoint, name, source, tag, ignore, buffer=None, group=None))]
     fn receive(
         endpoint: &Endpoint,
         name: &str,
@@ -87,8 +96,12 @@ impl TaskCall {
         #[pyo3(from_py_with = arguments::wanted_tag)] tag: Option<u64>,
         #[pyo3(from_py_with = arguments::tag)] ignore: u64,
         buffer: Option<Bound<'_, PyAny>>,
+        group: Option<&Group>,
     ) -> PyResult<Self> {
-        let (handle, pattern) = (&endpoint.handle, pattern(source, tag, ignore));
+        let (handle, pattern) = match group {
+            Some(group) => (&group.handle, group.pattern(source, tag, ignore)?),
+            None => (&endpoint.handle, pattern(source, tag, ignore)),
+        };
         Ok(Self::from(Some(match name {
             "recv" => calls::recv(handle, Fetch::new(handle.raw(), pattern, InObjects::default())),
             "recv_object" => calls::recv_object(handle, pattern),
@@ -105,7 +118,7 @@ impl TaskCall {
 
     #[staticmethod]
     fn sendrecv(
-        endpoint: &Endpoint,
+        owner: &Bound<'_, PyAny>,
         data: &Bound<'_, PyAny>,
         #[pyo3(from_py_with = arguments::rank)] dest: Rank,
         buffer: &Bound<'_, PyAny>,
@@ -113,7 +126,45 @@ impl TaskCall {
         #[pyo3(from_py_with = arguments::tag)] tag: u64,
         #[pyo3(from_py_with = arguments::wanted_tag)] recv_tag: Option<u64>,
     ) -> PyResult<Self> {
-        Ok(Some(endpoint.exchange(data, dest, buffer, source, (tag, recv_tag))?).into())
+        let tags = (tag, recv_tag);
+        Ok(Self::from(Some(match owner.cast::<Group>() {
+            Ok(group) => group.get().exchange(data, dest, buffer, source, tags)?,
+            Err(_) => owner.cast::<Endpoint>()?.get().exchange(data, dest, buffer, source, tags)?,
+        })))
+    }
+
+    /// Starts a group's collective. It gives the call, or else the result in a tuple.
+    #[staticmethod]
+    #[pyo3(signature = (group, name, array=None, out=None, op="sum", root=0, counts=None, recv_counts=None))]
+    #[expect(clippy::too_many_arguments, reason = "those of all collectives")]
+    fn collective<'py>(
+        group: &Bound<'py, Group>,
+        name: &str,
+        array: Option<&Bound<'py, PyAny>>,
+        out: Option<&Bound<'py, PyAny>>,
+        op: &str,
+        root: i64,
+        counts: Option<&Bound<'py, PyAny>>,
+        recv_counts: Option<&Bound<'py, PyAny>>,
+    ) -> Converted {
+        let (py, kind) = (group.py(), Kind::ALL.iter().find(|kind| kind.name() == name));
+        let kind = *kind.ok_or_else(|| invalid(format!("there is no collective {name}")))?;
+        let arguments = Arguments { kind, array, out, op, root, counts, recv_counts };
+        match group.get().start(py, arguments)? {
+            Ok(result) => (result,).into_py_any(py),
+            Err(call) => Self::from(Some(call)).into_py_any(py),
+        }
+    }
+
+    /// Starts a split with a key. Without one it is a subgroup of the `choice`, or else a shrink.
+    #[staticmethod]
+    fn making(
+        group: &Group,
+        choice: Option<&Bound<'_, PyAny>>,
+        key: Option<i64>,
+    ) -> PyResult<Self> {
+        let call = key.map_or_else(|| group.selecting(choice), |key| group.splitting(choice, key));
+        Ok(Some(call?).into())
     }
 
     /// The same for any other method, which has at most one argument.

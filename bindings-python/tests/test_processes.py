@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import spinwire
-from spinwire.aio import AsyncEndpoint
+from spinwire.aio import AsyncEndpoint, AsyncGroup
 
 
 def greet_and_die(address):
@@ -202,6 +202,13 @@ def test_examples(python, root, name, ranks, output):
     assert python(root / f"bindings-python/examples/{name}.py", ranks=ranks) == output
 
 
+def test_the_example_that_survives_a_killed_rank(root):
+    launcher = [Path(sys.executable).with_name("spinwire"), "run", "--keep-going", "-n", "4", "--"]
+    command = [*launcher, sys.executable, root / "bindings-python/examples/survivors.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert done.stdout == "ranks (0, 2, 3) found that pi is 3.14159\n", done.stderr
+
+
 @pytest.mark.parametrize(("page", "ranks"), [("python", None), ("mpi", 3)])
 def test_the_manual(python, root, page, ranks):
     examples = re.findall(r"```python\n(.*?)```", (root / f"docs/{page}.md").read_text(), re.DOTALL)
@@ -211,7 +218,11 @@ def test_the_manual(python, root, page, ranks):
 
 
 def test_everything_public_has_a_docstring():
-    for owner in [AsyncEndpoint, *(getattr(spinwire, name) for name in spinwire.__all__)]:
+    for owner in [
+        AsyncEndpoint,
+        AsyncGroup,
+        *(getattr(spinwire, name) for name in spinwire.__all__),
+    ]:
         assert owner.__doc__, owner
         if isinstance(owner, type) and not issubclass(owner, Exception):
             bare = [

@@ -45,7 +45,7 @@ class CancelledError(Error):
 
 
 class ClosedError(Error):
-    """The endpoint has been closed, or was inherited through fork."""
+    """The endpoint or group has been closed, or was inherited through fork."""
 
     __module__ = "spinwire"
 
@@ -68,6 +68,18 @@ class ArgumentError(Error, ValueError):
     __module__ = "spinwire"
 
 
+class MismatchError(Error):
+    """A group's members disagree on a collective. Nothing was written, and the group goes on."""
+
+    __module__ = "spinwire"
+
+
+class BrokenError(Error):
+    """A member has given up on a collective of the group. `shrink` gives a new one."""
+
+    __module__ = "spinwire"
+
+
 _CLASSES: dict[str, type[Error]] = {
     "timeout": TimeoutError,
     "peer_lost": PeerLostError,
@@ -77,6 +89,8 @@ _CLASSES: dict[str, type[Error]] = {
     "closed": ClosedError,
     "forked": ClosedError,
     "denied": DeniedError,
+    "mismatch": MismatchError,
+    "broken": BrokenError,
     "limit": LimitError,
     "no_free_request": LimitError,
     "invalid_argument": ArgumentError,

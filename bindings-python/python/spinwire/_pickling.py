@@ -1,6 +1,7 @@
 """Objects as a pickle and the buffers that stay outside it."""
 
 import pickle
+from collections.abc import Sequence
 
 # Copying a smaller buffer costs less than a message of its own.
 _LEAST_OUT_OF_BAND = 1024
@@ -19,5 +20,5 @@ def dump(obj: object) -> tuple[bytes, list[memoryview]]:
     return pickle.dumps(obj, protocol=5, buffer_callback=is_in_band), parts
 
 
-def load(data: bytes, parts: list[bytearray]) -> object:
+def load(data: bytes | memoryview, parts: Sequence[bytearray | memoryview]) -> object:
     return pickle.loads(data, buffers=parts)

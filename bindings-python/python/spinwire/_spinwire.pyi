@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterable
 from os import PathLike
 from types import GenericAlias
-from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar, final
+from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar, final, overload
 
 from typing_extensions import Buffer
 
@@ -10,6 +10,7 @@ __all__ = [
     "Claim",
     "Endpoint",
     "Explanation",
+    "Group",
     "Loan",
     "LoanedMessage",
     "Message",
@@ -43,6 +44,9 @@ _Data: TypeAlias = Buffer | _HasDLPack | _HasArray
 _Value: TypeAlias = str | float | PathLike[str] | list[str] | tuple[str, ...] | None
 _T_co = TypeVar("_T_co", covariant=True)
 _DataT = TypeVar("_DataT", bound=_Data)
+_Operand: TypeAlias = _Data | complex
+_OperandT = TypeVar("_OperandT", bound=_Operand)
+_Counts: TypeAlias = Iterable[int] | None
 
 def init(**settings: _Value) -> Endpoint: ...
 def standalone(**settings: _Value) -> Endpoint: ...
@@ -60,6 +64,8 @@ class Endpoint:
     def rank(self) -> int: ...
     @property
     def size(self) -> int: ...
+    @property
+    def world(self) -> Group: ...
     def send(
         self, data: _Data, dest: int, tag: int = 0, *, timeout: float | None = None
     ) -> None: ...
@@ -180,11 +186,202 @@ class Endpoint:
     def _flush(self) -> None: ...
 
 @final
+class Group:
+    @property
+    def rank(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def members(self) -> tuple[int, ...]: ...
+    def explain(self) -> str: ...
+    @overload
+    def split(self, color: int, key: int = 0, timeout: float | None = None) -> Group: ...
+    @overload
+    def split(
+        self, color: int | None, key: int = 0, timeout: float | None = None
+    ) -> Group | None: ...
+    def subgroup(self, ranks: Iterable[int], timeout: float | None = None) -> Group: ...
+    def shrink(self, timeout: float | None = None) -> Group: ...
+    def barrier(self, timeout: float | None = None) -> None: ...
+    def ibarrier(self) -> Request: ...
+    def broadcast(
+        self, buffer: _OperandT, root: int = 0, timeout: float | None = None
+    ) -> _OperandT: ...
+    def ibroadcast(self, buffer: _Operand, root: int = 0) -> Request: ...
+    def allreduce(
+        self,
+        array: _Operand | None,
+        out: _Data | None = None,
+        op: str = "sum",
+        timeout: float | None = None,
+    ) -> Any: ...
+    def iallreduce(
+        self, array: _Operand | None, out: _Data | None = None, op: str = "sum"
+    ) -> Request: ...
+    def reduce(
+        self,
+        array: _Operand | None,
+        out: _Data | None = None,
+        op: str = "sum",
+        root: int = 0,
+        timeout: float | None = None,
+    ) -> Any: ...
+    def ireduce(
+        self, array: _Operand | None, out: _Data | None = None, op: str = "sum", root: int = 0
+    ) -> Request: ...
+    def scan(
+        self,
+        array: _Operand | None,
+        out: _Data | None = None,
+        op: str = "sum",
+        timeout: float | None = None,
+    ) -> Any: ...
+    def iscan(
+        self, array: _Operand | None, out: _Data | None = None, op: str = "sum"
+    ) -> Request: ...
+    def reduce_scatter(
+        self,
+        array: _Operand | None,
+        out: _Data | None = None,
+        op: str = "sum",
+        timeout: float | None = None,
+        *,
+        counts: _Counts = None,
+    ) -> Any: ...
+    def ireduce_scatter(
+        self,
+        array: _Operand | None,
+        out: _Data | None = None,
+        op: str = "sum",
+        *,
+        counts: _Counts = None,
+    ) -> Request: ...
+    def gather(
+        self,
+        array: _Operand | None,
+        out: _Data | None = None,
+        root: int = 0,
+        timeout: float | None = None,
+        *,
+        counts: _Counts = None,
+    ) -> Any: ...
+    def igather(
+        self,
+        array: _Operand | None,
+        out: _Data | None = None,
+        root: int = 0,
+        *,
+        counts: _Counts = None,
+    ) -> Request: ...
+    def allgather(
+        self,
+        array: _Operand | None,
+        out: _Data | None = None,
+        timeout: float | None = None,
+        *,
+        counts: _Counts = None,
+    ) -> Any: ...
+    def iallgather(
+        self, array: _Operand | None, out: _Data | None = None, *, counts: _Counts = None
+    ) -> Request: ...
+    def scatter(
+        self,
+        array: _Operand | None,
+        out: _Data | None = None,
+        root: int = 0,
+        timeout: float | None = None,
+        *,
+        counts: _Counts = None,
+    ) -> Any: ...
+    def iscatter(
+        self,
+        array: _Operand | None,
+        out: _Data | None = None,
+        root: int = 0,
+        *,
+        counts: _Counts = None,
+    ) -> Request: ...
+    def alltoall(
+        self,
+        array: _Operand | None,
+        out: _Data | None = None,
+        timeout: float | None = None,
+        *,
+        counts: _Counts = None,
+        recv_counts: _Counts = None,
+    ) -> Any: ...
+    def ialltoall(
+        self,
+        array: _Operand | None,
+        out: _Data | None = None,
+        *,
+        counts: _Counts = None,
+        recv_counts: _Counts = None,
+    ) -> Request: ...
+    def broadcast_object(
+        self, obj: object = None, root: int = 0, timeout: float | None = None
+    ) -> Any: ...
+    def gather_object(
+        self, obj: object, root: int = 0, timeout: float | None = None
+    ) -> list[Any] | None: ...
+    def allgather_object(self, obj: object, timeout: float | None = None) -> list[Any]: ...
+    def scatter_object(
+        self, objects: Iterable[object] | None = None, root: int = 0, timeout: float | None = None
+    ) -> Any: ...
+    def send(
+        self, data: _Data, dest: int, tag: int = 0, *, timeout: float | None = None
+    ) -> None: ...
+    def isend(self, data: _Data, dest: int, tag: int = 0) -> Request: ...
+    def sendrecv(
+        self,
+        data: _Data,
+        dest: int,
+        buffer: _Data,
+        source: int | None,
+        tag: int = 0,
+        *,
+        recv_tag: int | None = None,
+        timeout: float | None = None,
+    ) -> Status: ...
+    def recv_into(
+        self,
+        buffer: _Data,
+        source: int | None = None,
+        tag: int | None = None,
+        timeout: float | None = None,
+        *,
+        ignore: int = 0,
+    ) -> Status: ...
+    def recv(
+        self,
+        source: int | None = None,
+        tag: int | None = None,
+        timeout: float | None = None,
+        *,
+        ignore: int = 0,
+    ) -> Message[bytes]: ...
+    def irecv(
+        self, buffer: _Data, source: int | None = None, tag: int | None = None, *, ignore: int = 0
+    ) -> Request: ...
+    def probe(
+        self,
+        source: int | None = None,
+        tag: int | None = None,
+        timeout: float | None = None,
+        *,
+        ignore: int = 0,
+    ) -> Status: ...
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_exception: object) -> None: ...
+
+@final
 class Request:
     @property
     def id(self) -> int: ...
     def test(self) -> Status | None: ...
     def wait(self, timeout: float | None = None) -> Status: ...
+    def result(self, timeout: float | None = None) -> Any: ...
     def cancel(self) -> bool: ...
 
 @final
@@ -357,7 +554,9 @@ class _Call(Generic[_T_co]):
     @property
     def word(self) -> int: ...
     @staticmethod
-    def send(endpoint: Endpoint, name: str, data: object, dest: int, tag: int) -> _Call[None]: ...
+    def send(
+        endpoint: Endpoint, name: str, data: object, dest: int, tag: int, group: Group | None = None
+    ) -> _Call[None]: ...
     @staticmethod
     def receive(
         endpoint: Endpoint,
@@ -366,10 +565,11 @@ class _Call(Generic[_T_co]):
         tag: int | None,
         ignore: int,
         buffer: object = None,
+        group: Group | None = None,
     ) -> _Call[Any]: ...
     @staticmethod
     def sendrecv(
-        endpoint: Endpoint,
+        owner: Endpoint | Group,
         data: _Data,
         dest: int,
         buffer: _Data,
@@ -377,6 +577,19 @@ class _Call(Generic[_T_co]):
         tag: int,
         recv_tag: int | None,
     ) -> _Call[Status]: ...
+    @staticmethod
+    def collective(
+        group: Group,
+        name: str,
+        array: object = None,
+        out: object = None,
+        op: str = "sum",
+        root: int = 0,
+        counts: _Counts = None,
+        recv_counts: _Counts = None,
+    ) -> _Call[Any] | tuple[Any]: ...
+    @staticmethod
+    def making(group: Group, choice: object, key: int | None) -> _Call[Any]: ...
     @staticmethod
     def other(endpoint: Endpoint, name: str, argument: object) -> _Call[Any]: ...
     @staticmethod

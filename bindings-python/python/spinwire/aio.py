@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Iterable
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from ._async_group import AsyncGroup
 from ._pump import finish
 from ._spinwire import (
     Address,
@@ -26,7 +27,7 @@ from ._spinwire import (
 if TYPE_CHECKING:
     from ._spinwire import _Data
 
-__all__ = ["AsyncEndpoint"]
+__all__ = ["AsyncEndpoint", "AsyncGroup"]
 
 
 class AsyncEndpoint:
@@ -34,9 +35,12 @@ class AsyncEndpoint:
 
     endpoint: Endpoint
     """The endpoint itself, for the calls that never wait."""
+    world: AsyncGroup
+    """The group of all the job's ranks."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
+        self.world = AsyncGroup(endpoint, endpoint.world)
 
     async def __aenter__(self) -> Self:
         return self
