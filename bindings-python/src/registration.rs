@@ -29,7 +29,7 @@ struct Held {
 
 impl Registration {
     pub fn new(handle: &Handle, buffer: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let memory = Buffer::of(buffer, Use::Read)?;
+        let memory = Buffer::contiguous(buffer, Use::Read)?;
         // SAFETY: it holds no objects, and is kept for as long as the registration. A transfer that
         // outlasts both has an export of its own, which keeps the same allocation.
         let made = buffer.py().detach(|| unsafe { handle.raw().register(memory.source()) });

@@ -66,7 +66,8 @@ impl Access {
                 item?.extract::<[Bound<'_, PyAny>; 3]>()?.map(|it| position(&it));
             PyResult::Ok(Range { offset: offset?, start: start?, len: len? })
         };
-        let mut spans = Spans { buffer: Some(Buffer::of(object, usage)?), ranges: Vec::new() };
+        let mut spans =
+            Spans { buffer: Some(Buffer::contiguous(object, usage)?), ranges: Vec::new() };
         let ranges = match place {
             Place::At(offset) => Ranges::At(offset),
             Place::List(list) => {
@@ -114,7 +115,7 @@ impl Access {
 
 impl Remote {
     pub fn attach(handle: &Arc<Handle>, rank: Rank, key: &Bound<'_, PyAny>) -> PyResult<Call> {
-        let (given, mut key) = (Buffer::of(key, Use::Read)?, Key::default());
+        let (given, mut key) = (Buffer::contiguous(key, Use::Read)?, Key::default());
         let len = given.source().len();
         if Destination::from(key.as_mut_bytes()).fill(given.source()) != len
             || len != size_of::<Key>()

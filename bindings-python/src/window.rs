@@ -51,9 +51,9 @@ fn parse(rights: &str) -> PyResult<Rights> {
 impl Window {
     pub fn expose(handle: &Arc<Handle>, buffer: &Bound<'_, PyAny>, rights: &str) -> PyResult<Self> {
         let rights = parse(rights)?;
-        let (mut memory, usage) = match Buffer::of(buffer, Use::Write) {
+        let (mut memory, usage) = match Buffer::contiguous(buffer, Use::Write) {
             Ok(memory) => (memory, Use::Write),
-            Err(error) => match Buffer::of(buffer, Use::Read) {
+            Err(error) => match Buffer::contiguous(buffer, Use::Read) {
                 Ok(memory) if rights == Rights::READ => (memory, Use::Read),
                 Ok(_) => return Err(invalid("the buffer is read-only; expose it with rights='r'")),
                 Err(_) => return Err(error),

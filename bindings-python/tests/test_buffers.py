@@ -67,13 +67,92 @@ def test_any_buffer_will_do(ep, make):
     assert ep.recv().data == bytes(range(16))
 
 
+VIEWS = [
+    np.transpose,
+    np.flip,
+    lambda grid: grid[:, 0],
+    lambda grid: grid[::-2, 1:-1],
+    lambda grid: grid.reshape(2, 2, 2, 2, 2, -1).T[::2],
+]
+
+
 @pytest.mark.parametrize("wrap", WRAPPERS)
-@pytest.mark.parametrize("view", [np.transpose, np.flip, lambda grid: grid[:, 0]])
-def test_other_orders_are_refused(ep, wrap, view):
-    data = wrap(view(np.zeros((3, 4))))
-    for call in (lambda: ep.send(data, 0), lambda: ep.recv_into(data)):
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("rows", [8, 8000])
+def test_any_view_travels_in_logical_order(ep, wrap, view, rows):
+    grid = np.arange(rows * 12.0).reshape(rows, 12)
+    send = ep.isend(wrap(view(grid)), 0)
+    assert ep.recv().data == view(grid).tobytes()
+    send.wait()
+
+    received, expected = np.zeros_like(grid), np.zeros_like(grid)
+    view(expected)[...] = view(grid)
+    ep.sendrecv(view(grid).copy(), 0, wrap(view(received)), 0)
+    assert np.array_equal(received, expected)
+
+
+def test_views_travel_without_a_copy(ep):
+    grid = np.arange(1 << 18, dtype=np.int32).reshape(512, 512)
+    received = np.zeros_like(grid)
+    tracemalloc.start()
+    request = ep.irecv(received[::-1])
+    ep.send(grid.T, 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert request.wait().nbytes == grid.nbytes > 10 * peak
+    assert np.array_equal(received, np.rot90(grid))
+
+
+def test_every_call_for_messages_takes_a_view(ep):
+    grid = np.arange(12).astype("datetime64[s]").reshape(3, 4)
+    receives = [
+        ep.recv_into,
+        lambda room: ep.irecv(room).wait(),
+        lambda room: ep.claim().recv_into(room),
+        lambda room: ep.claim().irecv(room).wait(),
+    ]
+    for send, receive in zip([ep.send, ep.try_send, ep.isend, ep.issend], receives, strict=True):
+        sent, room = send(grid[:, 1], 0), np.zeros_like(grid)
+        assert sent is not False
+        assert receive(room[:, 2]).nbytes == 24
+        assert room.astype(int).tolist() == [[0, 0, 1, 0], [0, 0, 5, 0], [0, 0, 9, 0]]
+    with pytest.raises(spinwire.LimitError):
+        ep.try_send(np.zeros(1 << 20)[::2], 0)
+
+
+@pytest.mark.parametrize("count", [4, 100_000])
+def test_a_receive_into_a_view_puts_its_message_back(ep, count):
+    values = np.arange(count)
+    send, receive = ep.isend(values, 0), ep.irecv(np.zeros(2 * count, int)[::-2])
+    for _ in range(100):
+        ep.progress()
+    receive.cancel()
+    del receive
+    assert ep.recv(timeout=60).data == values.tobytes()
+    send.wait()
+
+
+def test_a_broadcast_array_is_only_sent(ep):
+    repeated = np.lib.stride_tricks.as_strided(np.arange(2, dtype=np.uint8), (3, 2), (0, 1))
+    ep.send(repeated, 0)
+    with pytest.raises(spinwire.ArgumentError, match="broadcast"):
+        ep.recv_into(repeated)
+    assert ep.recv().data == b"\0\1" * 3
+
+
+def test_only_messages_take_views(ep):
+    column = np.zeros((3, 4))[:, 0]
+    window = ep.window_allocate(64)
+    remote = ep.attach(0, window.key)
+    for call in (ep.register, ep.expose, remote.put, remote.get):
         with pytest.raises(spinwire.ArgumentError, match="not C-contiguous"):
-            call()
+            call(column)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, memoryview])
+def test_a_view_of_pointers_is_refused(ep, wrap):
+    with pytest.raises(spinwire.ArgumentError, match="send_object"):
+        ep.send(wrap(np.zeros(4, "O")[::2]), 0)
 
 
 @pytest.mark.parametrize("wrap", [bytes, np.asarray, memoryview, Tensor, ArrayLike])
