@@ -309,6 +309,7 @@ impl<A> fmt::Debug for View<A> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Config, Endpoint, FOREVER, Rights};
 
     fn elements(view: impl Array<Item = u16>) -> Vec<u16> {
         let mut elements = vec![0; view.layout().len() / 2];
@@ -323,9 +324,20 @@ mod tests {
         assert_eq!(of(Layout::strided(1, &[(3, 4)])), [1, 5, 9]);
         assert_eq!(of(Layout::strided(10, &[(2, -8), (1, isize::MAX), (2, 1)])), [10, 11, 2, 3]);
         assert_eq!(of(Layout::strided(7, &[(2, 0)])), [7, 7]);
-        assert_eq!(of(Layout::strided(99, &[(0, 1)])), []);
+        assert!(of(Layout::strided(99, &[(0, 1)])).is_empty());
         assert_eq!(of(Layout::pieces([10..12, 3..3, 0..1])), [10, 11, 0]);
         assert_eq!(of(Layout::pieces(Some(4..6))), [4, 5]);
+    }
+
+    #[test]
+    fn a_put_or_get_refuses_a_view() {
+        let ep = Endpoint::standalone(&Config::new()).unwrap();
+        let window = ep.window_allocate(8, Rights::READ | Rights::WRITE).unwrap();
+        let remote = ep.attach(0, window.key(), FOREVER).unwrap();
+        let view = || Layout::strided(0, &[(2, 2)]).unwrap().of(vec![0u8; 4]).unwrap();
+        for refused in [remote.iput(0, view()).unwrap_err(), remote.iget(0, view()).unwrap_err()] {
+            assert!(refused.to_string().contains("takes no view"), "{refused}");
+        }
     }
 
     #[test]
