@@ -17,7 +17,7 @@ use crate::arguments::ORDER;
 use crate::failure::invalid;
 use crate::item::Item;
 use crate::overlap::Places;
-use crate::{dlpack, numpy};
+use crate::{dlpack, numpy, torch};
 
 /// A format is needed only to refuse arrays of objects, and NumPy is slow to make one. So none is
 /// asked for until some buffer has had items as wide as a pointer. This is only a hint.
@@ -43,7 +43,7 @@ pub struct Shape {
     pub axes: Vec<Axis>,
 }
 
-/// Contiguous numbers, which a reference to their array keeps in place.
+/// Contiguous numbers, which [`torch::keeper`] keeps in place.
 pub struct Plain {
     pub start: *mut u8,
     pub len: usize,
@@ -53,13 +53,19 @@ pub struct Plain {
 impl Plain {
     #[inline(always)]
     pub fn of(object: &Bound<'_, PyAny>, usage: Use) -> Option<Self> {
-        numpy::plain(object, usage)
+        numpy::plain(object, usage).or_else(|| match torch::values(object)? {
+            torch::Values { start, len, item: Item::Number(element) } => {
+                Some(Self { start, len, element })
+            }
+            _ => None,
+        })
     }
 }
 
 enum Keeper {
     View(View),
     Tensor(dlpack::Managed),
+    Storage(torch::Storage),
     Strided(Box<(Shape, Keeper)>),
 }
 
@@ -128,6 +134,7 @@ impl Buffer {
             match keeper {
                 Keeper::View(view) => return view.item(py),
                 Keeper::Tensor(tensor) => return Ok(tensor.item),
+                Keeper::Storage(storage) => return Ok(storage.item),
                 Keeper::Strided(it) => keeper = &it.1,
             }
         }
@@ -158,39 +165,53 @@ impl Buffer {
         usage: Use,
         attempt: impl FnOnce(Source<'_>) -> Option<T>,
     ) -> PyResult<ControlFlow<T, Self>> {
+        // One call of `attempt` for both kinds, so that it is inlined once.
+        let tensor = torch::values(object);
         let writable = if usage == Use::Write { ffi::PyBUF_WRITABLE } else { 0 };
         let mut view = ffi::Py_buffer::new();
         let mut format = if ASKS_FOR_FORMATS.load(Relaxed) { ffi::PyBUF_FORMAT } else { 0 };
         // SAFETY: the object is alive. An export keeps its bytes and its format until its release,
-        // which happens once: here, or in the `View` that takes it over.
+        // which happens once: here, or in the `View` that takes it over. A tensor's view has no
+        // object, so its release does nothing.
         unsafe {
-            loop {
-                // A shape without strides asks for C order.
-                let flags = ffi::PyBUF_ND | format | writable;
-                if ffi::PyObject_GetBuffer(object.as_ptr(), &mut view, flags) != 0 {
-                    return Self::of_unusual(object, usage, PyErr::fetch(object.py()))
-                        .map(Continue);
-                }
-                if view.itemsize < size_of::<usize>() as isize {
-                    break;
-                }
-                if format != 0 {
-                    if view.format.is_null() || !names_objects(CStr::from_ptr(view.format)) {
+            if let Some(tensor) = &tensor {
+                (view.buf, view.len) = (tensor.start.cast(), tensor.len as isize);
+            } else {
+                loop {
+                    // A shape without strides asks for C order.
+                    let flags = ffi::PyBUF_ND | format | writable;
+                    if ffi::PyObject_GetBuffer(object.as_ptr(), &mut view, flags) != 0 {
+                        return Self::of_unusual(object, usage, PyErr::fetch(object.py()))
+                            .map(Continue);
+                    }
+                    if view.itemsize < size_of::<usize>() as isize {
                         break;
                     }
+                    if format != 0 {
+                        if view.format.is_null() || !names_objects(CStr::from_ptr(view.format)) {
+                            break;
+                        }
+                        ffi::PyBuffer_Release(&mut view);
+                        return Err(holds_objects());
+                    }
                     ffi::PyBuffer_Release(&mut view);
-                    return Err(holds_objects());
+                    ASKS_FOR_FORMATS.store(true, Relaxed);
+                    format = ffi::PyBUF_FORMAT;
                 }
-                ffi::PyBuffer_Release(&mut view);
-                ASKS_FOR_FORMATS.store(true, Relaxed);
-                format = ffi::PyBUF_FORMAT;
             }
             Ok(match attempt(Source::from_raw(view.buf.cast(), view.len as usize)) {
                 Some(result) => {
                     ffi::PyBuffer_Release(&mut view);
                     Break(result)
                 }
-                None => Continue(View::take_over(&mut view).into()),
+                None => Continue(match tensor {
+                    None => View::take_over(&mut view).into(),
+                    Some(torch::Values { start, len, item }) => Self {
+                        start,
+                        len,
+                        keeper: Keeper::Storage(torch::Storage::of(object, item)),
+                    },
+                }),
             })
         }
     }
@@ -218,6 +239,9 @@ impl Buffer {
                 Some(shape) => Self::shaped(view.0.buf.cast(), shape, Keeper::View(view), usage),
                 None => Ok(view.into()),
             };
+        }
+        if let Some((storage, start, shape)) = torch::export(object, usage)? {
+            return Self::shaped(start, shape, Keeper::Storage(storage), usage);
         }
         if object.hasattr(intern!(py, "__dlpack__"))? {
             let (tensor, start, shape) = dlpack::export(object, usage)?;

@@ -19,7 +19,7 @@ const IS_COPIED: u64 = 1 << 1;
 
 /// `DLTensor`.
 #[repr(C)]
-struct Tensor {
+pub struct Tensor {
     data: *mut u8,
     device_type: i32,
     device_id: i32,
@@ -30,6 +30,31 @@ struct Tensor {
     shape: *const i64,
     strides: *const i64,
     byte_offset: u64,
+}
+
+impl Tensor {
+    /// Its first byte, its length and its items, if it has some, and they lie side by side in the
+    /// CPU's memory.
+    ///
+    /// # Safety
+    /// Its shape and its strides must be there.
+    #[inline]
+    pub unsafe fn contiguous(&self) -> Option<(*mut u8, usize, Item)> {
+        let mut items = 1;
+        for axis in (0..self.ndim as usize).rev() {
+            // SAFETY: the shape has `ndim` entries, and so have the strides unless they are null.
+            unsafe {
+                let extent = *self.shape.add(axis);
+                (extent == 1 || self.strides.is_null() || *self.strides.add(axis) == items)
+                    .then(|| items *= extent)?;
+            }
+        }
+        let (size, start) = (usize::from(self.bits / 8), self.data);
+        (self.device_type == HOST_DEVICES[0] && self.lanes == 1 && !start.is_null()).then(|| {
+            let start = start.wrapping_add(self.byte_offset as usize);
+            (start, items as usize * size, Item::of_dlpack(self.code, size))
+        })
+    }
 }
 
 type Deleter = Option<unsafe extern "C" fn(*mut c_void)>;

@@ -22,6 +22,7 @@ use crate::failure::{exception, invalid, refuse};
 use crate::fast_path;
 use crate::handle::{Handle, lock};
 use crate::request::{Request, State};
+use crate::torch;
 
 /// Some of a job's ranks, numbered from 0, with collectives and messages of their own.
 ///
@@ -82,12 +83,11 @@ impl Group {
         arguments: Arguments<'_, '_>,
     ) -> PyResult<Result<Py<PyAny>, Call>> {
         let Some(call) = arguments.plain() else { return self.start_any(py, arguments) };
-        let own = |given: Given<'_, '_>| given.map_or_else(|| py.None(), |it| it.clone().unbind());
         // SAFETY: the operation keeps both arrays.
         let started = unsafe { self.begin(call, Slot::Spare) }?;
-        let out = own(arguments.out);
+        let out = arguments.out.map_or_else(|| py.None(), |out| out.clone().unbind());
         let Some(id) = started else { return Ok(Ok(out)) };
-        let arrays = [own(arguments.array), own(arguments.out)];
+        let arrays = [arguments.array, arguments.out].map(|it| it.map(torch::keeper));
         Ok(Err(self.collecting(id, arrays, move |py| Ok(out.clone_ref(py)))))
     }
 
@@ -204,7 +204,7 @@ macro_rules! methods {
         { $($others:tt)* }
     ) => {
         #[pymethods]
-        #[allow(clippy::too_many_arguments, clippy::needless_update)]
+        #[allow(clippy::too_many_arguments, clippy::needless_update, clippy::redundant_field_names)]
         impl Group {
             $(
                 $(#[$doc])*

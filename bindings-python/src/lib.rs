@@ -29,6 +29,7 @@ mod request;
 mod settings;
 mod start;
 mod task;
+mod torch;
 mod values;
 mod view;
 mod window;

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyType};
+use pyo3::types::{PyDict, PyString, PyType};
 use pyo3::{ffi, intern};
 use spinwire::Element::{self, *};
 
@@ -44,12 +44,16 @@ struct Dtype {
     number: c_int,
 }
 
-/// NumPy, if the program has imported it.
-pub fn module(py: Python<'_>) -> PyResult<Option<Bound<'_, PyAny>>> {
+/// A module, if the program has imported it.
+pub fn imported<'py>(name: &Bound<'py, PyString>) -> PyResult<Option<Bound<'py, PyAny>>> {
     // SAFETY: it is a borrowed reference, which the interpreter keeps.
-    let modules = unsafe { Bound::from_borrowed_ptr(py, ffi::PyImport_GetModuleDict()) };
-    let numpy = modules.cast_into::<PyDict>()?.get_item(intern!(py, "numpy"))?;
-    let Some(numpy) = numpy.filter(|it| !it.is_none()) else { return Ok(None) };
+    let modules = unsafe { Bound::from_borrowed_ptr(name.py(), ffi::PyImport_GetModuleDict()) };
+    Ok(modules.cast_into::<PyDict>()?.get_item(name)?.filter(|it| !it.is_none()))
+}
+
+/// The same for NumPy.
+pub fn module(py: Python<'_>) -> PyResult<Option<Bound<'_, PyAny>>> {
+    let Some(numpy) = imported(intern!(py, "numpy"))? else { return Ok(None) };
     if NDARRAY.load(Relaxed).is_null() {
         // Another thread may be in the middle of importing it.
         let (Some(version), Some(ndarray)) =

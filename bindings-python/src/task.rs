@@ -4,6 +4,7 @@ use std::ops::ControlFlow::Continue;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -203,6 +204,15 @@ impl TaskCall {
         let result = call.finish(py)?;
         *self.unsubscribe() = None;
         Ok(Some((result,)))
+    }
+
+    /// Has this thread wait for the result instead, as in a blocking call.
+    fn run(
+        &mut self,
+        py: Python<'_>,
+        #[pyo3(from_py_with = arguments::timeout)] timeout: Option<Duration>,
+    ) -> Converted {
+        self.unsubscribe().take().map_or_else(|| Ok(py.None()), |call| call.run(py, timeout))
     }
 
     /// Backs out, and says whether that is done. If not, it has to wait, and be cancelled again.

@@ -419,6 +419,6 @@ def test_without_numpy_and_after_a_fork(python):
                     os._exit(0)
                 os._exit(1)
             assert os.wait()[1] == 0
-            print(pair.allreduce(1))
+            print(pair.allreduce(1), end="")
     """
-    assert python("-W", "ignore", "-c", code, ranks=2) == "2\n2\n"
+    assert python("-W", "ignore", "-c", code, ranks=2) == "22"

@@ -1,6 +1,7 @@
 """Objects as a pickle and the buffers that stay outside it."""
 
 import pickle
+import sys
 from collections.abc import Sequence
 
 # Copying a smaller buffer costs less than a message of its own.
@@ -17,7 +18,11 @@ def dump(obj: object) -> tuple[bytes, list[memoryview]]:
         parts.append(part)
         return False
 
-    return pickle.dumps(obj, protocol=5, buffer_callback=is_in_band), parts
+    if not hasattr(sys.modules.get("torch"), "Tensor"):
+        return pickle.dumps(obj, protocol=5, buffer_callback=is_in_band), parts
+    from ._tensors import dumps
+
+    return dumps(obj, is_in_band), parts
 
 
 def load(data: bytes | memoryview, parts: Sequence[bytearray | memoryview]) -> object:
