@@ -68,8 +68,15 @@ CASES = {
     "fan-in": of_ranks(counted(MESSAGES, 1, 3, 7, least=1), besides=1, is_crowded=True),
     "ring": of_ranks(counted(NANOSECONDS, 2, 8, least=2), besides=0, is_crowded=True),
     "column": Case(NANOSECONDS, (64, 256, 1024, 4096), limits=(2, 8192), size_is_count=True),
+    "ddp-step": Case(MILLISECONDS, (128, 256, 512), limits=(4, 4096), size_is_count=True),
     "startup": Case(MILLISECONDS, (2,), limits=(2, 2), size_is_count=True, needs_own_run=True),
 }
+
+# The size is that of one rank's block of floats, or else the number of ranks.
+ON_FLOATS = Case(NANOSECONDS, tuple(size for size in SWEEP if size >= 4), limits=(4, 1024 * MIB))
+ON_RANKS = of_ranks(counted(NANOSECONDS, 2, 4, 8, least=2), besides=0, is_crowded=True)
+CASES |= dict.fromkeys(("allreduce", "broadcast", "allgather", "alltoall"), ON_FLOATS)
+CASES |= dict.fromkeys(("allreduce-ranks", "barrier"), ON_RANKS)
 
 # An access carries a word that is checked.
 ACCESS = Case(NANOSECONDS, tuple(size for size in SWEEP if size >= 8), limits=(8, 1024 * MIB))

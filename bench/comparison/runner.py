@@ -48,7 +48,7 @@ class Runner:
                 f"'{proof.pattern}' in its output:\n{output}"
             )
         carried = int(re.findall(r"^\s*lo:\s*(\d+)", output, re.MULTILINE)[-1])
-        if (carried >= PROBE_BYTES) != suite.over_loopback:
+        if (carried >= PROBE_BYTES) != (suite.over_loopback or self.contender.has_only_tcp):
             raise ComparisonError(
                 f"{name} did not take the intended path: loopback carried {carried} bytes "
                 f"of at least {PROBE_BYTES} sent"

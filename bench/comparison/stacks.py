@@ -208,6 +208,18 @@ class Stacks:
         stack = self.python_stack("spinwire", self.spinwire.launcher, {"PYTHONPATH": str(site)})
         return replace(stack, versions=stack.versions | self.spinwire.versions)
 
+    def torch_stack(self, backend: str, environment: dict[str, str]) -> Stack:
+        prefix = conda_env("torch", "python=3.11", "pytorch-cpu=2.13.0", "numpy")
+        driver = [f"{prefix}/bin/python", "-B", f"{ROOT}/bench/driver/with_torch.py", backend]
+        # One thread each is what torchrun sets.
+        usual = {"DRIVER_PLACEMENT_LIBRARY": str(self.placement_library), "OMP_NUM_THREADS": "1"}
+        return Stack(no_launcher, driver, conda_versions(prefix, "pytorch"), environment | usual)
+
+    @functools.cached_property
+    def spinwire_torch(self) -> Stack:
+        stack = self.torch_stack("spinwire", self.spinwire_python.environment)
+        return replace(stack, versions=stack.versions | self.spinwire.versions)
+
     @functools.cached_property
     def mpi4py(self) -> Stack:
         # PMIx's shared-memory store sometimes crashes under Python. It serves only start-up.

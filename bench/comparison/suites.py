@@ -28,6 +28,8 @@ class Contender:
     """Only what selects the path. Everything else stays at the library's defaults."""
     is_yardstick: bool = False
     """It shows what could be reached, and is no peer."""
+    has_only_tcp: bool = False
+    """It crosses loopback whatever the suite's transport."""
 
 
 @dataclass(frozen=True)
@@ -285,12 +287,86 @@ ONE_SIDED = Suite(
     ],
 )
 
+BETWEEN_TWO = [
+    "allreduce:8,4k,64k,1m,25m",
+    "broadcast:8,1m",
+    "allgather:64k",
+    "alltoall:64k",
+    "barrier:2",
+]
+
 COLLECTIVES = Suite(
     transport="shm",
     over_loopback=False,
-    headline=["column:1024"],
-    sweep=("column",),
+    headline=[*BETWEEN_TWO, "column:1024"],
+    sweep=("allreduce", "broadcast", "allgather", "alltoall", "column"),
     contenders=[_IN_C[key] for key in ("spinwire", "openmpi", "ucx", "mpich")],
+)
+
+# Each peer is told to give up its core while it waits.
+CROWDED_COLLECTIVES = replace(
+    COLLECTIVES,
+    headline=["allreduce-ranks:4,8", "barrier:4,8"],
+    sweep=("allreduce-ranks", "barrier"),
+    contenders=[
+        _IN_C["spinwire"],
+        with_variables("openmpi", OMPI_MCA_mpi_yield_when_idle="1"),
+        with_variables("ucx", OMPI_MCA_mpi_yield_when_idle="1"),
+        with_variables("mpich", MPIR_CVAR_ENABLE_HEAVY_YIELD="1"),
+    ],
+)
+
+TCP_COLLECTIVES = replace(
+    TCP,
+    headline=BETWEEN_TWO,
+    sweep=("allreduce", "broadcast", "allgather", "alltoall"),
+    # Its messages are half of what loopback must carry, so the collectives must cross that too.
+    probe=Measurement("allreduce", 8 * MIB),
+)
+
+PYTHON_COLLECTIVES = replace(
+    PYTHON,
+    headline=["allreduce:8"],
+    sweep=("allreduce",),
+    contenders=[each for each in PYTHON.contenders if each.key not in ("pipe", "pyzmq")],
+)
+
+TORCH = Suite(
+    transport="local",
+    over_loopback=False,
+    headline=["allreduce:8,64k,25m", "latency:4m", "ddp-step:256"],
+    sweep=("allreduce", "latency", "ddp-step"),
+    probe=Measurement("latency", 32 * MIB),
+    contenders=[
+        replace(
+            _IN_C["spinwire"],
+            stack=lambda stacks: stacks.spinwire_torch,
+            packages=("spinwire", "pytorch"),
+        ),
+        Contender(
+            key="gloo",
+            name="Gloo",
+            stack=lambda stacks: stacks.torch_stack("gloo", {"GLOO_SOCKET_IFNAME": "lo"}),
+            packages=("pytorch",),
+            proof=None,
+            has_only_tcp=True,
+        ),
+    ],
+)
+
+TORCH_TCP = replace(
+    TORCH,
+    transport="tcp",
+    over_loopback=True,
+    headline=["allreduce:8,64k,25m"],
+    contenders=[
+        replace(
+            TORCH.contenders[0],
+            proof=TCP.contenders[0].proof,
+            environment=TCP.contenders[0].environment,
+        ),
+        TORCH.contenders[1],
+    ],
 )
 
 LOANS = Suite(
@@ -361,6 +437,11 @@ SUITES = {
     "loans": LOANS,
     "one-sided": ONE_SIDED,
     "collectives": COLLECTIVES,
+    "collectives-crowded": CROWDED_COLLECTIVES,
+    "collectives-tcp": TCP_COLLECTIVES,
+    "collectives-python": PYTHON_COLLECTIVES,
+    "torch": TORCH,
+    "torch-tcp": TORCH_TCP,
     "scaling": SCALING,
     "denied": DENIED,
     "bare": BARE,

@@ -232,6 +232,7 @@ static const bench_case CASES[] = {
 const bench_case *find_case(const char *name) {
     for (size_t i = 0; i < sizeof CASES / sizeof *CASES; i++)
         if (strcmp(CASES[i].name, name) == 0) return &CASES[i];
-    const bench_case *strided = find_strided_case(name);
-    return strided ? strided : find_one_sided_case(name);
+    const bench_case *found = find_strided_case(name);
+    if (!found) found = find_collective_case(name);
+    return found ? found : find_one_sided_case(name);
 }

@@ -29,5 +29,6 @@ typedef struct {
 const bench_case *find_case(const char *name);
 const bench_case *find_one_sided_case(const char *name);
 const bench_case *find_strided_case(const char *name);
+const bench_case *find_collective_case(const char *name);
 
 #endif

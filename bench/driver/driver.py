@@ -4,6 +4,8 @@ Each library has its own loops, so that no wrapper is timed. Pipe and pyzmq fork
 """
 
 import ctypes
+import functools
+import itertools
 import json
 import mmap
 import multiprocessing
@@ -11,7 +13,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,9 @@ WINDOW = 64
 ONLY_LOOK = 2**64 - 1
 
 PLACEMENT = ctypes.CDLL(os.environ["DRIVER_PLACEMENT_LIBRARY"])
+
+# The bytes of a rank's input, and those that its output must then have.
+Turns = Iterable[tuple[bytes, bytes]]
 
 
 class Link:
@@ -41,6 +46,10 @@ class Link:
         call = self.receive if self.rank else self.send
         for _ in range(WINDOW):
             call(buffer)
+
+    def sums(self, given: bytearray, total: bytearray, turns: Turns) -> bool:
+        """Does an allreduce of floats for each turn, and says whether all were right."""
+        sys.exit("driver: this library has no allreduce")
 
     def close(self) -> str:
         """Ends the link, and names its transport."""
@@ -68,6 +77,16 @@ class Spinwire(Link):
         start, peer = self.ep.irecv if self.rank else self.ep.isend, self.peer
         self.ep.wait_all([start(buffer, peer, 0) for _ in range(WINDOW)])
 
+    def sums(self, given: bytearray, total: bytearray, turns: Turns) -> bool:
+        allreduce = self.ep.world.allreduce
+        array, out = np.frombuffer(given, np.float32), np.frombuffer(total, np.float32)
+        for own, expected in turns:
+            given[:] = own
+            allreduce(array, out=out)
+            if total != expected:
+                return False
+        return True
+
     def close(self) -> str:
         with self.ep:
             return str(self.ep.explain(self.peer).transport)
@@ -91,6 +110,16 @@ class Mpi4py(Link):
     def window(self, buffer: Any) -> None:
         start, peer = self.world.Irecv if self.rank else self.world.Isend, self.peer
         self.wait_all([start(buffer, peer, 0) for _ in range(WINDOW)])
+
+    def sums(self, given: bytearray, total: bytearray, turns: Turns) -> bool:
+        allreduce = self.world.Allreduce
+        array, out = np.frombuffer(given, np.float32), np.frombuffer(total, np.float32)
+        for own, expected in turns:
+            given[:] = own
+            allreduce(array, out)
+            if total != expected:
+                return False
+        return True
 
     def close(self) -> str:
         return "mpi"
@@ -143,7 +172,25 @@ def stream(link: Link, outgoing: Any, incoming: Any, repeats: int) -> int:
     return WINDOW * repeats
 
 
-CASES = {"latency": latency, "rate": stream, "bandwidth": stream}
+@functools.cache
+def summands(size: int, rank: int) -> tuple[bytearray, bytearray, Iterator[tuple[bytes, bytes]]]:
+    """An input, an output, and turns that each differ from the last."""
+
+    def floats(value: int) -> bytes:
+        return np.full(size // 4, value, np.float32).tobytes()
+
+    turns = [(floats(stamp + rank), floats(2 * stamp + 1)) for stamp in (1, 2)]
+    return bytearray(size), bytearray(size), itertools.cycle(turns)
+
+
+def allreduce(link: Link, outgoing: Any, incoming: Any, repeats: int) -> int:
+    given, total, turns = summands(len(outgoing), link.rank)
+    if not link.sums(given, total, itertools.islice(turns, repeats)):
+        sys.exit(f"driver: an allreduce of {len(given)} bytes gave a wrong result")
+    return repeats
+
+
+CASES = {"latency": latency, "rate": stream, "bandwidth": stream, "allreduce": allreduce}
 LIBRARIES: dict[str, type[Link]] = {
     "spinwire": Spinwire,
     "mpi4py": Mpi4py,

@@ -27,6 +27,7 @@ static const size_t PERCENTILES[] = {100, 1000, 2500, 5000, 7500, 9000, 9500, 99
 int own_rank, job_size, peer;
 #if defined(WITH_SPINWIRE_C)
 spw_endpoint *endpoint;
+spw_group *world;
 spw_loaned loaned;
 #elif defined(WITH_NO_LIBRARY)
 bare_state bare;

@@ -120,6 +120,16 @@
 #define SPW_ERR_DENIED -17
 
 /**
+ * The members of a group disagree on a collective.
+ */
+#define SPW_ERR_MISMATCH -18
+
+/**
+ * The group is broken, since a member has given up a collective. `spw_group_shrink` gives a new one.
+ */
+#define SPW_ERR_BROKEN -19
+
+/**
  * The major version of this header. `spw_version` gives the library's.
  */
 #define SPW_VERSION_MAJOR 0
@@ -175,6 +185,171 @@
 #define SPW_WRITE 2
 
 /**
+ * The colour of a member that wants no group from `spw_group_split`.
+ */
+#define SPW_NO_COLOR UINT32_MAX
+
+/**
+ * `int8_t`.
+ */
+#define SPW_I8 1
+
+/**
+ * `uint8_t`.
+ */
+#define SPW_U8 2
+
+/**
+ * `int16_t`.
+ */
+#define SPW_I16 3
+
+/**
+ * `uint16_t`.
+ */
+#define SPW_U16 4
+
+/**
+ * `int32_t`.
+ */
+#define SPW_I32 5
+
+/**
+ * `uint32_t`.
+ */
+#define SPW_U32 6
+
+/**
+ * `int64_t`.
+ */
+#define SPW_I64 7
+
+/**
+ * `uint64_t`.
+ */
+#define SPW_U64 8
+
+/**
+ * IEEE 754's floating point of 16 bits.
+ */
+#define SPW_F16 9
+
+/**
+ * The upper 16 bits of a `float`.
+ */
+#define SPW_BF16 10
+
+/**
+ * `float`.
+ */
+#define SPW_F32 11
+
+/**
+ * `double`.
+ */
+#define SPW_F64 12
+
+/**
+ * Two `float`, the real part first.
+ */
+#define SPW_COMPLEX_F32 13
+
+/**
+ * Two `double`, the real part first.
+ */
+#define SPW_COMPLEX_F64 14
+
+/**
+ * The sum. Integers wrap.
+ */
+#define SPW_SUM 32
+
+/**
+ * The product. Integers wrap.
+ */
+#define SPW_PRODUCT 33
+
+/**
+ * The least. NaN wins, and -0 is below +0. Not for complex numbers.
+ */
+#define SPW_MIN 34
+
+/**
+ * The greatest, likewise.
+ */
+#define SPW_MAX 35
+
+/**
+ * The sum, divided by the number of its terms. Integers round towards 0.
+ */
+#define SPW_AVERAGE 36
+
+/**
+ * Bitwise and, for integers.
+ */
+#define SPW_AND 37
+
+/**
+ * Bitwise or, for integers.
+ */
+#define SPW_OR 38
+
+/**
+ * Bitwise exclusive or, for integers.
+ */
+#define SPW_XOR 39
+
+/**
+ * The `kind` of `spw_group_barrier`.
+ */
+#define SPW_BARRIER 64
+
+/**
+ * The `kind` of `spw_broadcast`.
+ */
+#define SPW_BROADCAST 65
+
+/**
+ * The `kind` of `spw_reduce`.
+ */
+#define SPW_REDUCE 66
+
+/**
+ * The `kind` of `spw_allreduce`.
+ */
+#define SPW_ALLREDUCE 67
+
+/**
+ * The `kind` of `spw_scan`.
+ */
+#define SPW_SCAN 68
+
+/**
+ * The `kind` of `spw_reduce_scatter`.
+ */
+#define SPW_REDUCE_SCATTER 69
+
+/**
+ * The `kind` of `spw_gather`.
+ */
+#define SPW_GATHER 70
+
+/**
+ * The `kind` of `spw_allgather`.
+ */
+#define SPW_ALLGATHER 71
+
+/**
+ * The `kind` of `spw_scatter`.
+ */
+#define SPW_SCATTER 72
+
+/**
+ * The `kind` of `spw_alltoall`.
+ */
+#define SPW_ALLTOALL 73
+
+/**
  * A link to the peer has been made.
  */
 #define SPW_PEER_CONNECTED 1
@@ -198,6 +373,15 @@ typedef struct spw_config spw_config;
  * One rank's end of every link.
  */
 typedef struct spw_endpoint spw_endpoint;
+
+/**
+ * Some of a job's ranks, numbered from 0, with collectives and messages of their own.
+ *
+ * Every member must call the same collectives in the same order. If one dies, or its time runs out,
+ * the group is broken: its collectives fail on every member, and `spw_group_shrink` gives a new
+ * one. Ranks are the group's own, but the words of an error name ranks of the job.
+ */
+typedef struct spw_group spw_group;
 
 /**
  * Memory that stays registered.
@@ -390,6 +574,45 @@ typedef struct {
      */
     size_t len;
 } spw_range;
+
+/**
+ * Any collective, on buffers of any layout. Leave 0 what the collective or this member does not use.
+ */
+typedef struct {
+    /**
+     * `SPW_ALLREDUCE` or another collective.
+     */
+    int kind;
+    /**
+     * `SPW_F32` or another type, which a reduction needs. With 0 the elements are bytes.
+     */
+    int type;
+    /**
+     * For a reduction.
+     */
+    int op;
+    /**
+     * For a collective that has one.
+     */
+    uint32_t root;
+    /**
+     * If it equals `out`, the call is in place. Otherwise the two must share no byte.
+     */
+    spw_layout in;
+    /**
+     * A broadcast uses only this.
+     */
+    spw_layout out;
+    /**
+     * If the lengths of a scatter, reduce-scatter or alltoall vary: each member's elements in `in`.
+     * No member may leave it NULL then, though only the root of a scatter reads it.
+     */
+    const size_t *in_counts;
+    /**
+     * The same for `out` of a gather, allgather or alltoall.
+     */
+    const size_t *out_counts;
+} spw_call;
 
 /**
  * News of a peer.
@@ -1162,6 +1385,435 @@ int spw_icompare_swap32(spw_remote *remote,
                         uint32_t value,
                         uint32_t *old,
                         spw_request *out);
+
+/**
+ * The group of all the job's ranks, or NULL if `ep` is NULL. It is freed with the endpoint.
+ */
+spw_group *spw_world(spw_endpoint *ep);
+
+/**
+ * This member's rank in the group, or `SPW_ANY_SOURCE` if `group` is NULL.
+ */
+uint32_t spw_group_rank(const spw_group *group);
+
+/**
+ * The number of members, or 0 if `group` is NULL.
+ */
+uint32_t spw_group_size(const spw_group *group);
+
+/**
+ * Writes each member's rank in the job. `capacity` must be `spw_group_size` or more.
+ */
+int spw_group_members(const spw_group *group, uint32_t *ranks, size_t capacity);
+
+/**
+ * Says in one line which way the group's collectives go. It fills `buf` as `spw_explain` does.
+ */
+int spw_group_explain(const spw_group *group, char *buf, size_t capacity, size_t *len);
+
+/**
+ * Makes a group for each colour, of the members that give it, in the order of their keys and then
+ * of their ranks. It is a collective. A member that gives `SPW_NO_COLOR` gets NULL.
+ */
+int spw_group_split(spw_group *group,
+                    uint32_t color,
+                    int64_t key,
+                    int64_t timeout_ns,
+                    spw_group **out);
+
+/**
+ * Makes a group of these `count` members, in this order. Only they call it, all with the same list.
+ */
+int spw_group_subgroup(spw_group *group,
+                       const uint32_t *ranks,
+                       size_t count,
+                       int64_t timeout_ns,
+                       spw_group **out);
+
+/**
+ * Makes a group of the members that are alive, all of which must call it. They get the same group,
+ * also if more die meanwhile; such a member may then be in it, and break it at once.
+ *
+ * It breaks `group`, if that is not broken yet. After `SPW_ERR_TIMEOUT`, calling again goes on.
+ */
+int spw_group_shrink(spw_group *group, int64_t timeout_ns, spw_group **out);
+
+/**
+ * Frees a group, before or after its endpoint's end. Its requests go on. NULL is ignored, and so is
+ * the world of an endpoint that has not been freed.
+ */
+void spw_group_free(spw_group *group);
+
+/**
+ * `spw_send` to a member. Within a group tags have 32 bits, and a message matches no receive of the
+ * endpoint or of another group.
+ */
+int spw_group_send(spw_group *group,
+                   uint32_t dest,
+                   uint64_t tag,
+                   const void *buf,
+                   size_t len,
+                   int64_t timeout_ns);
+
+/**
+ * `spw_recv` from a member. One from `SPW_ANY_SOURCE` fails while a member is dead and no message
+ * matches.
+ */
+int spw_group_recv(spw_group *group,
+                   uint32_t source,
+                   uint64_t tag,
+                   uint64_t ignore,
+                   void *buf,
+                   size_t capacity,
+                   int64_t timeout_ns,
+                   spw_status *out);
+
+/**
+ * `spw_sendrecv` within a group.
+ */
+int spw_group_sendrecv(spw_group *group,
+                       uint32_t dest,
+                       uint64_t send_tag,
+                       const void *send_buf,
+                       size_t len,
+                       uint32_t source,
+                       uint64_t recv_tag,
+                       uint64_t ignore,
+                       void *recv_buf,
+                       size_t capacity,
+                       int64_t timeout_ns,
+                       spw_status *out);
+
+/**
+ * `spw_probe` within a group.
+ */
+int spw_group_probe(spw_group *group,
+                    uint32_t source,
+                    uint64_t tag,
+                    uint64_t ignore,
+                    int64_t timeout_ns,
+                    spw_status *out);
+
+/**
+ * Starts a `spw_group_send`. Leave `buf` unchanged until the request has given its result.
+ */
+int spw_group_isend(spw_group *group,
+                    uint32_t dest,
+                    uint64_t tag,
+                    const void *buf,
+                    size_t len,
+                    spw_request *out);
+
+/**
+ * Starts a `spw_group_recv`. Leave `buf` alone until the request has given its result.
+ */
+int spw_group_irecv(spw_group *group,
+                    uint32_t source,
+                    uint64_t tag,
+                    uint64_t ignore,
+                    void *buf,
+                    size_t capacity,
+                    spw_request *out);
+
+/**
+ * Waits until every member has called it.
+ */
+int spw_group_barrier(spw_group *group, int64_t timeout_ns);
+
+/**
+ * Starts a `spw_group_barrier`. A collective's request is finished on the endpoint, like any
+ * other. Until then its buffers, counts and lengths belong to the library.
+ */
+int spw_group_ibarrier(spw_group *group, spw_request *request);
+
+/**
+ * Gives every member the root's `len` bytes.
+ */
+int spw_broadcast(spw_group *group, void *buf, size_t len, uint32_t root, int64_t timeout_ns);
+
+/**
+ * Starts a `spw_broadcast`.
+ */
+int spw_ibroadcast(spw_group *group, void *buf, size_t len, uint32_t root, spw_request *request);
+
+/**
+ * Like `spw_allreduce`, but only the root gets the result. Elsewhere `out` may be NULL.
+ */
+int spw_reduce(spw_group *group,
+               const void *in,
+               void *out,
+               size_t count,
+               int type,
+               int op,
+               uint32_t root,
+               int64_t timeout_ns);
+
+/**
+ * Starts a `spw_reduce`.
+ */
+int spw_ireduce(spw_group *group,
+                const void *in,
+                void *out,
+                size_t count,
+                int type,
+                int op,
+                uint32_t root,
+                spw_request *request);
+
+/**
+ * Gives every member the members' `count` elements, combined one by one. `in` may equal `out`.
+ */
+int spw_allreduce(spw_group *group,
+                  const void *in,
+                  void *out,
+                  size_t count,
+                  int type,
+                  int op,
+                  int64_t timeout_ns);
+
+/**
+ * Starts a `spw_allreduce`.
+ */
+int spw_iallreduce(spw_group *group,
+                   const void *in,
+                   void *out,
+                   size_t count,
+                   int type,
+                   int op,
+                   spw_request *request);
+
+/**
+ * Like `spw_allreduce`, but each member gets the result of the inputs up to and with its own.
+ */
+int spw_scan(spw_group *group,
+             const void *in,
+             void *out,
+             size_t count,
+             int type,
+             int op,
+             int64_t timeout_ns);
+
+/**
+ * Starts a `spw_scan`.
+ */
+int spw_iscan(spw_group *group,
+              const void *in,
+              void *out,
+              size_t count,
+              int type,
+              int op,
+              spw_request *request);
+
+/**
+ * Combines inputs of `count_each` elements for each member, and gives each its block. If `in`
+ * equals `out`, the result is at the start.
+ */
+int spw_reduce_scatter(spw_group *group,
+                       const void *in,
+                       void *out,
+                       size_t count_each,
+                       int type,
+                       int op,
+                       int64_t timeout_ns);
+
+/**
+ * Starts a `spw_reduce_scatter`.
+ */
+int spw_ireduce_scatter(spw_group *group,
+                        const void *in,
+                        void *out,
+                        size_t count_each,
+                        int type,
+                        int op,
+                        spw_request *request);
+
+/**
+ * `spw_reduce_scatter` with a count of elements for each member.
+ */
+int spw_reduce_scatterv(spw_group *group,
+                        const void *in,
+                        void *out,
+                        const size_t *counts,
+                        int type,
+                        int op,
+                        int64_t timeout_ns);
+
+/**
+ * Starts a `spw_reduce_scatterv`.
+ */
+int spw_ireduce_scatterv(spw_group *group,
+                         const void *in,
+                         void *out,
+                         const size_t *counts,
+                         int type,
+                         int op,
+                         spw_request *request);
+
+/**
+ * Like `spw_allgather`, but only the root gets the blocks. Elsewhere `out` may be NULL.
+ */
+int spw_gather(spw_group *group,
+               const void *in,
+               void *out,
+               size_t len_each,
+               uint32_t root,
+               int64_t timeout_ns);
+
+/**
+ * Starts a `spw_gather`.
+ */
+int spw_igather(spw_group *group,
+                const void *in,
+                void *out,
+                size_t len_each,
+                uint32_t root,
+                spw_request *request);
+
+/**
+ * `spw_gather` of `len` bytes from this member. The root gives each member's length in `lens`,
+ * which may be NULL elsewhere.
+ */
+int spw_gatherv(spw_group *group,
+                const void *in,
+                size_t len,
+                void *out,
+                const size_t *lens,
+                uint32_t root,
+                int64_t timeout_ns);
+
+/**
+ * Starts a `spw_gatherv`.
+ */
+int spw_igatherv(spw_group *group,
+                 const void *in,
+                 size_t len,
+                 void *out,
+                 const size_t *lens,
+                 uint32_t root,
+                 spw_request *request);
+
+/**
+ * Gives every member every member's `len_each` bytes, in the order of their ranks. If this
+ * member's are at their place in `out` already, `in` may point there, or equal `out`.
+ */
+int spw_allgather(spw_group *group, const void *in, void *out, size_t len_each, int64_t timeout_ns);
+
+/**
+ * Starts a `spw_allgather`.
+ */
+int spw_iallgather(spw_group *group,
+                   const void *in,
+                   void *out,
+                   size_t len_each,
+                   spw_request *request);
+
+/**
+ * `spw_allgather` with a length in bytes for each member.
+ */
+int spw_allgatherv(spw_group *group,
+                   const void *in,
+                   void *out,
+                   const size_t *lens,
+                   int64_t timeout_ns);
+
+/**
+ * Starts a `spw_allgatherv`.
+ */
+int spw_iallgatherv(spw_group *group,
+                    const void *in,
+                    void *out,
+                    const size_t *lens,
+                    spw_request *request);
+
+/**
+ * Gives each member its `len_each` bytes of the root's `in`, which may be NULL elsewhere. The
+ * root's own stay where they are if `out` points there, or equals `in`.
+ */
+int spw_scatter(spw_group *group,
+                const void *in,
+                void *out,
+                size_t len_each,
+                uint32_t root,
+                int64_t timeout_ns);
+
+/**
+ * Starts a `spw_scatter`.
+ */
+int spw_iscatter(spw_group *group,
+                 const void *in,
+                 void *out,
+                 size_t len_each,
+                 uint32_t root,
+                 spw_request *request);
+
+/**
+ * `spw_scatter` of `len` bytes to this member. The root gives each member's length in `lens`,
+ * which may be NULL elsewhere.
+ */
+int spw_scatterv(spw_group *group,
+                 const void *in,
+                 const size_t *lens,
+                 void *out,
+                 size_t len,
+                 uint32_t root,
+                 int64_t timeout_ns);
+
+/**
+ * Starts a `spw_scatterv`.
+ */
+int spw_iscatterv(spw_group *group,
+                  const void *in,
+                  const size_t *lens,
+                  void *out,
+                  size_t len,
+                  uint32_t root,
+                  spw_request *request);
+
+/**
+ * Gives each member its `len_each` bytes of every member's input. `in` may equal `out`.
+ */
+int spw_alltoall(spw_group *group, const void *in, void *out, size_t len_each, int64_t timeout_ns);
+
+/**
+ * Starts a `spw_alltoall`.
+ */
+int spw_ialltoall(spw_group *group,
+                  const void *in,
+                  void *out,
+                  size_t len_each,
+                  spw_request *request);
+
+/**
+ * `spw_alltoall` with the bytes for each member, and those from each. `in` may equal `out` if the
+ * two lists are the same.
+ */
+int spw_alltoallv(spw_group *group,
+                  const void *in,
+                  const size_t *in_lens,
+                  void *out,
+                  const size_t *out_lens,
+                  int64_t timeout_ns);
+
+/**
+ * Starts a `spw_alltoallv`.
+ */
+int spw_ialltoallv(spw_group *group,
+                   const void *in,
+                   const size_t *in_lens,
+                   void *out,
+                   const size_t *out_lens,
+                   spw_request *request);
+
+/**
+ * Carries out any collective. It matches the same collective by its own name on other members.
+ */
+int spw_collective(spw_group *group, const spw_call *call, int64_t timeout_ns);
+
+/**
+ * Starts a `spw_collective`. Like its buffers, `*call` itself must stay as it is, and where it is,
+ * until the request has given its result.
+ */
+int spw_icollective(spw_group *group, const spw_call *call, spw_request *request);
 
 /**
  * Writes the text by which other processes can connect. It is a secret: it carries the key.

@@ -46,8 +46,12 @@ pub const SPW_ERR_SYSTEM: c_int = -15;
 pub const SPW_ERR_INTERNAL: c_int = -16;
 /// The key is not that of an open window, or the window lacks the right.
 pub const SPW_ERR_DENIED: c_int = -17;
+/// The members of a group disagree on a collective.
+pub const SPW_ERR_MISMATCH: c_int = -18;
+/// The group is broken, since a member has given up a collective. `spw_group_shrink` gives a new one.
+pub const SPW_ERR_BROKEN: c_int = -19;
 
-const _: () = assert!(KINDS[KINDS.len() - 1].1 == SPW_ERR_DENIED && INTERNAL == SPW_ERR_INTERNAL);
+const _: () = assert!(KINDS[KINDS.len() - 1].1 == SPW_ERR_BROKEN && INTERNAL == SPW_ERR_INTERNAL);
 
 static DESCRIPTIONS: [[u8; 128]; KINDS.len()] = {
     let mut all = [[0; 128]; KINDS.len()];

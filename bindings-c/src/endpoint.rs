@@ -10,10 +10,11 @@ use crate::arguments::{Output, timeout};
 use crate::codes::{SPW_OK, done_or_pending};
 use crate::config::spw_config;
 use crate::failure::{Failure, Result, guard};
+use crate::group::spw_group;
 use crate::types::SPW_ANY_SOURCE;
 
 /// One rank's end of every link.
-pub struct spw_endpoint(Handle);
+pub struct spw_endpoint(Handle, pub(crate) spw_group);
 
 /// The endpoint behind a pointer that is null or from `spw_init`.
 #[inline(always)]
@@ -37,7 +38,9 @@ unsafe fn init(
         // SAFETY: the caller's promise.
         let (config, out) =
             unsafe { (spw_config::or_default(config), Output::required(out, "out")?) };
-        out.set(Box::into_raw(Box::new(spw_endpoint(config.open(make)?))))
+        let handle = config.open(make)?;
+        let world = spw_group::world_of(&handle);
+        out.set(Box::into_raw(Box::new(spw_endpoint(handle, world))))
     })
 }
 

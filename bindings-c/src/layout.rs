@@ -16,7 +16,7 @@ use crate::types::{spw_request, spw_status};
 pub const SPW_MAX_AXES: usize = 4;
 
 /// One dimension of a strided buffer.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 #[repr(C)]
 pub struct spw_axis {
     /// How many steps it has.
@@ -40,7 +40,7 @@ pub struct spw_piece {
 ///
 /// A message is these bytes in order, so its two ends need not have the same layout, or both have
 /// one. The bytes of a receive must not overlap. A call copies the struct, but not its `pieces`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
 pub struct spw_layout {
     /// The first block.

@@ -30,9 +30,18 @@ pub mod window;
 
 mod remote;
 
+pub mod group;
+
+mod group_messages;
+
+mod collectives;
+
+pub mod call;
+
 pub mod peers;
 
 mod reports;
 
 mod arguments;
+mod describe;
 mod failure;

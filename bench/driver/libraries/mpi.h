@@ -56,6 +56,25 @@ static inline void receive_column(int tag, double *top, column *it) {
     MPI_Recv(top, 1, *it, peer, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
+#define HAS_COLLECTIVES
+static inline void meet_all(void) { MPI_Barrier(MPI_COMM_WORLD); }
+
+static inline void sum_on_all(const float *input, float *output, size_t count) {
+    MPI_Allreduce(input, output, (int)count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+}
+
+static inline void broadcast_from(int root, void *data, size_t size) {
+    MPI_Bcast(data, (int)size, MPI_BYTE, root, MPI_COMM_WORLD);
+}
+
+static inline void gather_on_all(const void *input, void *output, size_t each) {
+    MPI_Allgather(input, (int)each, MPI_BYTE, output, (int)each, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+static inline void exchange_with_all(const void *input, void *output, size_t each) {
+    MPI_Alltoall(input, (int)each, MPI_BYTE, output, (int)each, MPI_BYTE, MPI_COMM_WORLD);
+}
+
 #define HAS_WINDOWS
 typedef MPI_Win window;
 

@@ -4,6 +4,7 @@
 typedef spw_request request;
 
 extern spw_endpoint *endpoint;
+extern spw_group *world;
 
 #define MUST(call)                                                                                 \
     do {                                                                                           \
@@ -13,6 +14,7 @@ extern spw_endpoint *endpoint;
 
 static inline void start_library(void) {
     MUST(spw_init(NULL, &endpoint));
+    world = spw_world(endpoint);
     own_rank = (int)spw_rank(endpoint);
     job_size = (int)spw_size(endpoint);
 }
@@ -62,6 +64,25 @@ static inline void send_column(int tag, double *top, column *it) {
 static inline void receive_column(int tag, double *top, column *it) {
     it->start = top;
     MUST(spw_recv_layout(endpoint, peer, tag, 0, it, SPW_FOREVER, NULL));
+}
+
+#define HAS_COLLECTIVES
+static inline void meet_all(void) { MUST(spw_group_barrier(world, SPW_FOREVER)); }
+
+static inline void sum_on_all(const float *input, float *output, size_t count) {
+    MUST(spw_allreduce(world, input, output, count, SPW_F32, SPW_SUM, SPW_FOREVER));
+}
+
+static inline void broadcast_from(int root, void *data, size_t size) {
+    MUST(spw_broadcast(world, data, size, (uint32_t)root, SPW_FOREVER));
+}
+
+static inline void gather_on_all(const void *input, void *output, size_t each) {
+    MUST(spw_allgather(world, input, output, each, SPW_FOREVER));
+}
+
+static inline void exchange_with_all(const void *input, void *output, size_t each) {
+    MUST(spw_alltoall(world, input, output, each, SPW_FOREVER));
 }
 
 #define HAS_WINDOWS

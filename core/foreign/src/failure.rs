@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use spinwire::{Error, ErrorKind, Status};
 
 /// The kinds of error, with their codes, which never change.
-pub const KINDS: [(ErrorKind, i32); 16] = [
+pub const KINDS: [(ErrorKind, i32); 18] = [
     (ErrorKind::Truncated, -1),
     (ErrorKind::Timeout, -2),
     (ErrorKind::PeerLost, -3),
