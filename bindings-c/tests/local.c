@@ -25,7 +25,8 @@ static void frozen_interface(void) {
                          SPW_ERR_CANCELLED, SPW_ERR_WITHDRAWN, SPW_ERR_NO_FREE_REQUEST,
                          SPW_ERR_STALE_REQUEST, SPW_ERR_INVALID_RANK, SPW_ERR_INVALID_ARGUMENT,
                          SPW_ERR_LIMIT, SPW_ERR_SETTINGS, SPW_ERR_STARTUP, SPW_ERR_CLOSED,
-                         SPW_ERR_FORKED, SPW_ERR_SYSTEM, SPW_ERR_INTERNAL, SPW_ERR_DENIED};
+                         SPW_ERR_FORKED, SPW_ERR_SYSTEM, SPW_ERR_INTERNAL, SPW_ERR_DENIED,
+                         SPW_ERR_MISMATCH, SPW_ERR_BROKEN};
     for (int i = 0; i < (int)COUNT(codes); i++) {
         CHECK(codes[i] == 1 - i);
         CHECK(strcmp(api.strerror(codes[i]), api.strerror(1000)) != 0);

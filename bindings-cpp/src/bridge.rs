@@ -4,6 +4,7 @@ use crate::completion::*;
 use crate::config::*;
 use crate::endpoint::*;
 use crate::failure::last_failure;
+use crate::groups::*;
 use crate::loans::*;
 use crate::peers::*;
 use crate::probe::*;
@@ -35,6 +36,7 @@ pub(crate) mod ffi {
         type Text = crate::types::Text;
         type Access = crate::windows::Access;
         type Layout = crate::views::Layout;
+        type Collective = crate::groups::Collective;
         type Answer;
         type Collector;
         type Gatherer;
@@ -55,6 +57,7 @@ pub(crate) mod ffi {
         type Registered;
         type OwnWindow;
         type PeerWindow;
+        type Membership;
     }
 
     extern "Rust" {
@@ -272,6 +275,73 @@ pub(crate) mod ffi {
         unsafe fn access(remote: &PeerWindow, access: &Access, timeout: i64, old: &mut u64)
         -> bool;
         unsafe fn start_access(remote: &PeerWindow, access: &Access) -> u64;
+
+        unsafe fn world(core: *mut Core) -> *mut Membership;
+        unsafe fn group_free(group: *mut Membership);
+        fn group_rank(group: &Membership) -> u32;
+        fn group_size(group: &Membership) -> u32;
+        unsafe fn group_members(group: &Membership, out: *mut u32);
+        fn group_explain(group: &Membership, out: Pin<&mut Collector>) -> bool;
+        unsafe fn split(
+            group: &Membership,
+            color: i64,
+            key: i64,
+            timeout: i64,
+            out: *mut *mut Membership,
+        ) -> bool;
+        unsafe fn subgroup(
+            group: &Membership,
+            ranks: *const u32,
+            count: usize,
+            timeout: i64,
+        ) -> *mut Membership;
+        fn shrink(group: &Membership, timeout: i64) -> *mut Membership;
+        unsafe fn collective(group: &Membership, it: &Collective, timeout: i64) -> bool;
+        unsafe fn start_collective(group: &Membership, it: &Collective) -> u64;
+        unsafe fn group_send(
+            group: &Membership,
+            dest: u32,
+            tag: u64,
+            data: &Layout,
+            timeout: i64,
+        ) -> bool;
+        unsafe fn group_recv(
+            group: &Membership,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            room: &Layout,
+            timeout: i64,
+            out: &mut Status,
+        ) -> bool;
+        unsafe fn group_sendrecv(
+            group: &Membership,
+            dest: u32,
+            send_tag: u64,
+            data: &Layout,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            room: &Layout,
+            timeout: i64,
+            out: &mut Status,
+        ) -> bool;
+        fn group_probe(
+            group: &Membership,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            timeout: i64,
+            out: &mut Status,
+        ) -> bool;
+        unsafe fn group_isend(group: &Membership, dest: u32, tag: u64, data: &Layout) -> u64;
+        unsafe fn group_irecv(
+            group: &Membership,
+            source: u32,
+            tag: u64,
+            ignore: u64,
+            room: &Layout,
+        ) -> u64;
 
         fn address(core: &Core, out: Pin<&mut Collector>) -> bool;
         fn address_parse(text: &Text, out: Pin<&mut Collector>) -> bool;

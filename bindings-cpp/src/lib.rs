@@ -11,6 +11,7 @@ mod completion;
 mod config;
 mod endpoint;
 mod failure;
+mod groups;
 mod loans;
 mod peers;
 mod probe;

@@ -10,6 +10,7 @@ use static_assertions::assert_eq_size;
 use crate::bridge::ffi::Collector;
 use crate::endpoint::Core;
 use crate::failure::{Failure, Noted, Result};
+use crate::groups::Collective;
 use crate::views::Layout;
 use crate::windows::Access;
 
@@ -107,4 +108,5 @@ same_in_cpp! {
     Text = "spinwire::detail::Text",
     Access = "spinwire::detail::Access",
     Layout = "spinwire::detail::Layout",
+    Collective = "spinwire::detail::Collective",
 }

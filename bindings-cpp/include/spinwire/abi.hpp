@@ -31,6 +31,7 @@ struct Choices;
 struct Registered;
 struct OwnWindow;
 struct PeerWindow;
+struct Membership;
 
 enum class Answer : std::uint8_t { Failed, No, Yes };
 
@@ -80,6 +81,23 @@ struct Layout {
     std::size_t piece_count;
 };
 
+/// Any collective. Each pair has the input's first.
+struct Collective {
+    enum class Kind : std::uint8_t {
+        Barrier, Broadcast, Reduce, Allreduce, Scan, ReduceScatter, Gather, Allgather, Scatter, Alltoall
+    } kind;
+    std::uint8_t element, op;
+    bool has_input, has_counts[2];
+    std::uint32_t root;
+    std::size_t item_bytes;
+    /// A contiguous range in bytes, or else a view.
+    struct Buffer {
+        const std::uint8_t *data;
+        std::size_t len;
+        const Layout *view;
+    } buffers[2], counts[2];
+};
+
 struct Failure {
     std::int32_t code;
     bool has_status;
@@ -115,7 +133,8 @@ namespace abi {
 
 using detail::Answer, detail::Choices, detail::Collector, detail::Core, detail::Failure,
     detail::Gatherer, detail::Operation, detail::Parked, detail::Registered, detail::Text;
-using detail::Access, detail::Layout, detail::OwnWindow, detail::PeerWindow;
+using detail::Access, detail::Collective, detail::Layout, detail::Membership, detail::OwnWindow,
+    detail::PeerWindow;
 using std::int32_t, std::int64_t, std::size_t, std::uint32_t, std::uint64_t, std::uint8_t;
 
 const Failure *last_failure() noexcept;
@@ -215,6 +234,33 @@ PeerWindow *attach(Core *core, uint32_t rank, const uint8_t *key, int64_t timeou
 void detach(PeerWindow *remote) noexcept;
 bool access(const PeerWindow &remote, const Access &access, int64_t timeout, uint64_t &old) noexcept;
 uint64_t start_access(const PeerWindow &remote, const Access &access) noexcept;
+
+Membership *world(Core *core) noexcept;
+void group_free(Membership *group) noexcept;
+uint32_t group_rank(const Membership &group) noexcept;
+uint32_t group_size(const Membership &group) noexcept;
+void group_members(const Membership &group, uint32_t *out) noexcept;
+bool group_explain(const Membership &group, Collector &out) noexcept;
+bool split(const Membership &group, int64_t color, int64_t key, int64_t timeout,
+           Membership **out) noexcept;
+Membership *subgroup(const Membership &group, const uint32_t *ranks, size_t count,
+                     int64_t timeout) noexcept;
+Membership *shrink(const Membership &group, int64_t timeout) noexcept;
+bool collective(const Membership &group, const Collective &it, int64_t timeout) noexcept;
+uint64_t start_collective(const Membership &group, const Collective &it) noexcept;
+bool group_send(const Membership &group, uint32_t dest, uint64_t tag, const Layout &data,
+                int64_t timeout) noexcept;
+bool group_recv(const Membership &group, uint32_t source, uint64_t tag, uint64_t ignore,
+                const Layout &room, int64_t timeout, Status &out) noexcept;
+bool group_sendrecv(const Membership &group, uint32_t dest, uint64_t send_tag, const Layout &data,
+                    uint32_t source, uint64_t tag, uint64_t ignore, const Layout &room,
+                    int64_t timeout, Status &out) noexcept;
+bool group_probe(const Membership &group, uint32_t source, uint64_t tag, uint64_t ignore,
+                 int64_t timeout, Status &out) noexcept;
+uint64_t group_isend(const Membership &group, uint32_t dest, uint64_t tag,
+                     const Layout &data) noexcept;
+uint64_t group_irecv(const Membership &group, uint32_t source, uint64_t tag, uint64_t ignore,
+                     const Layout &room) noexcept;
 
 bool address(const Core &core, Collector &out) noexcept;
 bool address_parse(const Text &text, Collector &out) noexcept;

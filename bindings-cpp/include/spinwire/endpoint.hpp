@@ -11,6 +11,7 @@
 #include "claim.hpp"
 #include "config.hpp"
 #include "error.hpp"
+#include "group.hpp"
 #include "loan.hpp"
 #include "message.hpp"
 #include "peers.hpp"
@@ -108,6 +109,9 @@ public:
     void barrier(Timeout timeout = FOREVER) {
         detail::check(abi::barrier(core(), timeout.nanoseconds_));
     }
+
+    /// The group of all the job's ranks. Keep it, since each call allocates a handle.
+    [[nodiscard]] Group world() { return Group(core_, abi::world(&core())); }
 
     /// Sends a message, and returns once `data` is free. After a timeout the peer gets all of the
     /// message or none of it.

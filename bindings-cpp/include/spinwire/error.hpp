@@ -49,6 +49,10 @@ enum class ErrorKind : int {
     Internal = -16,
     /// The key is not that of an open window, or the window lacks the right.
     Denied = -17,
+    /// The members of a group disagree on a collective.
+    Mismatch = -18,
+    /// The group is broken, since a member has given up a collective. `Group::shrink` gives a new one.
+    Broken = -19,
 };
 
 /// What every failure throws. `what()` gives the cause and the remedy.

@@ -28,6 +28,7 @@ public:
 
 private:
     friend class Endpoint;
+    friend class Group;
 
     std::uint64_t value_, ignore_;
 };
@@ -50,6 +51,7 @@ public:
 
 private:
     friend class Endpoint;
+    friend class Group;
     friend class Remote;
     friend class Request;
     friend class Window;

@@ -12,7 +12,7 @@ namespace spinwire {
 /// The number by which `Endpoint::drain` names a request. It is never 0.
 using RequestId = std::uint64_t;
 
-/// A send, receive or access that has been started. It keeps its result, and gives it again if asked.
+/// An operation that has been started. It keeps its result, and gives it again if asked.
 ///
 /// Destroying or overwriting a pending request withdraws a send, and cancels or finishes a receive,
 /// so declare the buffer first. One that outlives its endpoint fails as `ErrorKind::Closed`.
@@ -62,6 +62,7 @@ public:
 private:
     friend class Claim;
     friend class Endpoint;
+    friend class Group;
     friend class Remote;
     using State = detail::State;
 

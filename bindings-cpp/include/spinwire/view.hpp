@@ -40,7 +40,7 @@ struct ConstPiece {
 };
 
 /// Elements of type `T` that a message is gathered from or scattered to, from `strided` or `pieces`.
-/// Like a span it owns nothing, and a request does not need it to last.
+/// Like a span it owns nothing, and only a collective's request needs it to last.
 ///
 /// A message is its bytes in order, so the two ends need not have the same view, or both have one.
 /// The elements of a receive must not overlap.
