@@ -177,7 +177,7 @@ def summands(size: int, rank: int) -> tuple[bytearray, bytearray, Iterator[tuple
     """An input, an output, and turns that each differ from the last."""
 
     def floats(value: int) -> bytes:
-        return np.full(size // 4, value, np.float32).tobytes()
+        return bytes(np.full(size // 4, value, np.float32))
 
     turns = [(floats(stamp + rank), floats(2 * stamp + 1)) for stamp in (1, 2)]
     return bytearray(size), bytearray(size), itertools.cycle(turns)

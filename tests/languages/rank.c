@@ -51,6 +51,12 @@ int main(void) {
         printf("c from %u: %" PRIu64 " bytes by %s, pulled %d, borrowed %" PRIu64 "\n", source,
                bytes, spw_transport(ep, source), pulled > 0, borrowed);
     }
+    double own = rank + 0.5, total;
+    uint32_t ranks[4];
+    CHECK(size == COUNT(ranks));
+    OK(spw_allreduce(spw_world(ep), &own, &total, 1, SPW_F64, SPW_SUM, SPW_FOREVER));
+    OK(spw_allgather(spw_world(ep), &rank, ranks, sizeof rank, SPW_FOREVER));
+    CHECK(total == 8 && ranks[0] == 0 && ranks[3] == 3);
     OK(spw_barrier(ep, SPW_FOREVER));
     OK(spw_finalize(ep));
     return 0;

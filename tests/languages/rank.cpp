@@ -49,5 +49,11 @@ int main() {
                   << ep.explain(source).transport().value() << ", pulled "
                   << (counters.at("pulled") > 0) << ", borrowed " << counters.at("borrowed") << '\n';
     }
+    std::vector<double> total{rank + 0.5};
+    std::vector<Rank> ranks(size);
+    auto world = ep.world();
+    world.allreduce(spinwire::IN_PLACE, total, spinwire::Op::Sum);
+    world.allgather(std::span(&rank, 1), ranks);
+    assert(total[0] == 8 && ranks == world.members());
     ep.barrier();
 }

@@ -1,5 +1,6 @@
 """The Python rank. See rank.rs."""
 
+import numpy as np
 import spinwire
 
 SIZES = [0, 8, 300, 4000, 70_000, 1 << 20, (4 << 20) + 1]
@@ -41,4 +42,6 @@ with spinwire.init() as ep:
         )
     # One write, so that no other rank's output lands inside a line.
     print("".join(lines), end="")
+    assert ep.world.allreduce(np.array([rank + 0.5])).tolist() == [8]
+    assert ep.world.allgather(np.array([rank], np.uint32)).tolist() == [[0], [1], [2], [3]]
     ep.barrier()

@@ -1,9 +1,10 @@
 //! The Rust rank of a job in four languages. The files beside it do the same.
 //!
 //! For each size, every pair of ranks trades a plain message that finds its receive posted, then a
-//! synchronous one that arrives first and is claimed, then a loan. Each rank then prints what it saw.
+//! synchronous one that arrives first and is claimed, then a loan. Each rank then prints what it saw,
+//! and all do an allreduce and an allgather.
 
-use spinwire::{Endpoint, FOREVER, Rank};
+use spinwire::{Endpoint, FOREVER, InPlace, Op, Rank};
 
 /// From empty, through eager, to rendezvous in many chunks.
 const SIZES: [usize; 7] = [0, 8, 300, 4000, 70_000, 1 << 20, (4 << 20) + 1];
@@ -48,5 +49,9 @@ fn main() -> spinwire::Result<()> {
             "rust from {source}: {bytes} bytes by {transport}, pulled {pulled}, borrowed {borrowed}"
         );
     }
+    let (mut total, mut ranks) = ([f64::from(rank) + 0.5], [0; 4]);
+    ep.world().allreduce(InPlace, &mut total, Op::Sum, FOREVER)?;
+    ep.world().allgather(&[rank], &mut ranks, FOREVER)?;
+    assert_eq!((total, ranks), ([8.0], [0, 1, 2, 3]));
     ep.barrier(FOREVER)
 }
