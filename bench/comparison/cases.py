@@ -55,6 +55,7 @@ def of_ranks(case: Case, besides: int, is_crowded: bool) -> Case:
 
 CASES = {
     "latency": Case(NANOSECONDS, SWEEP),
+    "latency-float64": Case(NANOSECONDS, SWEEP[4:], limits=(8, 1024 * MIB)),
     "used": Case(NANOSECONDS, SWEEP),
     "rate": Case(MESSAGES, tuple(size for size in SWEEP if size <= 4 * KIB)),
     "bandwidth": Case(BYTES, SWEEP[1:], limits=(1, 1024 * MIB)),
@@ -68,6 +69,7 @@ CASES = {
     "fan-in": of_ranks(counted(MESSAGES, 1, 3, 7, least=1), besides=1, is_crowded=True),
     "ring": of_ranks(counted(NANOSECONDS, 2, 8, least=2), besides=0, is_crowded=True),
     "column": Case(NANOSECONDS, (64, 256, 1024, 4096), limits=(2, 8192), size_is_count=True),
+    "heat": Case(MILLISECONDS, (24, 64, 128, 256), limits=(2, 256), size_is_count=True),
     "ddp-step": Case(MILLISECONDS, (128, 256, 512), limits=(4, 4096), size_is_count=True),
     "startup": Case(MILLISECONDS, (2,), limits=(2, 2), size_is_count=True, needs_own_run=True),
 }

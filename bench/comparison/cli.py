@@ -100,6 +100,9 @@ def compare(arguments: argparse.Namespace) -> None:
     contenders = choose(suite, arguments.library)
     specs = list(suite.sweep) if arguments.sweep else arguments.case or suite.headline
     measurements = parse_measurements(specs)
+    contenders = [each for each in contenders if any(map(each.can_run, measurements))]
+    if not contenders:
+        raise ComparisonError("the chosen libraries have none of these cases")
     cpus = machine.choose_cpus(arguments.cpus)
     path = arguments.json or OUTPUT / f"{arguments.suite}.json"
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -32,24 +32,31 @@ def ratio(points: tuple[Point, ...], times: list[float], is_median: bool) -> str
 
 
 def markdown(results: Results, ours: str, yardsticks: Collection[str] = ()) -> str:
-    """Yardsticks get a column, but are left out of the ratio and the bold figures."""
+    """Yardsticks get a column, perhaps with gaps, and no part in the ratio or the bold figures."""
     series, machine, method = results["series"], results["machine"], results["method"]
     names = [entry["library"] for entry in series]
     rivals = [at for at, name in enumerate(names) if name not in yardsticks]
     has_ratio = len(rivals) > 1 and names[0] == ours
     heading = [series[0]["transport"], *names, *["ratio to the best peer"] * has_ratio]
     rows = [heading, ["---", *["---:"] * (len(heading) - 1)]]
-    for points in zip(*(entry["points"] for entry in series), strict=True):
+    found = [{(each["case"], each["size"]): each for each in entry["points"]} for entry in series]
+    for key in dict.fromkeys(key for points in found for key in points):
+        present = [at for at, points in enumerate(found) if key in points]
+        points = tuple(found[at][key] for at in present)
         unit = CASES[points[0]["case"]].unit
-        for index, (label, times) in enumerate(timings(points)):
+        for index, (label, taken) in enumerate(timings(points)):
+            times = dict(zip(present, taken, strict=True))
             row = [f"{label}, {unit.name}"]
             contest = [times[at] for at in rivals]
-            for ns in times:
+            for at in range(len(series)):
+                if (ns := times.get(at)) is None:
+                    row.append("")
+                    continue
                 figure = number(unit.figure(points[0]["size"], ns))
-                is_best = len(contest) > 1 and ns == min(contest)
+                is_best = at in rivals and len(contest) > 1 and ns == min(contest)
                 row.append(f"**{figure}**" if is_best else figure)
             if has_ratio:
-                row.append(ratio(tuple(points[at] for at in rivals), contest, is_median=index == 0))
+                row.append(ratio(tuple(found[at][key] for at in rivals), contest, index == 0))
             rows.append(row)
 
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

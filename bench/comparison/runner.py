@@ -41,7 +41,8 @@ class Runner:
     def check_transport(self, suite: Suite) -> None:
         """Has a run of its own, since diagnostics may slow a library."""
         name, proof = self.contender.name, self.contender.proof
-        output = self._run([suite.probe], 1, 0, proof.environment if proof else {})
+        probe = suite.probe if self.contender.can_run(suite.probe) else Measurement("latency", 8)
+        output = self._run([probe], 1, 0, proof.environment if proof else {})
         if proof and not re.search(proof.pattern, output, re.MULTILINE):
             raise ComparisonError(
                 f"{name} did not take the intended path: nothing matches "
@@ -55,7 +56,8 @@ class Runner:
             )
 
     def measure(self, measurements: list[Measurement], batches: int, batch_us: int) -> list[Point]:
-        runs = itertools.groupby(measurements, lambda each: CASES[each.case].needs_own_run and each)
+        possible = filter(self.contender.can_run, measurements)
+        runs = itertools.groupby(possible, lambda each: CASES[each.case].needs_own_run and each)
         return [point for _, run in runs for point in self._points(list(run), batches, batch_us)]
 
     def _points(self, measurements: list[Measurement], batches: int, batch_us: int) -> list[Point]:

@@ -34,6 +34,10 @@ def mpirun(prefix: Path) -> Launcher:
     return launcher
 
 
+def mpiexec(prefix: Path) -> Launcher:
+    return lambda ranks, is_crowded: [f"{prefix}/bin/mpiexec", "-n", str(ranks)]
+
+
 @dataclass(frozen=True)
 class Stack:
     launcher: Launcher
@@ -63,6 +67,7 @@ def conda_versions(prefix: Path, *packages: str) -> dict[str, str]:
     return {package: installed[package] for package in packages}
 
 
+STRICT = ("-O2", "-Wall", "-Wextra", "-Werror")
 C = ("cc", "-std=c11")
 # The sources are C, where a struct's unnamed fields are zero without a warning.
 CPP = ("c++", "-std=c++20", "-x", "c++", "-Wno-missing-field-initializers")
@@ -75,14 +80,15 @@ def compile_driver(
     OUTPUT.mkdir(parents=True, exist_ok=True)
     program = OUTPUT / f"driver-{name}"
     sources = sorted(ROOT.glob("bench/driver/*.c"))
-    options = ["-O2", "-Wall", "-Wextra", "-Werror", f"-I{include}"]
+    options = [*STRICT, f"-I{include}"]
     linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
     output_of(*compiler, *options, *sources, "-o", program, *linking, *flags)
     return [str(program)]
 
 
-def mpi_driver(name: str, prefix: Path) -> list[str]:
-    return compile_driver(name, prefix / "include", prefix / "lib", "-DWITH_MPI", "-lmpi")
+def mpi_driver(name: str, prefix: Path, headers_of: Path | None = None) -> list[str]:
+    include = (headers_of or prefix) / "include"
+    return compile_driver(name, include, prefix / "lib", "-DWITH_MPI", "-lmpi")
 
 
 @dataclass(frozen=True)
@@ -138,12 +144,6 @@ class Stacks:
         return Stack(no_launcher, compile_driver("bare", OUTPUT, OUTPUT, "-DWITH_NO_LIBRARY"), {})
 
     @functools.cached_property
-    def ucx_perftest(self) -> Stack:
-        script, program = ROOT / "bench/driver/ucx_perftest.py", self.open_mpi_prefix / "bin"
-        driver = [sys.executable, str(script), f"{program}/ucx_perftest"]
-        return Stack(no_launcher, driver, conda_versions(self.open_mpi_prefix, "ucx"))
-
-    @functools.cached_property
     def spinwire_cpp(self) -> Stack:
         build = OUTPUT / f"cmake-{self.profile}"
         cargo = (
@@ -171,14 +171,25 @@ class Stacks:
             environment={"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"},
         )
 
-    @functools.cached_property
-    def open_mpi_with_provider(self) -> Stack:
+    def with_provider(self, mpi: Stack) -> Stack:
         built, version = self.build("spinwire-provider")
         return replace(
-            self.open_mpi,
-            versions=self.open_mpi.versions | {"spinwire": version},
-            environment=self.open_mpi.environment | {"FI_PROVIDER_PATH": str(built)},
+            mpi,
+            versions=mpi.versions | {"spinwire": version},
+            environment=mpi.environment | {"FI_PROVIDER_PATH": str(built)},
         )
+
+    @functools.cached_property
+    def open_mpi_with_bare_provider(self) -> Stack:
+        # conda-forge's libfabric has no headers.
+        output_of("bash", "-c", ". tests/steps/common.sh && apt_install libfabric-dev")
+        home = OUTPUT / "bare-provider"
+        home.mkdir(parents=True, exist_ok=True)
+        options = (*STRICT, "-shared", "-fPIC", "-o", home / "libbare-fi.so")
+        libfabric = self.open_mpi_prefix / "lib/libfabric.so.1"
+        output_of(*C, *options, "bench/provider/bare.c", libfabric)
+        environment = self.open_mpi.environment | {"FI_PROVIDER_PATH": str(home)}
+        return replace(self.open_mpi, environment=environment)
 
     @functools.cached_property
     def python(self) -> Path:
@@ -232,10 +243,25 @@ class Stacks:
         return replace(self.open_mpi, driver=self.spinwire.driver, versions=versions)
 
     @functools.cached_property
+    def mpich_prefix(self) -> Path:
+        return conda_env("compare-mpich", "mpich=5.0.2", "libfabric=2.6.0")
+
+    @functools.cached_property
     def mpich(self) -> Stack:
-        prefix = conda_env("compare-mpich", "mpich=5.0.2", "libfabric=2.6.0")
+        prefix = self.mpich_prefix
         return Stack(
-            launcher=lambda ranks, is_crowded: [f"{prefix}/bin/mpiexec", "-n", str(ranks)],
+            launcher=mpiexec(prefix),
             driver=mpi_driver("mpich", prefix),
             versions=conda_versions(prefix, "mpich", "libfabric"),
+        )
+
+    @functools.cached_property
+    def intel_mpi(self) -> Stack:
+        prefix = conda_env("intel-mpi", "impi_rt=2021.17.0")
+        return Stack(
+            launcher=mpiexec(prefix),
+            # Its package has no headers, and it has the binary interface of MPICH.
+            driver=mpi_driver("intel-mpi", prefix, headers_of=self.mpich_prefix),
+            versions=conda_versions(prefix, "impi_rt"),
+            environment={"I_MPI_ROOT": str(prefix), "LD_LIBRARY_PATH": f"{prefix}/lib"},
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from .cases import MIB, WINDOW_KINDS, Measurement
+from .cases import CASES, MIB, WINDOW_KINDS, Measurement
 from .stacks import Stack, Stacks, no_launcher
 
 
@@ -30,6 +30,11 @@ class Contender:
     """It shows what could be reached, and is no peer."""
     has_only_tcp: bool = False
     """It crosses loopback whatever the suite's transport."""
+    largest: dict[str, int] | None = None
+    """For a yardstick that has only some cases: those, each with its largest size."""
+
+    def can_run(self, measurement: Measurement) -> bool:
+        return self.largest is None or measurement.size <= self.largest.get(measurement.case, -1)
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,17 @@ def libfabric(provider: str) -> Contender:
         },
     )
 
+
+BARE_LOOP = Contender(
+    key="bare",
+    name="bare loop",
+    stack=lambda stacks: stacks.bare,
+    packages=(),
+    proof=None,
+    is_yardstick=True,
+    largest=dict.fromkeys(("latency", "used", "rate", "bandwidth"), 1024 * MIB)
+    | {"allreduce": 8, "barrier": 2},
+)
 
 SHARED_MEMORY = Suite(
     transport="shm",
@@ -111,6 +127,7 @@ SHARED_MEMORY = Suite(
             proof=None,
         ),
         libfabric("shm"),
+        BARE_LOOP,
     ],
 )
 
@@ -156,36 +173,100 @@ TCP = Suite(
     ],
 )
 
+_IN_C = {contender.key: contender for contender in SHARED_MEMORY.contenders}
+
+
+def over_provider(
+    mpi: str, stack: Callable[[Stacks], Stack], packages: tuple[str, ...], selection: dict[str, str]
+) -> Contender:
+    return Contender(
+        key="spinwire",
+        name=f"{mpi} over spinwire",
+        stack=lambda stacks: stacks.with_provider(stack(stacks)),
+        packages=("spinwire", *packages),
+        proof=Proof(r"counters: .* bytes_received=\d{8,} .* links_shm=1", {"FI_LOG_LEVEL": "info"}),
+        environment=selection | {"FI_PROVIDER": "spinwire"},
+    )
+
+
+def open_mpi_selecting(provider: str) -> dict[str, str]:
+    return {
+        "OMPI_MCA_pml": "cm",
+        "OMPI_MCA_mtl": "ofi",
+        "OMPI_MCA_mtl_ofi_provider_include": provider,
+        "FI_PROVIDER": provider,
+    }
+
+
 MPI = Suite(
     transport="shm",
     over_loopback=False,
     headline=["latency:8,256,4k,64k", "rate:8", "bandwidth:1m,4m", "bidirectional:1m"],
     contenders=[
-        Contender(
-            key="spinwire",
-            name="Open MPI over spinwire",
-            stack=lambda stacks: stacks.open_mpi_with_provider,
-            packages=("spinwire", "openmpi", "libfabric"),
-            proof=Proof(
-                r"counters: .* bytes_received=\d{8,} .* links_shm=1", {"FI_LOG_LEVEL": "info"}
-            ),
-            environment={
-                "OMPI_MCA_pml": "cm",
-                "OMPI_MCA_mtl": "ofi",
-                "OMPI_MCA_mtl_ofi_provider_include": "spinwire",
-                "FI_PROVIDER": "spinwire",
-            },
+        over_provider(
+            "Open MPI",
+            lambda stacks: stacks.open_mpi,
+            ("openmpi", "libfabric"),
+            open_mpi_selecting("spinwire"),
         ),
-        *(peer for peer in SHARED_MEMORY.contenders if peer.key in ("openmpi", "ucx")),
+        _IN_C["openmpi"],
+        _IN_C["ucx"],
+        Contender(
+            key="bare",
+            name="Open MPI over a bare provider",
+            stack=lambda stacks: stacks.open_mpi_with_bare_provider,
+            packages=("openmpi", "libfabric"),
+            proof=Proof(r"^bare provider: received [1-9]"),
+            environment=open_mpi_selecting("bare"),
+            is_yardstick=True,
+            largest={"latency": 16, "rate": 16},
+        ),
     ],
 )
 
-_IN_C = {contender.key: contender for contender in SHARED_MEMORY.contenders}
+MPI_THREADS = replace(
+    MPI,
+    contenders=[
+        replace(each, environment=each.environment | {"DRIVER_ASKS_FOR_THREADS": "1"})
+        for each in MPI.contenders
+    ],
+)
+
+MPICH = replace(
+    MPI,
+    contenders=[
+        over_provider(
+            "MPICH",
+            lambda stacks: stacks.mpich,
+            ("mpich", "libfabric"),
+            libfabric("spinwire").environment,
+        ),
+        _IN_C["mpich"],
+        _IN_C["libfabric"],
+    ],
+)
+
+INTEL_MPI = replace(
+    MPI,
+    contenders=[
+        over_provider(
+            "Intel MPI", lambda stacks: stacks.intel_mpi, ("impi_rt",), {"I_MPI_FABRICS": "ofi"}
+        ),
+        Contender(
+            key="intel-mpi",
+            name="Intel MPI shm",
+            stack=lambda stacks: stacks.intel_mpi,
+            packages=("impi_rt",),
+            proof=None,
+            environment={"I_MPI_FABRICS": "shm"},
+        ),
+    ],
+)
 
 PYTHON = Suite(
     transport="local",
     over_loopback=False,
-    headline=["latency:8", "bandwidth:1m"],
+    headline=["latency:8", "latency-float64:8", "bandwidth:1m"],
     contenders=[
         replace(
             _IN_C["spinwire"],
@@ -220,7 +301,13 @@ PYTHON = Suite(
             packages=("pyzmq",),
             proof=None,
         ),
-        replace(_IN_C["spinwire"], key="c", name="spinwire in C", is_yardstick=True),
+        replace(
+            _IN_C["spinwire"],
+            key="c",
+            name="spinwire in C",
+            is_yardstick=True,
+            largest={name: 1024 * MIB for name in CASES if name != "latency-float64"},
+        ),
     ],
 )
 
@@ -300,7 +387,7 @@ COLLECTIVES = Suite(
     over_loopback=False,
     headline=[*BETWEEN_TWO, "column:1024"],
     sweep=("allreduce", "broadcast", "allgather", "alltoall", "column"),
-    contenders=[_IN_C[key] for key in ("spinwire", "openmpi", "ucx", "mpich")],
+    contenders=[_IN_C[key] for key in ("spinwire", "openmpi", "ucx", "mpich", "bare")],
 )
 
 # Each peer is told to give up its core while it waits.
@@ -387,30 +474,25 @@ LOANS = Suite(
     ],
 )
 
-BARE = Suite(
-    transport="shm",
-    over_loopback=False,
-    headline=["latency:8", "rate:8"],
-    probe=Measurement("latency", 8),
-    contenders=[
-        _IN_C["spinwire"],
-        Contender(
-            key="ucx_perftest",
-            name="ucx_perftest",
-            stack=lambda stacks: stacks.ucx_perftest,
-            packages=("ucx",),
-            proof=_IN_C["ucx"].proof,
-            environment={"UCX_TLS": "sm,self"},
-        ),
-        Contender(
-            key="bare",
-            name="bare loop",
-            stack=lambda stacks: stacks.bare,
-            packages=(),
-            proof=None,
-            is_yardstick=True,
-        ),
+BARE = replace(
+    SHARED_MEMORY,
+    headline=[
+        "latency:8,256,4k,64k",
+        "used:4k,64k,1m",
+        "rate:8",
+        "bandwidth:1m,4m",
+        "allreduce:8",
+        "barrier:2",
     ],
+    sweep=("latency", "used", "bandwidth"),
+    contenders=[_IN_C["spinwire"], BARE_LOOP],
+)
+
+HEAT = replace(
+    SHARED_MEMORY,
+    headline=["heat:24,128"],
+    sweep=("heat",),
+    contenders=[_IN_C[key] for key in ("spinwire", "openmpi", "ucx", "mpich")],
 )
 
 STARTUP = Suite(
@@ -432,6 +514,10 @@ SUITES = {
     "shm": SHARED_MEMORY,
     "tcp": TCP,
     "mpi": MPI,
+    "mpi-threads": MPI_THREADS,
+    "mpich": MPICH,
+    "intel-mpi": INTEL_MPI,
+    "heat": HEAT,
     "python": PYTHON,
     "cpp": CPP,
     "loans": LOANS,

@@ -234,5 +234,6 @@ const bench_case *find_case(const char *name) {
         if (strcmp(CASES[i].name, name) == 0) return &CASES[i];
     const bench_case *found = find_strided_case(name);
     if (!found) found = find_collective_case(name);
+    if (!found) found = find_heat_case(name);
     return found ? found : find_one_sided_case(name);
 }

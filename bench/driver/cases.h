@@ -30,5 +30,6 @@ const bench_case *find_case(const char *name);
 const bench_case *find_one_sided_case(const char *name);
 const bench_case *find_strided_case(const char *name);
 const bench_case *find_collective_case(const char *name);
+const bench_case *find_heat_case(const char *name);
 
 #endif

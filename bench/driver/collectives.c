@@ -6,7 +6,7 @@
 #include "cases.h"
 #include "messaging.h"
 
-#ifdef HAS_COLLECTIVES
+#if defined(HAS_COLLECTIVES) || defined(HAS_SUMS)
 /* A cache line at a time, so that these loops hide little of a library's time. */
 typedef uint32_t lanes __attribute__((vector_size(16), aligned(4), may_alias));
 enum { LINE = 4 * sizeof(lanes) / sizeof(float) };
@@ -81,6 +81,7 @@ static size_t allreduce(const workload *work, size_t repeats) {
     return repeats;
 }
 
+#ifdef HAS_COLLECTIVES
 /* With one root, the root could run ahead, and this would time a stream. */
 static size_t broadcast(const workload *work, size_t repeats) {
     static int root;
@@ -115,6 +116,7 @@ static size_t alltoall(const workload *work, size_t repeats) {
     }
     return repeats;
 }
+#endif
 
 static size_t barrier(const workload *work, size_t repeats) {
     (void)work;
@@ -127,9 +129,14 @@ static size_t barrier(const workload *work, size_t repeats) {
      .is_for_all_ranks = true}
 
 static const bench_case CASES[] = {
-    COLLECTIVE("allreduce", allreduce, false),      COLLECTIVE("broadcast", broadcast, false),
-    COLLECTIVE("allgather", allgather, false),      COLLECTIVE("alltoall", alltoall, false),
-    COLLECTIVE("allreduce-ranks", allreduce, true), COLLECTIVE("barrier", barrier, true),
+    COLLECTIVE("allreduce", allreduce, false),
+    COLLECTIVE("allreduce-ranks", allreduce, true),
+    COLLECTIVE("barrier", barrier, true),
+#ifdef HAS_COLLECTIVES
+    COLLECTIVE("broadcast", broadcast, false),
+    COLLECTIVE("allgather", allgather, false),
+    COLLECTIVE("alltoall", alltoall, false),
+#endif
 };
 
 const bench_case *find_collective_case(const char *name) {

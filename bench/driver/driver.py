@@ -190,7 +190,13 @@ def allreduce(link: Link, outgoing: Any, incoming: Any, repeats: int) -> int:
     return repeats
 
 
-CASES = {"latency": latency, "rate": stream, "bandwidth": stream, "allreduce": allreduce}
+CASES = {
+    "latency": latency,
+    "latency-float64": latency,
+    "rate": stream,
+    "bandwidth": stream,
+    "allreduce": allreduce,
+}
 LIBRARIES: dict[str, type[Link]] = {
     "spinwire": Spinwire,
     "mpi4py": Mpi4py,
@@ -248,6 +254,8 @@ def measure(link: Link, case: str, size: int, batches: int, batch_ns: int) -> st
     pages = (mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE) for _ in range(2))
     outgoing, incoming = (np.frombuffer(memory, np.uint8, size) for memory in pages)
     outgoing[:], incoming[:] = 0x5A, 0
+    if case == "latency-float64":
+        outgoing, incoming = outgoing.view(np.float64), incoming.view(np.float64)
     latency(link, outgoing, incoming, 1)
     if not np.array_equal(outgoing, incoming):
         sys.exit(f"driver: a message of {size} bytes arrived damaged")
@@ -267,6 +275,8 @@ def main() -> None:
     cases = [(case, int(size)) for case, _, size in (spec.partition(":") for spec in specs)]
     if any(case not in CASES for case, _ in cases):
         sys.exit(f"driver: Python has only the cases {', '.join(CASES)}")
+    if any(case == "latency-float64" and size % 8 for case, size in cases):
+        sys.exit("driver: latency-float64 takes multiples of 8 bytes")
     link = LIBRARIES[library]()
     os.sched_setaffinity(0, [int(cpus.split(",")[link.rank])])
     points = [measure(link, *case, int(batches), int(batch_us) * 1000) for case in cases]

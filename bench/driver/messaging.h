@@ -1,7 +1,7 @@
 /* The few calls that the cases need. A header in libraries/ supplies them, and any failure is fatal.
  * With -DWITH_LOANS it also supplies begin_send, end_send, begin_receive and end_receive. One that defines
  * HAS_WINDOWS supplies what one_sided.c needs, HAS_COLUMNS what strided.c does, and HAS_COLLECTIVES what
- * collectives.c does. */
+ * collectives.c and heat.c do. HAS_SUMS stands for meet_all and sum_on_all alone. */
 #ifndef MESSAGING_H
 #define MESSAGING_H
 

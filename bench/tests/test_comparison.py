@@ -35,6 +35,16 @@ class Arithmetic(unittest.TestCase):
         rows = [" ".join(row.split()) for row in table.splitlines()]
         self.assertIn("| latency 8 B, ns | **200** | 100 | 400 | 2.00× |", rows)
 
+    def test_a_yardstick_may_lack_cases(self):
+        results = json.loads((Path(__file__).parent / "samples/comparison-v1.json").read_text())
+        bare = results["series"][1] | {"library": "bare"}
+        bare["points"] = [point for point in bare["points"] if point["case"] == "bandwidth"]
+        results["series"].insert(1, bare)
+        table = report.markdown(results, "first", yardsticks=["bare"])
+        rows = [" ".join(row.split()) for row in table.splitlines()]
+        self.assertIn("| latency 8 B, ns | **200** | | 400 | 2.00× |", rows)
+        self.assertIn("| bandwidth 1 MiB, GB/s | 21.0 | 41.9 | **41.9** | 0.50× |", rows)
+
     def test_rounds_give_their_median(self):
         rounds = tuple({"case": "rate", "size": 8, "ns": ns} for ns in (900, 10, 20))
         self.assertEqual(median_of_rounds(rounds)["ns"], 20)

@@ -1,21 +1,49 @@
-/* messaging.h with no library: no tags, no flow control, and at most 56 bytes. Blocking calls, which
- * the cases make in turns, bounce one cache line. Windows go through a ring of a line a message. */
+/* messaging.h with no library, and no tags: messages must be received in the order of their sending.
+ * Short blocking calls, which the cases make in turns, bounce one cache line. Short messages of a
+ * window go two to a line, with no flow control. All others are copied through a ring. */
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "forked.h"
+#include "lines.h"
 
-enum { RING_LINES = 1024, LINES_AHEAD = 8 };
+enum { LINE_BYTES = 64, SLOTS = 1024, SLOTS_AHEAD = 16 };
+enum { RING_BYTES = 512 << 10, PIECE_BYTES = 16 << 10, MOST_CLAIMED = 4 << 10 };
+
+typedef _Atomic uint64_t counter;
 
 typedef struct {
-    _Alignas(64) _Atomic uint64_t number;
-    unsigned char bytes[56];
-} line;
+    _Alignas(32) counter number;
+    unsigned char bytes[24];
+} slot;
+
+/* Positions count bytes, and move by whole lines. Processors fetch lines in pairs. */
+typedef struct {
+    _Alignas(128) counter written;
+    _Alignas(128) counter read;
+    _Alignas(4096) unsigned char bytes[RING_BYTES];
+} byte_ring;
 
 typedef struct {
-    line *ring, *baton;
-    uint64_t turns, streamed;
+    _Alignas(128) counter turn;
+    unsigned char baton[56];
+    /* By rank, and by the parity of the meeting, since a rank may be one ahead. */
+    _Alignas(128) struct {
+        counter number;
+        float terms[2];
+    } meetings[2][2];
+    _Alignas(128) slot slots[SLOTS];
+    /* By sender. */
+    byte_ring rings[2];
+} bare_memory;
+
+typedef struct {
+    bare_memory *shared;
+    uint64_t turns, streamed, meetings;
+    /* Our positions in the two rings, and the peer's when we last looked. */
+    uint64_t written, read, peer_written, peer_read;
+    bool is_far;
 } bare_state;
 
 extern bare_state bare;
@@ -23,10 +51,10 @@ extern bare_state bare;
 typedef char request;
 
 static inline void start_library(void) {
-    size_t bytes = (RING_LINES + 4) * sizeof(line);
-    bare.ring = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (bare.ring == MAP_FAILED) fail("no shared memory");
-    bare.baton = &bare.ring[RING_LINES + 2];
+    int flags = MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE;
+    bare.shared = mmap(NULL, sizeof *bare.shared, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (bare.shared == MAP_FAILED) fail("no shared memory");
+    bare.is_far = are_cores_far();
     fork_pair();
 }
 
@@ -34,52 +62,119 @@ static inline void stop_library(void) { join_pair(); }
 
 static inline const char *transport_name(void) { return "shm"; }
 
-static inline void copy_bytes(void *to, const void *from, size_t size) {
+static inline uint64_t look_at(counter *it) { return atomic_load_explicit(it, memory_order_acquire); }
+
+static inline void publish(counter *it, uint64_t value) {
+    atomic_store_explicit(it, value, memory_order_release);
+}
+
+static inline uint64_t await_at_least(counter *it, uint64_t least) {
+    uint64_t seen;
+    while ((seen = look_at(it)) < least) pause_briefly();
+    return seen;
+}
+
+static inline void copy_short(void *to, const void *from, size_t size) {
     if (size == sizeof(uint64_t))
         memcpy(to, from, sizeof(uint64_t));
-    else if (size > sizeof bare.baton->bytes)
-        fail("the bare loop carries at most 56 bytes");
     else if (size)
         memcpy(to, from, size);
 }
 
-static inline void write_line(line *to, uint64_t number, const void *data, size_t size) {
-    copy_bytes(to->bytes, data, size);
-    atomic_store_explicit(&to->number, number, memory_order_release);
+/* Both ends cut a message at the same places, so that one copies a piece while the other does the next. */
+static inline size_t next_piece(uint64_t position, size_t left) {
+    size_t room = RING_BYTES - position % RING_BYTES, most = room < PIECE_BYTES ? room : PIECE_BYTES;
+    return left < most ? left : most;
 }
 
-static inline void read_line(line *from, uint64_t number, void *data, size_t size) {
-    while (atomic_load_explicit(&from->number, memory_order_acquire) != number) {
-#ifdef __x86_64__
-        __builtin_ia32_pause();
-#endif
+static inline size_t whole_lines(size_t size) {
+    return (size + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES;
+}
+
+static inline void write_ring(const unsigned char *data, size_t size) {
+    byte_ring *ring = &bare.shared->rings[own_rank];
+    for (size_t piece; size; data += piece, size -= piece) {
+        piece = next_piece(bare.written, size);
+        uint64_t end = bare.written + whole_lines(piece);
+        if (end > bare.peer_read + RING_BYTES)
+            bare.peer_read = await_at_least(&ring->read, end - RING_BYTES);
+        memcpy(ring->bytes + bare.written % RING_BYTES, data, piece);
+        publish(&ring->written, bare.written = end);
     }
-    copy_bytes(data, from->bytes, size);
+}
+
+static inline void read_ring(unsigned char *data, size_t size) {
+    byte_ring *ring = &bare.shared->rings[!own_rank];
+    for (size_t piece; size; data += piece, size -= piece) {
+        piece = next_piece(bare.read, size);
+        uint64_t end = bare.read + whole_lines(piece);
+        if (end > bare.peer_written) bare.peer_written = await_at_least(&ring->written, end);
+        memcpy(data, ring->bytes + bare.read % RING_BYTES, piece);
+        publish(&ring->read, bare.read = end);
+    }
 }
 
 static inline void send_now(int tag, const void *data, size_t size) {
     (void)tag;
-    write_line(bare.baton, ++bare.turns, data, size);
+    if (size <= sizeof bare.shared->baton) {
+        copy_short(bare.shared->baton, data, size);
+        publish(&bare.shared->turn, ++bare.turns);
+        return;
+    }
+    write_ring(data, size);
+    /* The wait for the answer is free time, in which to get the next message's lines. */
+    for (size_t at = 0; at < size && at < MOST_CLAIMED; at += LINE_BYTES)
+        claim_line(bare.shared->rings[own_rank].bytes + (bare.written + at) % RING_BYTES);
 }
 
 static inline void receive_now(int tag, void *data, size_t size) {
     (void)tag;
-    read_line(bare.baton, ++bare.turns, data, size);
+    if (size > sizeof bare.shared->baton) {
+        read_ring(data, size);
+        return;
+    }
+    counter *turn = &bare.shared->turn;
+    for (uint64_t next = ++bare.turns; look_at(turn) != next;) pause_to_answer(turn, bare.is_far);
+    copy_short(data, bare.shared->baton, size);
 }
 
 static inline void post_send(int tag, const void *data, size_t size, request *out) {
     (void)tag, (void)out;
-    uint64_t number = ++bare.streamed;
-    write_line(&bare.ring[number % RING_LINES], number, data, size);
-#ifdef __x86_64__
-    __asm__("prefetchw %0" : : "m"(bare.ring[(number + LINES_AHEAD) % RING_LINES]));
-#endif
+    slot *slots = bare.shared->slots;
+    if (size > sizeof slots->bytes) {
+        write_ring(data, size);
+        return;
+    }
+    uint64_t index = bare.streamed++;
+    copy_short(slots[index % SLOTS].bytes, data, size);
+    publish(&slots[index % SLOTS].number, index + 1);
+    claim_line(&slots[(index + SLOTS_AHEAD) % SLOTS]);
 }
 
 static inline void post_receive(matching how, int tag, void *data, size_t size, request *out) {
     (void)how, (void)tag, (void)out;
-    uint64_t number = ++bare.streamed;
-    read_line(&bare.ring[number % RING_LINES], number, data, size);
+    slot *slots = bare.shared->slots;
+    if (size > sizeof slots->bytes) {
+        read_ring(data, size);
+        return;
+    }
+    uint64_t index = bare.streamed++;
+    await_at_least(&slots[index % SLOTS].number, index + 1);
+    copy_short(data, slots[index % SLOTS].bytes, size);
 }
 
 static inline void wait_for_all(request *requests, size_t count) { (void)requests, (void)count; }
+
+#define HAS_SUMS
+static inline void sum_on_all(const float *input, float *output, size_t count) {
+    if (count > 2) fail("the bare loop sums at most 8 bytes");
+    uint64_t number = ++bare.meetings;
+    __auto_type own = &bare.shared->meetings[own_rank][number % 2];
+    __auto_type other = &bare.shared->meetings[!own_rank][number % 2];
+    for (size_t at = 0; at < count; at++) own->terms[at] = input[at];
+    publish(&own->number, number);
+    while (look_at(&other->number) != number) pause_to_answer(other, bare.is_far);
+    for (size_t at = 0; at < count; at++) output[at] = input[at] + other->terms[at];
+}
+
+static inline void meet_all(void) { sum_on_all(NULL, NULL, 0); }

@@ -1,11 +1,18 @@
 /* messaging.h over MPI. */
 #include <mpi.h>
+#include <stdlib.h>
 
 /* MPI's default error handler aborts, so no result needs a check. */
 typedef MPI_Request request;
 
 static inline void start_library(void) {
-    MPI_Init(NULL, NULL);
+    if (getenv("DRIVER_ASKS_FOR_THREADS")) {
+        int provided;
+        MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+        if (provided != MPI_THREAD_MULTIPLE) fail("this MPI has no MPI_THREAD_MULTIPLE");
+    } else {
+        MPI_Init(NULL, NULL);
+    }
     MPI_Comm_rank(MPI_COMM_WORLD, &own_rank);
     MPI_Comm_size(MPI_COMM_WORLD, &job_size);
 }
