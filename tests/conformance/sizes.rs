@@ -9,11 +9,18 @@ use spinwire::raw::{Destination, Outgoing, Pattern, Source};
 use spinwire::{Endpoint, ErrorKind};
 use spinwire_tests::*;
 
+const NO_HINTS: &str = "prefetch=0 stream=0 demote=0 reply=0 claim=off bypass=off";
+const LARGEST_HINTS: &str = "prefetch=64K stream=64K demote=64K reply=64K claim=on bypass=64K";
+const ODD_HINTS: &str = "prefetch=1 stream=65535 demote=63 reply=65 claim=on bypass=1";
+
 pub fn cases() -> Vec<Case> {
     vec![
         Case::job("sizes::receive_first", 2, |me, ep| sweep(me, ep, true)).also_alone(),
         Case::job("sizes::message_first", 2, |me, ep| sweep(me, ep, false)).also_alone(),
         Case::job("sizes::echoed", 2, echoed),
+        hinted("sizes::with_no_cache_hints", NO_HINTS),
+        hinted("sizes::with_the_largest_cache_hints", LARGEST_HINTS),
+        hinted("sizes::with_odd_cache_hints", ODD_HINTS),
         Case::job("sizes::large_takes_its_path", 2, large_takes_its_path),
         Case::job("sizes::null_buffers", 2, null_buffers).also_alone(),
         Case::job("sizes::typed_slices", 2, typed_slices).also_alone(),
@@ -22,6 +29,22 @@ pub fn cases() -> Vec<Case> {
         // On shared memory, the two forced profiles cover both paths.
         Case::job("sizes::past_4_gib", 2, past_4_gib).only(|profile| profile.name != "shm"),
     ]
+}
+
+/// Messages in turn and then in streams, since hints tell the two apart.
+fn hinted(name: &str, hints: &str) -> Case {
+    let case = Case::job(name, 2, |me, ep| {
+        echoed(me, ep);
+        for len in lengths().into_iter().filter(|&len| len <= 64 << 10) {
+            let stream = (0..24).map(|tag| Message::new(tag, len));
+            if me.sends() {
+                ep.finish(Vec::from_iter(stream.map(|message| ep.start(me.peer(), message))));
+            } else {
+                stream.for_each(|it| it.arrives(me.peer(), ep.post(me.peer(), it.tag, len)));
+            }
+        }
+    });
+    case.set("cache_hints", hints).only(|profile| profile.name == "shm")
 }
 
 /// Every short length, and both sides of each likely threshold, with or without a header.

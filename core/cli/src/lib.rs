@@ -3,6 +3,7 @@
 mod doctor;
 mod info;
 mod run;
+mod tune;
 mod units;
 
 use std::ffi::OsString;
@@ -21,6 +22,8 @@ enum Command {
     Info(info::Options),
     /// Test real paths and report problems, alone or as the ranks of a job
     Doctor(doctor::Options),
+    /// Time shared memory on this machine, and write the settings that gain
+    Tune(tune::Options),
 }
 
 /// Runs the command and returns its exit status. `args` starts with the program's name.
@@ -32,6 +35,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
         Ok(Command::Run(options)) => run::run(&options),
         Ok(Command::Info(options)) => info::run(&options),
         Ok(Command::Doctor(options)) => doctor::run(&options),
+        Ok(Command::Tune(options)) => tune::run(&options),
         Err(usage) => {
             _ = usage.print();
             usage.exit_code() as u8

@@ -42,6 +42,7 @@ fn samples() -> Vec<Vec<u8>> {
         "peer_timeout=1h 30m 2s 5ms 7ns\nconnect_timeout=0.25",
         "rendezvous=[fd00::7]:7000\nguests=16\nsingle_copy=never",
         "rendezvous=/scratch/me\nshm_dir=run/job\nkey=correct horse battery staple",
+        "cache_hints=prefetch = 4 KiB, claim=off bypass:1536",
         "unmatched_bytes=1.5e3K\nunmatched_messages=0",
     ];
     samples.map(Vec::from).into()

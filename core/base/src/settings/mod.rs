@@ -3,6 +3,7 @@
 mod devices;
 mod fabric;
 pub mod fuzz;
+mod hints;
 mod network;
 mod rendezvous;
 mod source;
@@ -15,6 +16,7 @@ mod value;
 
 pub use devices::Devices;
 pub use fabric::{Auto, MAX_RAILS, Partition};
+pub use hints::{Hint, HintOverrides};
 pub use network::Interfaces;
 pub use rendezvous::Rendezvous;
 use source::Assignment;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::Origin;
 use super::devices::Devices;
 use super::fabric::{self, Auto, Partition};
+use super::hints::HintOverrides;
 use super::network::{self, Interfaces};
 use super::rendezvous::Rendezvous;
 use super::transports::Transports;
@@ -126,6 +127,10 @@ settings! {
     /// Whether large messages on one host are copied straight between the processes: `always`,
     /// `never`, or `auto` for whichever way measures faster.
     single_copy: SingleCopy = "auto", value::choice;
+
+    /// How shared-memory links steer the caches: `auto` for what suits the processor, or changes to
+    /// that, such as `prefetch=4096, claim=off`. `spinwire tune` finds them.
+    cache_hints: HintOverrides = "auto", HintOverrides::parse;
 
     /// A directory for the socket by which local peers meet, where they share no network
     /// namespace.

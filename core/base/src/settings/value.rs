@@ -103,8 +103,11 @@ pub(super) fn literal(text: &str, may_be_empty: bool) -> Parsed<&str> {
 
 /// The entries of a list.
 pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
-    let words = text.split(|c: char| matches!(c, ',' | ';') || c.is_whitespace());
-    words.filter(|word| !word.is_empty())
+    text.split(is_separator).filter(|word| !word.is_empty())
+}
+
+pub(super) fn is_separator(letter: char) -> bool {
+    matches!(letter, ',' | ';') || letter.is_whitespace()
 }
 
 /// Whether it could name a device or an interface, and is no pattern or mistyped address.

@@ -8,12 +8,16 @@ use std::path::Path;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-/// For each rank, the hardware threads of its cores. It is empty if there are too few cores.
-pub(super) fn assign(ranks: u32) -> Vec<CpuSet> {
+/// The hardware threads that this process may use, by core.
+pub(crate) fn allowed() -> Vec<Vec<usize>> {
     let Ok(allowed) = sched_getaffinity(None) else { return Vec::new() };
     let allowed = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
-    let cores = physical_cores(Path::new("/sys/devices/system/cpu"), allowed);
-    let sets = shares(&cores, ranks as usize).into_iter().map(|threads| {
+    physical_cores(Path::new("/sys/devices/system/cpu"), allowed)
+}
+
+/// For each rank, the hardware threads of its cores. It is empty if there are too few cores.
+pub(super) fn assign(ranks: u32) -> Vec<CpuSet> {
+    let sets = shares(&allowed(), ranks as usize).into_iter().map(|threads| {
         let mut set = CpuSet::new();
         threads.iter().for_each(|&cpu| set.set(cpu));
         set

@@ -5,7 +5,7 @@
 //! serves them. Both adopt orphans, so nothing that a rank starts can slip away. All stay in the
 //! caller's process group, which leaves the terminal and job control as they are for any program.
 
-mod cores;
+pub(crate) mod cores;
 mod front;
 mod meeting;
 mod outcome;

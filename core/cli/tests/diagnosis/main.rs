@@ -1,4 +1,4 @@
-//! Notices, `spinwire info` and `spinwire doctor`, with real processes in namespaces of their own.
+//! Notices, `spinwire info`, `doctor` and `tune`, with real processes.
 
 mod doctor;
 mod info;
@@ -9,3 +9,4 @@ mod notices;
 #[path = "../../../runtime/src/hardware/sample.rs"]
 mod sample;
 mod site;
+mod tune;

@@ -1,4 +1,4 @@
-//! What `spinwire info` and `spinwire doctor` ask of the runtime. It is no stable interface.
+//! What the commands `info`, `doctor` and `tune` ask of the runtime. It is no stable interface.
 
 mod devices;
 mod interfaces;
@@ -37,6 +37,11 @@ impl Report {
             limits: Limits::gather(),
         })
     }
+}
+
+/// The name and the value of each cache hint that a shared-memory link would have.
+pub fn cache_hints(config: &Config) -> Result<Vec<(String, String)>> {
+    Ok(crate::transport::shm::hints_in_force(&config.resolve()?.cache_hints))
 }
 
 /// What the notice of a slower path says of this link, or would if it were the first.

@@ -88,7 +88,7 @@ impl Router {
         cookie: u64,
     ) -> io::Result<Self> {
         Ok(Self {
-            shm: Shm::new(config, settings.single_copy, cookie)?,
+            shm: Shm::new(config, settings, cookie)?,
             polls_others: false,
             sockets_polled_at: 0,
             routes: table(config.peer_slots() as usize, || Route::None)?,

@@ -19,7 +19,7 @@ fn rank_on(name: &str, tree: &Sysfs, subnets: Words<'_>, settings: Words<'_>, tu
         config.set(setting, value).unwrap();
     }
     let settings = config.resolve().unwrap();
-    let shm = Shm::new(&settings.engine(0, 2), settings.single_copy, 0).unwrap().facts(true);
+    let shm = Shm::new(&settings.engine(0, 2), &settings, 0).unwrap().facts(true);
     let host =
         HostFacts::new(name.into(), Some(name.into()), &survey_of(tree, subnets), &settings, turn);
     // As the peer would get them.

@@ -33,14 +33,14 @@ fn processor() -> Option<Processor> {
 
 /// AMD's cores load a line from a neighbour in about 100 ticks, and from another cache in over 300.
 #[cfg(target_arch = "x86_64")]
-fn bypass() -> Option<Bypass> {
+pub(super) fn bypass() -> Option<Bypass> {
     use crate::sys::uncached;
     let copy = uncached::copier()?;
     Some(Bypass { from_bytes: 1536, copy, clock: uncached::ticks, far_ticks: 200 })
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn bypass() -> Option<Bypass> {
+pub(super) fn bypass() -> Option<Bypass> {
     None
 }
 

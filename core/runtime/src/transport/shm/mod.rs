@@ -11,6 +11,7 @@ mod doorbell;
 mod errand;
 mod hints;
 mod link;
+mod overrides;
 mod parcels;
 mod reach;
 mod segment;
@@ -28,9 +29,11 @@ use std::time::{Duration, Instant};
 pub(crate) use control::Standing;
 use doorbell::OwnDoorbell;
 use link::{Link, Watched};
+pub(crate) use overrides::hints_in_force;
 pub(crate) use reach::{Copied, Copier, Errand, Mapped, Span, Uncopied};
 use segment::RingSize;
 pub(crate) use setup::ShmFacts;
+use spinwire_engine::ring::CacheHints;
 use spinwire_engine::wire::{Header, Key};
 use spinwire_engine::{
     Destination, Lent, PeerId, Pull, Released, Sent, Sink, Source, Transport, Urgency,
@@ -39,7 +42,7 @@ use spinwire_engine::{
 use super::attaching::Attaching;
 use super::{Carrier, Parting, Setup, TransportKind};
 use crate::loans::Pool;
-use crate::settings::SingleCopy;
+use crate::settings::{Settings, SingleCopy};
 use crate::sys::{room_for, scheduler, table};
 
 /// Polling this many idle links costs less than parking them would.
@@ -60,6 +63,7 @@ pub(crate) struct Shm {
     doorbell: OwnDoorbell,
     can_fence_peers: bool,
     single_copy: SingleCopy,
+    hints: CacheHints,
     /// Proves our PID to peers. It is boxed so that its address holds.
     cookie: Box<u64>,
     unfinished: HashMap<PeerId, setup::Unfinished>,
@@ -73,7 +77,7 @@ pub(crate) struct Shm {
 impl Shm {
     pub fn new(
         config: &spinwire_engine::Config,
-        single_copy: SingleCopy,
+        settings: &Settings,
         cookie: u64,
     ) -> io::Result<Self> {
         Ok(Self {
@@ -84,7 +88,8 @@ impl Shm {
             hung_up: room_for(config.peer_slots() as usize)?,
             doorbell: OwnDoorbell::new()?,
             can_fence_peers: scheduler::accept_remote_fences(),
-            single_copy,
+            single_copy: settings.single_copy,
+            hints: overrides::apply(&settings.cache_hints),
             cookie: Box::new(cookie),
             unfinished: HashMap::new(),
             links_to_come: config.size as usize - 1,

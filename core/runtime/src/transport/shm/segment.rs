@@ -7,9 +7,8 @@ use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU64;
 
 use serde::{Deserialize, Serialize};
-use spinwire_engine::ring::{Channel, Layout, Region, Side};
+use spinwire_engine::ring::{CacheHints, Channel, Layout, Region, Side};
 
-use super::hints;
 use crate::sys::Mapping;
 
 const PAGE: usize = 4096;
@@ -82,12 +81,13 @@ impl Segment {
         file: impl AsFd,
         size: RingSize,
         side: Side,
+        hints: CacheHints,
     ) -> io::Result<(Self, Channel)> {
         let memory = Mapping::shared(file, size.bytes())?;
         // SAFETY: the mapping goes on past its first page, which alone is used for anything else,
         // and the caller keeps it for as long as the channel.
         let region = unsafe { Region::new(memory.start().add(PAGE), memory.len() - PAGE) };
-        let channel = Channel::new(region, size.layout(), side, hints::for_this_processor());
+        let channel = Channel::new(region, size.layout(), side, hints);
         Ok((Self { memory, side, size }, channel))
     }
 

@@ -83,7 +83,7 @@ impl Setup for Shm {
             let action = format!("reserve {} bytes of shared memory", size.bytes());
             let file = Mapping::reserve_shared(size.bytes()).map_err(failed(&action))?;
             // SAFETY: the two stay together, here and in the link.
-            let rings = unsafe { Segment::attach(&file, size, Side::First) };
+            let rings = unsafe { Segment::attach(&file, size, Side::First, self.hints) };
             let rings = unfinished.rings.insert(rings.map_err(failed(&action))?);
             if !(shared.ours.shm.can_fence_peers && shared.theirs.shm.can_fence_peers) {
                 rings.1.attention().require_fences();
@@ -104,7 +104,8 @@ impl Setup for Shm {
         if !shared.is_dialer {
             let file = next_file().map_err(&failed)?;
             // SAFETY: the two stay together, here and in the link.
-            let rings = unsafe { Segment::attach(file, agreed_size(shared), Side::Second) };
+            let rings =
+                unsafe { Segment::attach(file, agreed_size(shared), Side::Second, self.hints) };
             unfinished.rings = Some(rings.map_err(&failed)?);
         }
         let is_allowed = shared.ours.shm.allows_single_copy && shared.theirs.shm.allows_single_copy;
