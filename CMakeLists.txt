@@ -10,6 +10,7 @@ include(GNUInstallDirs)
 set(SPINWIRE_CARGO_PROFILE release CACHE STRING "Cargo's profile: release or dev")
 set(SPINWIRE_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
 option(SPINWIRE_INSTALL "Whether `cmake --install` installs spinwire" ${PROJECT_IS_TOP_LEVEL})
+option(SPINWIRE_BUILD_COMMAND "Whether a subproject builds spinwire::command though no target needs it" ON)
 
 find_program(SPINWIRE_CARGO cargo HINTS "$ENV{CARGO_HOME}/bin" "$ENV{HOME}/.cargo/bin")
 if(NOT SPINWIRE_CARGO)
@@ -31,16 +32,38 @@ get_filename_component(target_dir "${SPINWIRE_CARGO_TARGET_DIR}" ABSOLUTE BASE_D
 string(REGEX REPLACE "^dev$" debug profile_dir "${SPINWIRE_CARGO_PROFILE}")
 set(built "${target_dir}/${profile_dir}")
 
-# It always runs, and cargo decides what is out of date.
-add_custom_target(spinwire_cargo ALL
-    COMMAND "${SPINWIRE_CARGO}" build --locked --profile "${SPINWIRE_CARGO_PROFILE}" --target-dir "${target_dir}"
-    BYPRODUCTS "${built}/libspinwire.a" "${built}/libspinwire_cpp.a"
-    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
-    USES_TERMINAL VERBATIM)
+# Makes a target that runs cargo with the further arguments. Cargo decides what is out of date.
+function(spinwire_cargo_target target products)
+    list(TRANSFORM products PREPEND "${built}/")
+    add_custom_target(${target}
+        COMMAND "${SPINWIRE_CARGO}" build --locked --profile "${SPINWIRE_CARGO_PROFILE}" --target-dir "${target_dir}" ${ARGN}
+        BYPRODUCTS ${products}
+        WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+        USES_TERMINAL VERBATIM)
+endfunction()
+
+if(PROJECT_IS_TOP_LEVEL OR SPINWIRE_INSTALL)
+    spinwire_cargo_target(spinwire_cargo "libspinwire.a;libspinwire_cpp.a")
+    foreach(part c cpp command)
+        add_custom_target(spinwire_cargo_${part})
+        add_dependencies(spinwire_cargo_${part} spinwire_cargo)
+    endforeach()
+    set(on_demand "")
+else()
+    spinwire_cargo_target(spinwire_cargo_c libspinwire.a -p spinwire-c)
+    spinwire_cargo_target(spinwire_cargo_cpp libspinwire_cpp.a -p spinwire-cpp)
+    # Naming the C++ package builds none of it, but lets the two share their compiled dependencies.
+    spinwire_cargo_target(spinwire_cargo_command "" -p spinwire-cli -p spinwire-cpp --bin spinwire)
+    set(on_demand EXCLUDE_FROM_ALL)
+endif()
+# A test that runs the command is no dependency, so CMake cannot tell whether it is needed.
+if(SPINWIRE_BUILD_COMMAND)
+    set_target_properties(spinwire_cargo_command PROPERTIES EXCLUDE_FROM_ALL OFF)
+endif()
 
 add_executable(spinwire::command IMPORTED GLOBAL)
 set_target_properties(spinwire::command PROPERTIES IMPORTED_LOCATION "${built}/spinwire")
-add_dependencies(spinwire::command spinwire_cargo)
+add_dependencies(spinwire::command spinwire_cargo_command)
 
 set(system_libraries pthread dl m)
 
@@ -57,13 +80,13 @@ function(spinwire_library name file archive exports language)
         VERBATIM)
     # Without a target of its own, both libraries would make the object at once.
     add_custom_target(spinwire_${name}_object DEPENDS "${object}")
-    add_dependencies(spinwire_${name}_object spinwire_cargo)
+    add_dependencies(spinwire_${name}_object spinwire_cargo_${name})
 
-    add_library(spinwire_${name} SHARED "${object}")
+    add_library(spinwire_${name} SHARED ${on_demand} "${object}")
     set_target_properties(spinwire_${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${soversion})
     target_link_options(spinwire_${name} PRIVATE
         LINKER:--gc-sections,--as-needed,-Bsymbolic,-z,relro,-z,now,-z,noexecstack)
-    add_library(spinwire_${name}_static STATIC "${object}")
+    add_library(spinwire_${name}_static STATIC ${on_demand} "${object}")
 
     foreach(variant ${name} ${name}_static)
         add_library(spinwire::${variant} ALIAS spinwire_${variant})
