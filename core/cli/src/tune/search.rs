@@ -34,8 +34,9 @@ pub(super) fn run<'a>(
         for (rival, case) in promising(&screened) {
             let (change, rival) = (format!("{name}={}", values[rival]), &rivals[rival]);
             let gains = confirm(&found.choice, rival, &mut time)?;
+            // If the most promising one was noise, the others are not worth the time.
             if !gains[case].is_sure() {
-                continue;
+                break;
             }
             let mut loss = worst_loss(&gains);
             // Losses that are each too small to matter could add up.
