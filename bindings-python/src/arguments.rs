@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
+use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::types::PyInt;
 use spinwire::op::{Outgoing, Pattern, Source};
 use spinwire::{ANY_SOURCE, ErrorKind, Rank};
 
@@ -37,8 +39,24 @@ fn not_a_number(value: &Bound<'_, PyAny>, what: &str, error: PyErr) -> PyErr {
     }
 }
 
-#[inline]
+/// A plain `int` from 0 to 2**63 - 1, in a third of the time that `extract` takes.
+#[inline(always)]
+fn natural(value: &Bound<'_, PyAny>) -> Option<u64> {
+    value.is_exact_instance_of::<PyInt>().then_some(())?;
+    // SAFETY: it is a live `int`, for which this raises nothing, and gives -1 on overflow.
+    unsafe { ffi::PyLong_AsLongLongAndOverflow(value.as_ptr(), &mut 0) }.try_into().ok()
+}
+
+#[inline(always)]
 pub fn rank(value: &Bound<'_, PyAny>) -> PyResult<Rank> {
+    match natural(value) {
+        Some(rank) if rank < ANY_SOURCE.into() => Ok(rank as Rank),
+        _ => any_rank(value),
+    }
+}
+
+#[cold]
+fn any_rank(value: &Bound<'_, PyAny>) -> PyResult<Rank> {
     match value.extract::<Rank>() {
         Ok(rank) if rank != ANY_SOURCE => Ok(rank),
         Err(error) if !error.is_instance_of::<PyOverflowError>(value.py()) => {
@@ -51,13 +69,18 @@ pub fn rank(value: &Bound<'_, PyAny>) -> PyResult<Rank> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn source(value: &Bound<'_, PyAny>) -> PyResult<Option<Rank>> {
     if value.is_none() { Ok(None) } else { rank(value).map(Some) }
 }
 
-#[inline]
+#[inline(always)]
 pub fn tag(value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    natural(value).map_or_else(|| any_tag(value), Ok)
+}
+
+#[cold]
+fn any_tag(value: &Bound<'_, PyAny>) -> PyResult<u64> {
     value.extract().map_err(|error: PyErr| {
         match error.is_instance_of::<PyOverflowError>(value.py()) {
             true => invalid(format!(
@@ -68,7 +91,7 @@ pub fn tag(value: &Bound<'_, PyAny>) -> PyResult<u64> {
     })
 }
 
-#[inline]
+#[inline(always)]
 pub fn wanted_tag(value: &Bound<'_, PyAny>) -> PyResult<Option<u64>> {
     if value.is_none() { Ok(None) } else { tag(value).map(Some) }
 }

@@ -66,6 +66,11 @@ enum Keeper {
     View(View),
     Tensor(dlpack::Managed),
     Storage(torch::Storage),
+    /// NumPy's export would hold no more than this.
+    Array {
+        _object: Py<PyAny>,
+        item: Item,
+    },
     Strided(Box<(Shape, Keeper)>),
 }
 
@@ -135,6 +140,7 @@ impl Buffer {
                 Keeper::View(view) => return view.item(py),
                 Keeper::Tensor(tensor) => return Ok(tensor.item),
                 Keeper::Storage(storage) => return Ok(storage.item),
+                Keeper::Array { item, .. } => return Ok(*item),
                 Keeper::Strided(it) => keeper = &it.1,
             }
         }
@@ -165,18 +171,22 @@ impl Buffer {
         usage: Use,
         attempt: impl FnOnce(Source<'_>) -> Option<T>,
     ) -> PyResult<ControlFlow<T, Self>> {
-        // One call of `attempt` for both kinds, so that it is inlined once.
-        let tensor = torch::values(object);
+        // One call of `attempt` for all kinds, so that it is inlined once.
+        let array = numpy::plain(object, usage);
+        let tensor = if array.is_none() { torch::values(object) } else { None };
         let writable = if usage == Use::Write { ffi::PyBUF_WRITABLE } else { 0 };
         let mut view = ffi::Py_buffer::new();
         let mut format = if ASKS_FOR_FORMATS.load(Relaxed) { ffi::PyBUF_FORMAT } else { 0 };
         // SAFETY: the object is alive. An export keeps its bytes and its format until its release,
-        // which happens once: here, or in the `View` that takes it over. A tensor's view has no
-        // object, so its release does nothing.
+        // which happens once: here, or in the `View` that takes it over. The view of a plain
+        // array or a tensor has no object, and needs no release.
         unsafe {
-            if let Some(tensor) = &tensor {
+            if let Some(array) = &array {
+                (view.buf, view.len) = (array.start.cast(), array.len as isize);
+            } else if let Some(tensor) = &tensor {
                 (view.buf, view.len) = (tensor.start.cast(), tensor.len as isize);
             } else {
+                numpy::learn_from(object);
                 loop {
                     // A shape without strides asks for C order.
                     let flags = ffi::PyBUF_ND | format | writable;
@@ -201,12 +211,18 @@ impl Buffer {
             }
             Ok(match attempt(Source::from_raw(view.buf.cast(), view.len as usize)) {
                 Some(result) => {
-                    ffi::PyBuffer_Release(&mut view);
+                    if !view.obj.is_null() {
+                        ffi::PyBuffer_Release(&mut view);
+                    }
                     Break(result)
                 }
-                None => Continue(match tensor {
-                    None => View::take_over(&mut view).into(),
-                    Some(torch::Values { start, len, item }) => Self {
+                None => Continue(match (array, tensor) {
+                    (None, None) => View::take_over(&mut view).into(),
+                    (Some(Plain { start, len, element }), _) => {
+                        let (_object, item) = (object.clone().unbind(), Item::Number(element));
+                        Self { start, len, keeper: Keeper::Array { _object, item } }
+                    }
+                    (_, Some(torch::Values { start, len, item })) => Self {
                         start,
                         len,
                         keeper: Keeper::Storage(torch::Storage::of(object, item)),

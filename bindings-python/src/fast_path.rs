@@ -22,7 +22,12 @@ pub fn send(
     message: Outgoing<'_>,
     data: &Bound<'_, PyAny>,
 ) -> PyResult<ControlFlow<(), Buffer>> {
-    Buffer::lend(data, Use::Read, |bytes| raw.send_fast(message.with_payload(bytes)).then_some(()))
+    Buffer::lend(
+        data,
+        Use::Read,
+        #[inline(always)]
+        |bytes| raw.send_fast(message.with_payload(bytes)).then_some(()),
+    )
 }
 
 /// Receives a message that comes within microseconds, or else gives the buffer.
@@ -33,13 +38,18 @@ pub fn recv_into(
     buffer: &Bound<'_, PyAny>,
     timeout: Option<Duration>,
 ) -> PyResult<ControlFlow<PyResult<Status>, Buffer>> {
-    Buffer::lend(buffer, Use::Write, |bytes| {
-        // SAFETY: they are lent for writing, until this closure returns.
-        let room = unsafe { Destination::from_raw(bytes.as_ptr().cast_mut(), bytes.len()) };
-        let received =
-            (timeout != Some(Duration::ZERO)).then(|| raw.recv_fast(pattern, room))??;
-        Some(unless_interrupted(buffer.py(), raw, received, bytes))
-    })
+    Buffer::lend(
+        buffer,
+        Use::Write,
+        #[inline(always)]
+        |bytes| {
+            // SAFETY: they are lent for writing, until this closure returns.
+            let room = unsafe { Destination::from_raw(bytes.as_ptr().cast_mut(), bytes.len()) };
+            let received =
+                (timeout != Some(Duration::ZERO)).then(|| raw.recv_fast(pattern, room))??;
+            Some(unless_interrupted(buffer.py(), raw, received, bytes))
+        },
+    )
 }
 
 /// Receives a small message that comes within microseconds.

@@ -1,4 +1,4 @@
-//! NumPy's arrays, read from their own fields. An export costs as much as a short collective does.
+//! NumPy's arrays, read from their own fields. An export costs as much as a short message does.
 
 use std::ffi::{c_int, c_long, c_void};
 use std::ptr::null_mut;
@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyType};
+use pyo3::types::{PyByteArray, PyBytes, PyDict, PyString, PyType};
 use pyo3::{ffi, intern};
 use spinwire::Element::{self, *};
 
@@ -66,6 +66,22 @@ pub fn module(py: Python<'_>) -> PyResult<Option<Bound<'_, PyAny>>> {
         }
     }
     Ok(Some(numpy))
+}
+
+/// Calls [`module`] if this object may be the program's first array.
+#[inline(always)]
+pub fn learn_from(object: &Bound<'_, PyAny>) {
+    /// It is only compared with, to spare a loop the search for a module that is not there.
+    static LAST_TYPE: AtomicPtr<ffi::PyTypeObject> = AtomicPtr::new(null_mut());
+    if NDARRAY.load(Relaxed).is_null()
+        && !object.is_exact_instance_of::<PyBytes>()
+        && !object.is_exact_instance_of::<PyByteArray>()
+        && LAST_TYPE.load(Relaxed) != object.get_type_ptr()
+    {
+        LAST_TYPE.store(object.get_type_ptr(), Relaxed);
+        // After a failure arrays are exported, like any other buffer.
+        _ = module(object.py());
+    }
 }
 
 /// The numbers of a contiguous array. It knows arrays only after a call of [`module`].

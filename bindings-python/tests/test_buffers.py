@@ -232,6 +232,18 @@ def test_small_messages_leave_no_export_and_each_has_its_own_status(pair):
     assert statuses == [spinwire.Status(to_a, tag, size) for tag, size in shapes]
 
 
+@pytest.mark.parametrize("shape", [(), (0,), (3,), (2, 0, 2), (2, 1, 3)])
+def test_an_array_of_any_type_travels_as_its_bytes(pair, shape):
+    a, b, to_b, _ = pair
+    for dtype in [*"?bBhHiIlLqQefdFD", ">f8", "M8[s]"]:
+        data = np.arange(1, 1 + np.prod(shape, dtype=int)).astype(dtype).reshape(shape)
+        for send in (a.send, lambda *message: a.isend(*message).wait()):
+            buffer = np.zeros_like(data)
+            send(data, to_b)
+            assert b.recv_into(buffer).nbytes == data.nbytes
+            assert buffer.tobytes() == data.tobytes()
+
+
 def test_a_registration_holds_its_buffer_until_it_ends(ep):
     with ep.register(bytearray(100_000)) as buffer:
         with pytest.raises(BufferError):
