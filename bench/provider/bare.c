@@ -14,7 +14,7 @@
 
 #include "../driver/libraries/lines.h"
 
-enum { SLOTS = 1024, SLOTS_AHEAD = 16, MOST_POSTED = 128, SPINS = 256 };
+enum { SLOTS = 1024, SLOTS_AHEAD = 64, MOST_POSTED = 128, SPINS = 256 };
 
 typedef struct {
     _Alignas(32) _Atomic uint32_t number;

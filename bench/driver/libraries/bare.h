@@ -8,8 +8,11 @@
 #include "forked.h"
 #include "lines.h"
 
-enum { LINE_BYTES = 64, SLOTS = 1024, SLOTS_AHEAD = 16 };
-enum { RING_BYTES = 512 << 10, PIECE_BYTES = 16 << 10, MOST_CLAIMED = 4 << 10 };
+enum { LINE_BYTES = 64, SLOTS = 1024, SLOTS_AHEAD = 64 };
+
+/* Middling messages are quickest through a ring that stays in the cache, and long ones through a roomy one. */
+enum { MIDDLING_BYTES = 64 << 10, LONG_RING_BYTES = 1 << 20 };
+static const size_t RING_BYTES[] = {128 << 10, LONG_RING_BYTES}, PIECE_BYTES[] = {16 << 10, 32 << 10};
 
 typedef _Atomic uint64_t counter;
 
@@ -22,7 +25,7 @@ typedef struct {
 typedef struct {
     _Alignas(128) counter written;
     _Alignas(128) counter read;
-    _Alignas(4096) unsigned char bytes[RING_BYTES];
+    _Alignas(4096) unsigned char bytes[LONG_RING_BYTES];
 } byte_ring;
 
 typedef struct {
@@ -34,15 +37,19 @@ typedef struct {
         float terms[2];
     } meetings[2][2];
     _Alignas(128) slot slots[SLOTS];
-    /* By sender. */
-    byte_ring rings[2];
+    /* By sender, and by kind of message. */
+    byte_ring rings[2][2];
 } bare_memory;
+
+/* Our position in a ring, and the peer's when we last looked. */
+typedef struct {
+    uint64_t own, peer;
+} ring_end;
 
 typedef struct {
     bare_memory *shared;
     uint64_t turns, streamed, meetings;
-    /* Our positions in the two rings, and the peer's when we last looked. */
-    uint64_t written, read, peer_written, peer_read;
+    ring_end writing[2], reading[2];
     bool is_far;
 } bare_state;
 
@@ -82,8 +89,9 @@ static inline void copy_short(void *to, const void *from, size_t size) {
 }
 
 /* Both ends cut a message at the same places, so that one copies a piece while the other does the next. */
-static inline size_t next_piece(uint64_t position, size_t left) {
-    size_t room = RING_BYTES - position % RING_BYTES, most = room < PIECE_BYTES ? room : PIECE_BYTES;
+static inline size_t next_piece(int kind, uint64_t position, size_t left) {
+    size_t room = RING_BYTES[kind] - (position & (RING_BYTES[kind] - 1));
+    size_t most = room < PIECE_BYTES[kind] ? room : PIECE_BYTES[kind];
     return left < most ? left : most;
 }
 
@@ -92,25 +100,29 @@ static inline size_t whole_lines(size_t size) {
 }
 
 static inline void write_ring(const unsigned char *data, size_t size) {
-    byte_ring *ring = &bare.shared->rings[own_rank];
+    int kind = size > MIDDLING_BYTES;
+    byte_ring *ring = &bare.shared->rings[own_rank][kind];
+    ring_end *at = &bare.writing[kind];
     for (size_t piece; size; data += piece, size -= piece) {
-        piece = next_piece(bare.written, size);
-        uint64_t end = bare.written + whole_lines(piece);
-        if (end > bare.peer_read + RING_BYTES)
-            bare.peer_read = await_at_least(&ring->read, end - RING_BYTES);
-        memcpy(ring->bytes + bare.written % RING_BYTES, data, piece);
-        publish(&ring->written, bare.written = end);
+        piece = next_piece(kind, at->own, size);
+        uint64_t end = at->own + whole_lines(piece);
+        if (end > at->peer + RING_BYTES[kind])
+            at->peer = await_at_least(&ring->read, end - RING_BYTES[kind]);
+        memcpy(ring->bytes + (at->own & (RING_BYTES[kind] - 1)), data, piece);
+        publish(&ring->written, at->own = end);
     }
 }
 
 static inline void read_ring(unsigned char *data, size_t size) {
-    byte_ring *ring = &bare.shared->rings[!own_rank];
+    int kind = size > MIDDLING_BYTES;
+    byte_ring *ring = &bare.shared->rings[!own_rank][kind];
+    ring_end *at = &bare.reading[kind];
     for (size_t piece; size; data += piece, size -= piece) {
-        piece = next_piece(bare.read, size);
-        uint64_t end = bare.read + whole_lines(piece);
-        if (end > bare.peer_written) bare.peer_written = await_at_least(&ring->written, end);
-        memcpy(data, ring->bytes + bare.read % RING_BYTES, piece);
-        publish(&ring->read, bare.read = end);
+        piece = next_piece(kind, at->own, size);
+        uint64_t end = at->own + whole_lines(piece);
+        if (end > at->peer) at->peer = await_at_least(&ring->written, end);
+        memcpy(data, ring->bytes + (at->own & (RING_BYTES[kind] - 1)), piece);
+        publish(&ring->read, at->own = end);
     }
 }
 
@@ -122,9 +134,6 @@ static inline void send_now(int tag, const void *data, size_t size) {
         return;
     }
     write_ring(data, size);
-    /* The wait for the answer is free time, in which to get the next message's lines. */
-    for (size_t at = 0; at < size && at < MOST_CLAIMED; at += LINE_BYTES)
-        claim_line(bare.shared->rings[own_rank].bytes + (bare.written + at) % RING_BYTES);
 }
 
 static inline void receive_now(int tag, void *data, size_t size) {
