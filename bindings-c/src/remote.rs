@@ -68,15 +68,18 @@ unsafe fn update<W: TryFrom<u64> + Into<u64> + Default>(
     timeout_ns: i64,
     old: *mut W,
 ) -> c_int {
-    guard(|| {
-        // SAFETY: the caller's promise.
-        let (remote, old) = unsafe { (attached(remote)?, Optional::new(old)) };
-        let update = Update::new(verb, size_of::<W>(), value.into(), expected.into());
-        old.set(
-            remote.update(offset, update, timeout(timeout_ns)?)?.try_into().unwrap_or_default(),
-        );
-        Ok(SPW_OK)
-    })
+    guard(
+        #[inline(always)]
+        || {
+            // SAFETY: the caller's promise.
+            let (remote, old) = unsafe { (attached(remote)?, Optional::new(old)) };
+            let update = Update::new(verb, size_of::<W>(), value.into(), expected.into());
+            old.set(
+                remote.update(offset, update, timeout(timeout_ns)?)?.try_into().unwrap_or_default(),
+            );
+            Ok(SPW_OK)
+        },
+    )
 }
 
 unsafe fn start_update<W: Into<u64>>(

@@ -442,6 +442,12 @@ impl<'a> Spread<'a> {
         }
     }
 
+    /// Itself, in a form from which the compiler knows that it has no layout.
+    #[inline(always)]
+    pub(crate) fn if_contiguous(self) -> Option<Self> {
+        self.layout.is_none().then_some(Self { layout: None, ..self })
+    }
+
     #[inline(never)]
     fn fill_slowly(self, from: Spread<'_>) {
         match (self.in_layout(), from.in_layout()) {

@@ -138,8 +138,17 @@ impl<L: Lane> List<L> {
 
     #[inline(always)]
     pub fn pop(&mut self, table: &mut [L::Entry]) -> Option<u32> {
-        let first = self.first()?;
-        self.head = L::links(&table[first as usize]).next;
+        self.pop_if(table, |_| true)
+    }
+
+    #[inline(always)]
+    pub fn pop_if(
+        &mut self,
+        table: &mut [L::Entry],
+        is_wanted: impl FnOnce(&L::Entry) -> bool,
+    ) -> Option<u32> {
+        let first = self.head;
+        self.head = L::links(table.get(first as usize).filter(|entry| is_wanted(entry))?).next;
         match table.get_mut(self.head as usize) {
             Some(entry) => L::links_mut(entry).prev = NIL,
             None => self.tail = NIL,

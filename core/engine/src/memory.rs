@@ -239,12 +239,14 @@ impl<'a> From<&'a mut [MaybeUninit<u8>]> for Destination<'a> {
 }
 
 impl Default for Source<'_> {
+    #[inline(always)]
     fn default() -> Self {
         Self::EMPTY
     }
 }
 
 impl Default for Destination<'_> {
+    #[inline(always)]
     fn default() -> Self {
         Self::EMPTY
     }

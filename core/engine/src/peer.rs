@@ -288,6 +288,23 @@ impl<'a> Peers<'a> {
         (self[place].rank == rank && !self[place].is_forgotten).then_some(place)
     }
 
+    /// The peer with this rank, for a fast path. It may be one that [`find`](Self::find) has
+    /// forgotten, which is gone, and so has neither a link nor credit.
+    #[inline(always)]
+    pub fn find_quickly(&mut self, rank: Rank) -> Option<(PeerId, &mut Peer)> {
+        let id = match (rank as usize) < self.table.len() {
+            true => PeerId(rank),
+            false => self.reused_place(rank)?,
+        };
+        self.table.get_mut(id.index()).filter(|peer| peer.rank == rank).map(|peer| (id, peer))
+    }
+
+    #[cold]
+    #[inline]
+    fn reused_place(&self, rank: Rank) -> Option<PeerId> {
+        self.guest_place(rank)
+    }
+
     /// Whether `rank` was a guest whose place has gone to another.
     fn was_replaced(&self, rank: Rank) -> bool {
         let current = self.guest_place(rank).map(|place| self[place].rank);

@@ -217,6 +217,30 @@ pub enum Urgency {
 pub trait Frames {
     /// Lends the next frame, if there is one, to `take`. If that gives `None`, the frame stays.
     fn next_if<T>(&mut self, take: impl FnOnce(Header, Source<'_>) -> Option<T>) -> Option<T>;
+
+    /// The same for a payload of at most `longest` bytes, which is itself short.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn next_short_if<T>(
+        &mut self,
+        longest: usize,
+        take: impl FnOnce(Header, Source<'_>) -> Option<T>,
+    ) -> Option<T> {
+        self.next_if(|header, payload| (payload.len() <= longest).then(|| take(header, payload))?)
+    }
+
+    /// The same, but it copies the payload if `accept` agrees to its header and length.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn next_into<T>(
+        &mut self,
+        buffer: &mut Destination<'_>,
+        accept: impl FnOnce(Header, usize) -> Option<T>,
+    ) -> Option<T> {
+        self.next_if(|header, payload| {
+            accept(header, payload.len()).inspect(|_| _ = buffer.fill(payload))
+        })
+    }
 }
 
 /// What became of a frame.

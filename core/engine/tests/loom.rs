@@ -8,13 +8,17 @@ use spinwire_engine::{Destination, Source};
 use zerocopy::{IntoBytes, transmute};
 
 const SHORT: usize = INLINE_PAYLOAD;
+const IN_BATON: usize = 48;
 const LONG: usize = 64;
 
 fn pair(slots: u32, has_membarrier: bool) -> [Channel; 2] {
     let layout = Layout::new(slots, 256).unwrap();
     let region = Region::model(layout.bytes(), has_membarrier);
-    let ends = [Side::First, Side::Second]
-        .map(|side| Channel::new(region.clone(), layout, side, CacheHints::default()));
+    let ends = [Side::First, Side::Second].map(|side| {
+        let mut hints = CacheHints::default();
+        hints.baton_bytes = IN_BATON as u32;
+        Channel::new(region.clone(), layout, side, hints)
+    });
     if !has_membarrier {
         ends[0].attention().require_fences();
     }
@@ -67,6 +71,11 @@ fn the_baton_follows_a_frame_in_the_ring() {
 }
 
 #[test]
+fn frames_share_a_line_or_skip_the_rest_of_it() {
+    stream(2, &[8, 8, 8, 8, SHORT, 8]);
+}
+
+#[test]
 fn the_data_ring_is_reused() {
     stream(8, &[LONG; 5]);
 }
@@ -76,13 +85,13 @@ fn the_baton_goes_to_and_fro() {
     loom::model(|| {
         let [mut client, mut server] = pair(2, true);
         let serving = spawn(move || {
-            expect(&mut server, 1, SHORT);
-            send(&mut server, 2, SHORT);
+            expect(&mut server, 1, IN_BATON);
+            send(&mut server, 2, IN_BATON);
             expect(&mut server, 3, SHORT);
             expect(&mut server, 4, SHORT);
         });
-        send(&mut client, 1, SHORT);
-        expect(&mut client, 2, SHORT);
+        send(&mut client, 1, IN_BATON);
+        expect(&mut client, 2, IN_BATON);
         send(&mut client, 3, SHORT);
         send(&mut client, 4, SHORT);
         serving.join().unwrap();

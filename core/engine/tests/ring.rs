@@ -52,6 +52,10 @@ struct Shared {
 
 impl Shared {
     fn new(slots: u32, data_bytes: u32) -> Self {
+        Self::with_baton(slots, data_bytes, 0)
+    }
+
+    fn with_baton(slots: u32, data_bytes: u32, baton_bytes: u32) -> Self {
         let layout = Layout::new(slots, data_bytes).unwrap();
         let mut lines = vec![Line([0; 64]); layout.bytes() / 64 + 2 * GUARD_LINES];
         let start = NonNull::new(lines.as_mut_ptr().wrapping_add(GUARD_LINES)).unwrap().cast();
@@ -59,14 +63,14 @@ impl Shared {
         let region = unsafe { Region::new(start, layout.bytes()) };
         let mut hints = CacheHints::default();
         (hints.prefetch_bytes, hints.demote_bytes, hints.bypass) = (256, 128, Some(BYPASS));
-        hints.claims_slots = true;
+        (hints.claims_slots, hints.baton_bytes) = (true, baton_bytes);
         let ends =
             [Side::First, Side::Second].map(|side| Channel::new(region, layout, side, hints));
         Self { lines, start, layout, ends }
     }
 
     fn random(rng: &mut Rng) -> Self {
-        Self::new(1 << rng.u32(1..6), 1 << rng.u32(8..14))
+        Self::with_baton(1 << rng.u32(1..6), 1 << rng.u32(8..14), rng.u32(..3000))
     }
 
     fn word(&mut self, index: usize) -> &mut u64 {
@@ -83,7 +87,7 @@ impl Shared {
 
 fn frame(rng: &mut Rng, limit: usize) -> Frame {
     let any = rng.usize(..=limit);
-    let len = rng.choice([0, 8, INLINE_PAYLOAD, INLINE_PAYLOAD + 1, limit, any, any]).unwrap();
+    let len = rng.choice([0, 8, 9, INLINE_PAYLOAD, INLINE_PAYLOAD + 1, limit, any, any]).unwrap();
     let mut payload = vec![0; len];
     rng.fill(&mut payload);
     (transmute!(rng.u128(..)), payload)
@@ -105,7 +109,7 @@ fn receive(channel: &mut Channel) -> Option<Frame> {
     frame
 }
 
-/// Each run passes the point where positions wrap, which is 128 slots and 64 KiB from the start.
+/// Each run passes the point where positions wrap, which is 128 lines and 64 KiB from the start.
 #[test]
 fn frames_arrive_whole_and_in_order() {
     for seed in 0..60 {
@@ -139,6 +143,93 @@ fn request_and_reply_share_one_line() {
         assert_eq!(receive(&mut shared.ends[1 - turn % 2]), Some(frame));
     }
     assert_eq!(shared.lines_touched().len(), 1);
+}
+
+#[test]
+fn long_requests_and_replies_share_their_lines_too() {
+    let mut shared = Shared::with_baton(8, 4096, 1024);
+    for turn in 0..100 {
+        let frame = (Header::default(), vec![turn as u8 + 1; 1024]);
+        assert!(send(&mut shared.ends[turn % 2], &frame));
+        assert_eq!(receive(&mut shared.ends[1 - turn % 2]), Some(frame));
+    }
+    assert_eq!(shared.lines_touched().len(), 1 + 1024 / 64);
+}
+
+#[test]
+fn two_of_the_shortest_frames_share_a_line() {
+    let (mut shared, frame) = (Shared::new(8, 256), (Header::default(), vec![1; 8]));
+    let sent = (0..).take_while(|_| send(&mut shared.ends[1], &frame)).count();
+    assert_eq!((sent, shared.lines_touched().len()), (16, 8));
+}
+
+/// The second half of a line holds a payload in one lap, and a stamp in the next.
+#[test]
+fn an_old_payload_never_passes_for_a_stamp() {
+    let short = (Header::default(), vec![1; 8]);
+    let lap = |shared: &mut Shared, frame: &Frame, frames| {
+        for _ in 0..frames {
+            assert!(send(&mut shared.ends[1], frame));
+            assert_eq!(receive(&mut shared.ends[0]).as_ref(), Some(frame));
+            assert!(!shared.ends[0].has_frame());
+        }
+    };
+    let mut model = Shared::new(2, 256);
+    lap(&mut model, &short, 4 + 2);
+    let first = model.lines_touched().into_iter().rev().nth(1).unwrap();
+    let mut forgery = (Header::default(), vec![0; INLINE_PAYLOAD]);
+    forgery.1[8..].copy_from_slice(&model.lines[first].0[32..]);
+    assert_ne!(forgery.1[8..16], [0; 8]);
+
+    let mut shared = Shared::new(2, 256);
+    lap(&mut shared, &forgery, 2);
+    lap(&mut shared, &short, 2);
+}
+
+#[test]
+fn a_payload_in_pieces_is_copied_whole_or_stays() {
+    let mut shared = Shared::with_baton(8, 256 << 10, 64 << 10);
+    std::thread::scope(|scope| {
+        for (side, end) in shared.ends.iter_mut().enumerate() {
+            scope.spawn(move || {
+                let (mut rng, mut buffer) = (Rng::with_seed(1), vec![0; 64 << 10]);
+                for turn in 0..600 {
+                    let (mut payload, polls) =
+                        (vec![0; rng.usize(16_000..=64 << 10)], rng.u32(1..200));
+                    rng.fill(&mut payload);
+                    if turn % 2 == side {
+                        assert!(send(end, &(Header::default(), payload)));
+                        continue;
+                    }
+                    let mut room = Destination::from(&mut buffer[..]);
+                    let len = loop {
+                        match end.copy_soon_if(polls, true, &mut room, |_, len| Some(len)) {
+                            Some(len) => break len,
+                            None => std::thread::yield_now(),
+                        }
+                    };
+                    assert!(buffer[..len] == payload, "turn {turn}");
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn a_writer_that_stops_between_pieces_leaves_no_frame_yet() {
+    const TO_COME: u64 = 2 << 58;
+    let mut shared = Shared::with_baton(8, 256 << 10, 64 << 10);
+    let (frame, mut buffer) = ((Header::default(), vec![7; 64 << 10]), vec![0; 64 << 10]);
+    assert!(send(&mut shared.ends[0], &frame));
+    *shared.word(0) ^= TO_COME;
+    for (may_spoil, copied) in [(false, 0), (true, 32 << 10)] {
+        let mut room = Destination::from(&mut buffer[..]);
+        assert_eq!(shared.ends[1].copy_soon_if(3, may_spoil, &mut room, |_, len| Some(len)), None);
+        assert_eq!(buffer.iter().filter(|&&byte| byte == 7).count(), copied);
+        assert!(!shared.ends[1].has_frame());
+    }
+    *shared.word(0) ^= TO_COME;
+    assert_eq!(receive(&mut shared.ends[1]), Some(frame));
 }
 
 #[test]
@@ -212,9 +303,9 @@ fn scribbles_cause_no_panic_and_no_access_out_of_bounds() {
                     end.publish_progress();
                 }
                 _ => {
-                    // Stamps and positions start their lines. A near miss gets further than noise.
-                    let lines = if rng.bool() { 10 } else { bytes / 64 };
-                    let word = shared.word(rng.usize(..lines) * 8);
+                    // Stamps and positions start half a line. A near miss gets further than noise.
+                    let halves = if rng.bool() { 20 } else { bytes / 32 };
+                    let word = shared.word(rng.usize(..halves) * 4);
                     let (noise, nudge) = (rng.u64(..), rng.u64(..40) << 32 | rng.u64(..9000));
                     let lies = [noise, *word ^ 1 << rng.u32(..64), word.wrapping_add(nudge)];
                     *word = rng.choice(lies).unwrap();

@@ -5,8 +5,15 @@ use std::process::{Command, Stdio};
 
 use spinwire_fabric_abi::{CONSTANTS, LAYOUTS};
 
-const HEADERS: [&str; 7] =
-    ["fi_atomic", "fi_cm", "fi_domain", "fi_rma", "fi_tagged", "providers/fi_log", "providers/fi_prov"];
+const HEADERS: [&str; 7] = [
+    "fi_atomic",
+    "fi_cm",
+    "fi_domain",
+    "fi_rma",
+    "fi_tagged",
+    "providers/fi_log",
+    "providers/fi_prov",
+];
 
 /// Returns the compiler's complaints about the claims that are false.
 fn check(claims: &[String]) -> Result<(), String> {

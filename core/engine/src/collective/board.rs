@@ -9,6 +9,8 @@ use core::cell::Cell;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use zerocopy::transmute;
+
 use super::Signature;
 use crate::layout::Spread;
 
@@ -133,6 +135,33 @@ impl<'a> Board<'a> {
     #[inline(always)]
     pub(super) fn advance(&self) {
         self.steps.set(self.next_step());
+    }
+
+    /// [Advances](Self::advance) if all publish this very signature within so many `polls`.
+    #[inline(always)]
+    pub(super) fn advance_if_agreed(&self, signature: &Signature, mut polls: u32) -> bool {
+        let (step, ours): (_, [u64; 3]) = (self.next_step(), transmute!(*signature));
+        for member in 0..self.size() {
+            if member == self.own {
+                continue;
+            }
+            let cell = self.cell(member, step);
+            // Pairs with the store in `publish`.
+            while self.word(cell).load(Acquire) != step {
+                polls = polls.saturating_sub(1);
+                if polls == 0 {
+                    return false;
+                }
+                core::hint::spin_loop();
+            }
+            // SAFETY: the words are in the cell, and aligned.
+            let theirs = |at| unsafe { cell.add(SIGNATURE).cast::<u64>().add(at).read_volatile() };
+            if theirs(0) != ours[0] || theirs(1) != ours[1] || theirs(2) != ours[2] {
+                return false;
+            }
+        }
+        self.steps.set(step);
+        true
     }
 
     /// What a member has published with the last step, or the next.

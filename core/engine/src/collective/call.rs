@@ -292,12 +292,23 @@ impl<'a> Call<'a> {
     /// The size of what it counts.
     #[inline(always)]
     pub(super) fn unit(&self) -> usize {
-        self.element.map_or(self.item_bytes.max(1), Element::bytes)
+        match self.element {
+            Some(element) => element.bytes(),
+            None => self.item_bytes.max(1),
+        }
     }
 
     /// Checks it for a member of a group, and gives what the others must agree with.
     pub fn signature(&self, rank: usize, size: usize) -> Result<Signature, Misuse> {
         self.check(rank, size).map(|checked| checked.signature)
+    }
+
+    /// The signature of a call of its own `kind` that has no counts.
+    #[inline(always)]
+    pub(super) fn plain(&self, kind: Kind, root: u32, len: usize) -> Signature {
+        let op = if kind.reduces() { self.op as u8 } else { self.is_split.into() };
+        let element = self.element.map_or(UNTYPED, |it| it as u8);
+        Signature { kind: kind as u8, element, op, root, len: len as u64, ..Signature::default() }
     }
 
     #[inline(always)]
@@ -310,11 +321,7 @@ impl<'a> Call<'a> {
         if kind.reduces() && !element.is_some_and(|element| element.allows(op)) {
             return Err(Misuse::Operation(element, op));
         }
-        let (op, element) = (
-            if kind.reduces() { op as u8 } else { self.is_split.into() },
-            element.map_or(UNTYPED, |it| it as u8),
-        );
-        let signature = Signature { kind: kind as u8, element, op, root, ..Signature::default() };
+        let signature = self.plain(kind, root, 0);
         let output = self.output.spread();
         let input = self.input.as_ref().map_or(output, Layout::spread);
         let (mut checked, is_root) = (Checked { signature, input, output }, rank == root as usize);

@@ -14,7 +14,7 @@ use crate::layout::Spread;
 const REDUCED_BY_ALL: usize = 16 << 10;
 
 /// The shortest piece that is worth a step of its own.
-const LEAST_PIECE: usize = 16 << 10;
+pub(super) const LEAST_PIECE: usize = 16 << 10;
 
 /// A collective on one host. Its root is a place among the host's members.
 #[derive(Clone, Copy)]
@@ -169,20 +169,9 @@ impl Job<'_> {
         self.write(board, cut, 0);
         board.publish(signature);
         published();
-        let (mut from, mut polls) = (0, polls);
-        while !board.have_all_published(&mut from) {
-            polls = polls.saturating_sub(1);
-            if polls == 0 {
-                return false;
-            }
-            core::hint::spin_loop();
-        }
-        let agrees =
-            |member| member == board.own() || board.signature_of(member, true) == *signature;
-        if !(0..board.size()).all(agrees) {
+        if !board.advance_if_agreed(signature, polls) {
             return false;
         }
-        board.advance();
         self.read(board, cut, 0);
         true
     }

@@ -12,6 +12,7 @@
 
 mod agreement;
 mod board;
+mod brief;
 mod call;
 mod desk;
 mod element;
@@ -27,6 +28,7 @@ mod slices;
 mod tree;
 
 pub use board::Board;
+pub use brief::Brief;
 pub use call::{Call, Kind, Misuse, Signature};
 pub use desk::{Desk, State, Transfer};
 pub use element::{Element, Op};

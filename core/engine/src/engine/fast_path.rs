@@ -8,11 +8,14 @@ use crate::envelope::{ANY_SOURCE, Envelope, Pattern};
 use crate::matching::SHORT_PAYLOAD;
 use crate::memory::Destination;
 use crate::peer::{PeerId, PeerState};
-use crate::request::{Outcome, Phase, RequestId};
+use crate::request::{Outcome, Phase, Request, RequestId};
 use crate::send::{self, Outgoing};
 use crate::tables::Tables;
 use crate::transport::{Frames, Sent, Transport, Urgency};
-use crate::wire::kind;
+use crate::wire::{Header, MIN_PAYLOAD_LIMIT, kind};
+
+// So a short payload is within every link's limit.
+static_assertions::const_assert!(SHORT_PAYLOAD <= MIN_PAYLOAD_LIMIT);
 
 impl Engine<'_> {
     /// [`try_send`](Self::try_send), if it would say `true`.
@@ -22,9 +25,8 @@ impl Engine<'_> {
         transport: &mut impl Transport,
         message: &Outgoing<'_>,
     ) -> bool {
-        let Some(peer) = self.tables.peers.find(message.dest) else { return false };
-        send::eager(&mut self.tables.peers[peer], transport, peer, message, Urgency::Now)
-            == Sent::Done
+        let Some((id, peer)) = self.tables.peers.find_quickly(message.dest) else { return false };
+        send::eager(peer, transport, id, message, Urgency::Now) == Sent::Done
     }
 
     /// [`send`](Self::send), reported, if it would end at once.
@@ -50,10 +52,9 @@ impl Engine<'_> {
         if !self.matcher.store.messages.is_empty() || !self.can_only_wait(&pattern) {
             return None;
         }
-        let order = self.matcher.tick();
         let (id, request) = self.tables.requests.open(true)?;
-        (request.pattern, request.order, request.phase) = (pattern, order, Phase::Posted);
-        request.destination = core::mem::take(buffer);
+        (request.pattern, request.phase) = (pattern, Phase::Posted);
+        (request.order, request.destination) = (self.matcher.tick(), core::mem::take(buffer));
         self.matcher.posted.push(self.tables.requests.table, id.slot());
         Some(id)
     }
@@ -68,8 +69,18 @@ impl Engine<'_> {
     /// frame. Until the next call that changes it, [`intercept`](Self::intercept) may then be used.
     #[inline(always)]
     pub fn is_idle_for(&mut self, pattern: &Pattern) -> bool {
+        self.can_only_wait(pattern)
+            && !self.tables.requests.is_full()
+            && self.may_intercept(pattern)
+    }
+
+    /// The part of [`is_idle_for`](Self::is_idle_for) that `intercept` does not check for itself.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn may_intercept(&mut self, pattern: &Pattern) -> bool {
         !self.has_work()
-            && self.can_only_wait(pattern)
+            && self.has_nothing_aside()
+            && !(pattern.source() == ANY_SOURCE && self.tables.peers.has_losses())
             && self.matcher.store.messages.find(pattern).is_none()
     }
 
@@ -89,41 +100,68 @@ impl Engine<'_> {
         let posted = &mut matcher.posted;
         let peer = peers.table.get_mut(id.index()).filter(|peer| peer.allows_fast_path())?;
         let pattern = pattern.narrowed_to(peer.rank)?;
-        let longest = buffer.len().min(peer.payload_limit).min(peer.account.granted.longest());
+        let is_short = buffer.len() <= SHORT_PAYLOAD;
+        let longest = match is_short {
+            true => buffer.len(),
+            false => buffer.len().min(peer.payload_limit).min(peer.account.granted.longest()),
+        };
         let has_rivals = !posted.is_empty()
             && pattern.only_match().is_none_or(|only| posted.find(requests.table, &only).is_some());
-        let envelope = frames.next_if(
-            #[inline(always)]
-            |header, payload| {
-                let envelope = envelope(peer, header, payload.len() as u64);
-                if header.kind != kind::EAGER
-                    || !pattern.matches(&envelope)
-                    || payload.len() > longest
-                    || has_rivals && posted.find(requests.table, &envelope).is_some()
-                {
-                    return None;
-                }
-                buffer.fill(payload);
-                Some(envelope)
-            },
-        )?;
-        matcher.count_delivered(peers, id, Credit::eager(envelope.len as usize), envelope.len);
+        let envelope = match is_short && !has_rivals {
+            true => frames.next_short_if(
+                longest,
+                #[inline(always)]
+                |header, payload| {
+                    let envelope = eager_for(&pattern, header, payload.len())?;
+                    buffer.fill(payload);
+                    Some(envelope)
+                },
+            )?,
+            false => frames.next_into(
+                buffer,
+                #[inline(always)]
+                |header, len| {
+                    let envelope = eager_for(&pattern, header, len).filter(|_| len <= longest)?;
+                    let is_taken = has_rivals && posted.find(requests.table, &envelope).is_some();
+                    (!is_taken).then_some(envelope)
+                },
+            )?,
+        };
+        let cost =
+            if is_short { Credit::ANNOUNCEMENT } else { Credit::eager(envelope.len as usize) };
+        matcher.count_delivered(peers, id, cost, envelope.len);
         Some(envelope)
+    }
+
+    /// Whether any receive is posted.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn has_posted(&self) -> bool {
+        !self.matcher.posted.is_empty()
     }
 
     /// Whether a receive that no stored message matches would be posted, and nothing more.
     #[inline(always)]
-    fn can_only_wait(&self, pattern: &Pattern) -> bool {
-        let is_connected = |id| self.tables.peers[id].state == PeerState::Connected;
-        let is_hopeful = match pattern.source() {
-            ANY_SOURCE => !self.tables.peers.has_losses(),
-            source => self.tables.peers.find(source).is_some_and(is_connected),
+    fn can_only_wait(&mut self, pattern: &Pattern) -> bool {
+        let is_hopeful = match self.tables.peers.find_quickly(pattern.source()) {
+            Some((_, peer)) => peer.state == PeerState::Connected,
+            None => pattern.source() == ANY_SOURCE && !self.tables.peers.has_losses(),
         };
-        is_hopeful
-            && self.tables.peers.starved.is_empty()
-            && self.matcher.returned.is_empty()
-            && !self.tables.requests.is_full()
+        is_hopeful && self.has_nothing_aside()
     }
+
+    /// Whether no message is held back at its sender, or has been put back.
+    #[inline(always)]
+    fn has_nothing_aside(&self) -> bool {
+        self.tables.peers.starved.is_empty() && self.matcher.returned.is_empty()
+    }
+}
+
+/// The message in a frame from the pattern's one source, if it is eager and the pattern accepts it.
+#[inline(always)]
+fn eager_for(pattern: &Pattern, header: Header, len: usize) -> Option<Envelope> {
+    let envelope = envelope(pattern.source(), header, len as u64);
+    (header.kind == kind::EAGER && pattern.matches(&envelope)).then_some(envelope)
 }
 
 /// Ends posted receives with short messages, for as long as nothing else comes. Unless
@@ -140,41 +178,35 @@ pub(super) fn deliver_short<const IS_FILED: bool>(
     let Some(peer) = peers.table.get(id.index()).filter(|peer| peer.allows_fast_path()) else {
         return 0;
     };
-    let limit = limit.min(peer.account.granted.messages);
-    let longest = SHORT_PAYLOAD.min(peer.payload_limit);
-    let (mut messages, mut bytes) = (0, 0);
-    while messages < limit
-        && let Some(len) = frames.next_if(
+    let (rank, last) = (peer.rank, now + u64::from(limit.min(peer.account.granted.messages)));
+    let (mut arrival, mut bytes) = (now, 0);
+    while arrival < last
+        && let Some(len) = frames.next_short_if(
+            SHORT_PAYLOAD,
             #[inline(always)]
             |header, payload| {
-                if header.kind != kind::EAGER || payload.len() > longest {
-                    return None;
-                }
-                let envelope = envelope(peer, header, payload.len() as u64);
+                (header.kind == kind::EAGER).then_some(())?;
+                let envelope = envelope(rank, header, payload.len() as u64);
+                let has_room = |request: &Request| {
+                    request.role.has_result() && payload.len() <= request.destination.len()
+                };
                 let slot = match IS_FILED {
-                    true => posted.find(requests.table, &envelope)?,
-                    false => posted.oldest()?,
+                    true => posted.take_filed_if(requests.table, &envelope, has_room)?,
+                    false => posted.take_oldest_if(requests.table, |request| {
+                        request.pattern.matches(&envelope) && has_room(request)
+                    })?,
                 };
                 let request = &mut requests[slot];
-                if !(IS_FILED || request.pattern.matches(&envelope))
-                    || !request.role.has_result()
-                    || payload.len() > request.destination.len()
-                {
-                    return None;
-                }
+                (request.envelope, request.arrival) = (envelope, arrival);
                 request.destination.fill(payload);
-                (request.envelope, request.arrival) = (envelope, now + u64::from(messages));
-                match IS_FILED {
-                    true => posted.remove(requests.table, slot),
-                    false => posted.pop_unfiled(requests.table),
-                }
                 requests.end(slot, Outcome::Done);
                 Some(envelope.len)
             },
         )
     {
-        (messages, bytes) = (messages + 1, bytes + len);
+        (arrival, bytes) = (arrival + 1, bytes + len);
     }
+    let messages = (arrival - now) as u32;
     if messages > 0 {
         matcher.count_arrivals(messages);
         matcher.count_delivered(peers, id, Credit { messages, cells: 0 }, bytes);

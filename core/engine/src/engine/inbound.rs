@@ -4,7 +4,7 @@
 use super::{Engine, fast_path};
 use crate::barrier;
 use crate::credit::Credit;
-use crate::envelope::Envelope;
+use crate::envelope::{Envelope, Rank};
 use crate::lease::Lease;
 use crate::matching::Announced;
 use crate::memory::{Destination, Source};
@@ -53,7 +53,7 @@ impl Sink for Inbound<'_, '_> {
         if !spend(peer, Credit::ANNOUNCEMENT) {
             return self.ended(id, Departure::Misbehaved("it lent a message without credit"));
         }
-        let envelope = envelope(peer, header, payload.bytes().len() as u64);
+        let envelope = envelope(peer.rank, header, payload.bytes().len() as u64);
         matcher.admit_loan(tables, id, envelope, payload);
         if tables.peers[id].account.is_low() {
             matcher.store.grants.replenish(&mut tables.peers, id, Credit::NONE);
@@ -110,10 +110,10 @@ impl Sink for Inbound<'_, '_> {
 }
 
 #[inline(always)]
-pub(super) fn envelope(peer: &Peer, header: Header, len: u64) -> Envelope {
+pub(super) fn envelope(source: Rank, header: Header, len: u64) -> Envelope {
     let Header { word, immediate, channel, .. } = header;
     let has_immediate = header.has(flag::HAS_IMMEDIATE);
-    Envelope { tag: word, len, source: peer.rank, immediate, channel, has_immediate }
+    Envelope { tag: word, len, source, immediate, channel, has_immediate }
 }
 
 /// Takes a message's cost from its sender's grant, and says whether that had so much.
@@ -140,7 +140,7 @@ impl Inbound<'_, '_> {
             return Err("it sent a message that was longer than agreed, or without credit");
         }
         let (is_low, envelope) =
-            (peer.account.is_low(), envelope(peer, header, payload.len() as u64));
+            (peer.account.is_low(), envelope(peer.rank, header, payload.len() as u64));
         matcher.admit_eager(tables, id, envelope, payload);
         if is_low {
             matcher.store.grants.replenish(&mut tables.peers, id, Credit::NONE);
@@ -194,7 +194,7 @@ impl Inbound<'_, '_> {
         }
         let Engine { tables, matcher, .. } = self.0;
         let peer = &mut tables.peers[id];
-        let envelope = envelope(peer, header, len);
+        let envelope = envelope(peer.rank, header, len);
         if header.has(flag::REPLAY) {
             return replay::on_announcement(matcher, tables, id, envelope, send);
         }

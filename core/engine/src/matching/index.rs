@@ -26,6 +26,14 @@ pub(crate) struct Buckets<'a> {
     buckets: &'a mut [u32],
 }
 
+/// The oldest entry of a pattern, and its place in its bucket's chain.
+#[derive(Clone, Copy)]
+pub(crate) struct Found {
+    pub entry: u32,
+    bucket: usize,
+    before: u32,
+}
+
 /// Buckets for the oldest part of one list.
 pub(super) struct HashIndex<'a> {
     pub buckets: Buckets<'a>,
@@ -67,10 +75,23 @@ impl<'a> HashIndex<'a> {
     /// Forgets an entry that is about to leave the list, and says whether it was filed.
     #[inline(always)]
     pub fn forget<L: Lane>(&mut self, table: &[L::Entry], entry: u32) -> bool {
-        if self.newest == entry {
-            self.newest = L::links(&table[entry as usize]).prev;
-        }
+        self.step_back::<L>(table, entry);
         self.buckets.forget(entry)
+    }
+
+    /// The same with no second search.
+    #[inline(always)]
+    pub fn forget_found<L: Lane>(&mut self, table: &[L::Entry], found: Found) {
+        self.step_back::<L>(table, found.entry);
+        let node = self.buckets.leave_circle(found.entry);
+        self.buckets.leave_chain(found, node);
+    }
+
+    #[inline(always)]
+    fn step_back<L: Lane>(&mut self, table: &[L::Entry], leaving: u32) {
+        if self.newest == leaving {
+            self.newest = L::links(&table[leaving as usize]).prev;
+        }
     }
 
     pub fn clear<L: Lane>(&mut self, table: &[L::Entry]) {
@@ -115,47 +136,64 @@ impl<'a> Buckets<'a> {
     /// The oldest filed entry with this pattern.
     #[inline(always)]
     pub fn find(&self, pattern: &Pattern, pattern_of: impl Fn(u32) -> Pattern) -> Option<u32> {
+        self.locate(pattern, pattern_of).map(|found| found.entry)
+    }
+
+    #[inline(always)]
+    pub fn locate(&self, pattern: &Pattern, pattern_of: impl Fn(u32) -> Pattern) -> Option<Found> {
         let hash = pattern.hash();
-        let mut entry = self.buckets[self.bucket(hash)];
+        let bucket = self.bucket(hash);
+        let (mut before, mut entry) = (NIL, self.buckets[bucket]);
         loop {
             // `NIL` is past the end.
             let node = self.nodes.get(entry as usize)?;
             if node.hash == hash && pattern_of(entry) == *pattern {
-                return Some(entry);
+                return Some(Found { entry, bucket, before });
             }
-            entry = node.chain;
+            (before, entry) = (entry, node.chain);
         }
     }
 
     /// Says whether the entry was filed.
     #[inline(always)]
     pub fn forget(&mut self, entry: u32) -> bool {
-        let Node { hash, chain, older, newer } = self.nodes[entry as usize];
-        if older == NIL {
+        if !self.is_filed(entry) {
             return false;
         }
-        if newer != entry {
-            self.nodes[older as usize].newer = newer;
-            self.nodes[newer as usize].older = older;
-        }
-        self.nodes[entry as usize].older = NIL;
-
-        // If it is the oldest of its pattern, the next oldest takes its place in the chain.
-        let bucket = self.bucket(hash);
+        let node = self.leave_circle(entry);
+        let bucket = self.bucket(node.hash);
         let (mut before, mut at) = (NIL, self.buckets[bucket]);
         while at != entry {
             let Some(node) = self.nodes.get(at as usize) else { return true };
             (before, at) = (at, node.chain);
         }
-        let successor = if newer == entry { chain } else { newer };
-        if newer != entry {
-            self.nodes[newer as usize].chain = chain;
+        self.leave_chain(Found { entry, bucket, before }, node);
+        true
+    }
+
+    /// Gives its node as that was.
+    #[inline(always)]
+    fn leave_circle(&mut self, entry: u32) -> Node {
+        let node = self.nodes[entry as usize];
+        self.nodes[entry as usize].older = NIL;
+        if node.newer != entry {
+            self.nodes[node.older as usize].newer = node.newer;
+            self.nodes[node.newer as usize].older = node.older;
+        }
+        node
+    }
+
+    /// The next oldest of its pattern takes its place.
+    #[inline(always)]
+    fn leave_chain(&mut self, Found { entry, bucket, before }: Found, node: Node) {
+        let mut successor = node.chain;
+        if node.newer != entry {
+            (self.nodes[node.newer as usize].chain, successor) = (node.chain, node.newer);
         }
         match self.nodes.get_mut(before as usize) {
             Some(node) => node.chain = successor,
             None => self.buckets[bucket] = successor,
         }
-        true
     }
 
     #[inline(always)]

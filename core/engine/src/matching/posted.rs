@@ -47,11 +47,42 @@ impl<'a> Posted<'a> {
         !self.index.is_empty()
     }
 
-    /// [`remove`](Self::remove) for the oldest, while none is filed.
+    /// Removes the oldest receive if it `is_wanted`. None may be filed.
     #[inline(always)]
-    pub fn pop_unfiled(&mut self, requests: &mut [Request]) {
+    pub fn take_oldest_if(
+        &mut self,
+        requests: &mut [Request],
+        is_wanted: impl FnOnce(&Request) -> bool,
+    ) -> Option<u32> {
         debug_assert!(!self.is_filed());
-        self.list.pop(requests);
+        self.list.pop_if(requests, is_wanted)
+    }
+
+    /// Removes what [`find`](Self::find) would give, if it `is_wanted`.
+    #[inline(always)]
+    pub fn take_filed_if(
+        &mut self,
+        requests: &mut [Request],
+        message: &Envelope,
+        is_wanted: impl FnOnce(&Request) -> bool,
+    ) -> Option<u32> {
+        let is_whole = self.index.newest() == self.list.last();
+        let (true, 1, Some(used)) = (is_whole, self.shape_count, self.shapes.first_mut()) else {
+            let slot =
+                self.find(requests, message).filter(|&it| is_wanted(&requests[it as usize]))?;
+            self.remove(requests, slot);
+            return Some(slot);
+        };
+        // With one shape, one walk along one chain both finds it and forgets it.
+        let pattern = used.shape.widen(Pattern::exactly(message));
+        let pattern_of = |slot: u32| requests[slot as usize].pattern;
+        let found = self.index.buckets.locate(&pattern, pattern_of)?;
+        is_wanted(&requests[found.entry as usize]).then_some(())?;
+        used.receives -= 1;
+        self.shape_count = usize::from(used.receives > 0);
+        self.index.forget_found::<Queue>(requests, found);
+        self.list.remove(requests, found.entry);
+        Some(found.entry)
     }
 
     pub fn oldest(&self) -> Option<u32> {
@@ -123,6 +154,12 @@ impl<'a> Posted<'a> {
         while let Some(slot) = self.index.next_unfiled(&self.list, requests) {
             self.index.file(slot, pattern_of);
             let shape = pattern_of(slot).shape();
+            if let Some(first) = self.shapes[..self.shape_count].first_mut()
+                && first.shape == shape
+            {
+                first.receives += 1;
+                continue;
+            }
             let at = self.position(shape).unwrap_or_else(|| {
                 self.shapes[self.shape_count] = ShapeInUse { shape, receives: 0 };
                 self.shape_count += 1;

@@ -186,14 +186,17 @@ impl<'a> Requests<'a> {
         self.table.get(id.slot() as usize).filter(|request| request.is_held_as(id))
     }
 
-    /// [`let_go`](Self::let_go) for an ordinary request that is done and in no queue.
+    /// [`let_go`](Self::let_go) for a plain, ordinary request that is done and in no queue.
     #[inline(always)]
     pub fn take_if_done(&mut self, id: RequestId) -> Option<Envelope> {
         let request = self.table.get_mut(id.slot() as usize)?;
-        if !request.is_held_as(id)
-            || (request.phase, request.outcome) != (Phase::Ended, Outcome::Done)
-            || !request.role.has_result()
-            || request.at_end & self.heeded & REPORTED != 0
+        // Only a request that its caller holds is both plain and ended.
+        let state =
+            [request.at_end, request.role as u8, request.phase as u8, request.outcome as u8];
+        let heeded = u32::from_le_bytes([self.heeded & REPORTED, !0, !0, !0]);
+        const DONE: [u8; 4] = [0, Role::Plain as u8, Phase::Ended as u8, Outcome::Done as u8];
+        if request.generation != (id.0 >> 32) as u32
+            || u32::from_le_bytes(state) & heeded != u32::from_le_bytes(DONE)
             || id.slot() >= self.first_spare
         {
             return None;

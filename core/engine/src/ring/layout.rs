@@ -4,6 +4,9 @@ use crate::wire::Header;
 
 pub(super) const LINE: usize = 64;
 
+/// A slot takes half a line, unless its payload needs the other half.
+pub(super) const HALF: usize = LINE / 2;
+
 /// Words that different sides write lie this far apart, because processors fetch lines in pairs.
 const APART: usize = 2 * LINE;
 
@@ -13,7 +16,12 @@ pub(super) const SLOT_PAYLOAD: usize = SLOT_HEADER + size_of::<Header>();
 /// The longest payload that shares its slot's cache line.
 pub const INLINE_PAYLOAD: usize = LINE - SLOT_PAYLOAD;
 
+/// The longest in half a line.
+pub(super) const HALF_PAYLOAD: usize = HALF - SLOT_PAYLOAD;
+
 pub(super) const BATON: usize = 0;
+/// For a payload that goes with the baton.
+pub(super) const BATON_AREA: usize = CONTROL_BYTES;
 const CONTROL_BYTES: usize = 5 * APART;
 
 /// One end of a channel. The two ends must differ.
@@ -53,7 +61,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// `None` unless both are powers of two, with 2 to 2^16 slots and 256 to 2^24 bytes of data.
+    /// `None` unless both are powers of two, with 2 to 2^16 lines of slots and 256 to 2^24 bytes of data.
     pub const fn new(slots: u32, data_bytes: u32) -> Option<Self> {
         let valid = slots.is_power_of_two()
             && data_bytes.is_power_of_two()
@@ -63,7 +71,7 @@ impl Layout {
 
     /// The memory that both directions take.
     pub const fn bytes(&self) -> usize {
-        CONTROL_BYTES + 2 * self.direction_bytes()
+        BATON_AREA + self.baton_bytes() + 2 * self.direction_bytes()
     }
 
     /// The longest payload. A reader keeps up to a quarter of the ring to itself, and a payload
@@ -72,8 +80,13 @@ impl Layout {
         self.data_bytes as usize / 4
     }
 
+    /// The size of the baton's area. A longer payload would not stay in a core's own cache.
+    pub(super) const fn baton_bytes(&self) -> usize {
+        if self.payload_limit() < 64 << 10 { self.payload_limit() } else { 64 << 10 }
+    }
+
     pub(super) const fn slots_written_by(&self, side: Side) -> usize {
-        CONTROL_BYTES + side as usize * self.direction_bytes()
+        BATON_AREA + self.baton_bytes() + side as usize * self.direction_bytes()
     }
 
     pub(super) const fn data_written_by(&self, side: Side) -> usize {

@@ -9,7 +9,7 @@ use std::vec::Vec;
 use loom::cell::UnsafeCell;
 pub(super) use loom::sync::atomic::{AtomicU64, fence};
 
-use super::layout::LINE;
+use super::layout::HALF;
 use crate::memory::{Destination, Source};
 
 std::thread_local! {
@@ -24,17 +24,17 @@ pub(super) fn fence_supplied_by_peer() {
     }
 }
 
-struct Line {
-    /// The ring's atomics are each the first word of a line.
+struct Half {
+    /// The ring's atomics are each the first word of half a line.
     word: AtomicU64,
-    /// Stands for the line's plain bytes, so that loom reports a race on them.
+    /// Stands for its plain bytes, so that loom reports a race on them.
     accesses: UnsafeCell<()>,
 }
 
 /// A model of shared memory. Clones share it.
 #[derive(Clone)]
 pub struct Region {
-    lines: Rc<Vec<Line>>,
+    halves: Rc<Vec<Half>>,
     bytes: Rc<[Cell<u8>]>,
 }
 
@@ -42,9 +42,9 @@ impl Region {
     /// Zeroed memory, on a system that has or lacks `membarrier`.
     pub fn model(len: usize, has_membarrier: bool) -> Self {
         PEER_SUPPLIES_FENCES.set(has_membarrier);
-        let line = |_| Line { word: AtomicU64::new(0), accesses: UnsafeCell::new(()) };
-        let lines = Rc::new((0..len.div_ceil(LINE)).map(line).collect());
-        Self { lines, bytes: (0..len).map(|_| Cell::new(0)).collect() }
+        let half = |_| Half { word: AtomicU64::new(0), accesses: UnsafeCell::new(()) };
+        let halves = Rc::new((0..len.div_ceil(HALF)).map(half).collect());
+        Self { halves, bytes: (0..len).map(|_| Cell::new(0)).collect() }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -52,20 +52,20 @@ impl Region {
     }
 
     pub(super) unsafe fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset.is_multiple_of(LINE));
-        &self.lines[offset / LINE].word
+        assert!(offset.is_multiple_of(HALF));
+        &self.halves[offset / HALF].word
     }
 
     pub(super) unsafe fn room(&self, offset: usize, len: usize) -> Destination<'_> {
-        let (lines, start) = self.span(offset, len);
-        lines.iter().for_each(|line| line.accesses.with_mut(|_| ()));
+        let (halves, start) = self.span(offset, len);
+        halves.iter().for_each(|half| half.accesses.with_mut(|_| ()));
         // SAFETY: `span` checked the bounds, and cells may be written through a shared borrow.
         unsafe { Destination::from_raw(start, len) }
     }
 
     pub(super) unsafe fn view(&self, offset: usize, len: usize) -> Source<'_> {
-        let (lines, start) = self.span(offset, len);
-        lines.iter().for_each(|line| line.accesses.with(|_| ()));
+        let (halves, start) = self.span(offset, len);
+        halves.iter().for_each(|half| half.accesses.with(|_| ()));
         // SAFETY: `span` checked the bounds.
         unsafe { Source::from_raw(start, len) }
     }
@@ -76,8 +76,8 @@ impl Region {
 
     pub(super) fn demote(&self, _offset: usize) {}
 
-    fn span(&self, offset: usize, len: usize) -> (&[Line], *mut u8) {
-        let lines = &self.lines[offset / LINE..(offset + len).div_ceil(LINE)];
-        (lines, self.bytes[offset..offset + len].as_ptr().cast_mut().cast())
+    fn span(&self, offset: usize, len: usize) -> (&[Half], *mut u8) {
+        let halves = &self.halves[offset / HALF..(offset + len).div_ceil(HALF)];
+        (halves, self.bytes[offset..offset + len].as_ptr().cast_mut().cast())
     }
 }

@@ -19,7 +19,7 @@ use crate::peer::{Peer, PeerId, PeerState};
 use crate::request::{Outcome, Phase, Refusal, Send, SendStage, State};
 use crate::tables::Tables;
 use crate::transport::{Lent, Released, Sent, Transport, Urgency};
-use crate::wire::{Header, flag, kind};
+use crate::wire::{Header, MIN_PAYLOAD_LIMIT, flag, kind};
 
 /// A message to send.
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +96,7 @@ pub(crate) fn eager(
 ) -> Sent {
     let len = message.payload.len();
     let cost = Credit::eager(len);
-    if len > peer.payload_limit
+    if len > MIN_PAYLOAD_LIMIT && len > peer.payload_limit
         || !peer.credit.covers(cost)
         || !peer.waiting.is_empty()
         || message.synchronous

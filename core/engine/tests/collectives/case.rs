@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use fastrand::Rng;
-use spinwire_engine::collective::{Call, Element, Hosts, Kind, Member, Op};
+use spinwire_engine::collective::{Brief, Call, Element, Hosts, Kind, Member, Op};
 use spinwire_engine::layout::{Axis, Layout};
 
 use crate::network::{Network, Task, zeros};
@@ -200,11 +200,14 @@ impl Case {
                 ..Call::new(kind)
             };
             let (member, tries_first) = (network.member(rank), random.bool());
+            let may_be_brief = random.bool();
             Box::pin(async move {
                 let board = member.board.filter(|_| tries_first && member.hosts.count() == 1);
-                if !board
-                    .is_some_and(|board| Member::try_now(&board, member.vectors, &call, 1, || {}))
-                {
+                let try_now = |board| match Brief::of(&call, &board, member.vectors) {
+                    Some(brief) if may_be_brief => brief.try_now(&board, 1, || {}),
+                    _ => Member::try_now(&board, member.vectors, &call, 1, || {}),
+                };
+                if !board.is_some_and(try_now) {
                     member.run(&call).await.unwrap();
                 }
             })

@@ -11,6 +11,8 @@ const LONE_YIELD: Duration = Duration::from_nanos(1200);
 /// ones to show that they have gone.
 const LONE_YIELDS: u32 = 32;
 
+/// On a crowded core, so many slow yields in a row are taken to have run another thread.
+const ASSUMED_YIELDS: u32 = 15;
 /// A yield that takes longer went to a thread that keeps the core for its whole turn. A sleeper,
 /// once woken, need not wait for that.
 const LOST_YIELD: Duration = Duration::from_micros(500);
@@ -23,6 +25,8 @@ pub(crate) struct Crowding {
     /// The lone yields that are yet to come before the core counts as ours.
     doubts: u32,
     preemptions: u64,
+    /// Slow yields since the kernel was last asked.
+    assumed: u32,
     was_lost: bool,
     yields_from: Instant,
     shunned_for: Duration,
@@ -31,7 +35,7 @@ pub(crate) struct Crowding {
 impl Crowding {
     pub fn new() -> Self {
         let (yields_from, shunned_for) = (Instant::now(), Duration::ZERO);
-        Self { doubts: 0, preemptions: 0, was_lost: false, yields_from, shunned_for }
+        Self { doubts: 0, preemptions: 0, assumed: 0, was_lost: false, yields_from, shunned_for }
     }
 
     /// Whether others take turns on this core, so that spinning only delays them.
@@ -45,13 +49,22 @@ impl Crowding {
         self.yields_from <= now
     }
 
+    /// Asking costs as much as the yield, so on a core that is plainly crowded we seldom do.
+    fn was_preempted(&mut self, took: Duration) -> bool {
+        if self.doubts == LONE_YIELDS && took <= LOST_YIELD && self.assumed < ASSUMED_YIELDS {
+            self.assumed += 1;
+            return true;
+        }
+        let preemptions = scheduler::preemptions();
+        let has_changed = std::mem::replace(&mut self.preemptions, preemptions) != preemptions;
+        self.assumed = 0;
+        has_changed
+    }
+
     /// Call it after a yield that began at `since`.
     pub fn note_yield(&mut self, since: Instant) {
         let took = since.elapsed();
-        let has_run_another = took > LONE_YIELD && {
-            let preemptions = scheduler::preemptions();
-            std::mem::replace(&mut self.preemptions, preemptions) != preemptions
-        };
+        let has_run_another = took > LONE_YIELD && self.was_preempted(took);
         if !has_run_another {
             self.doubts = self.doubts.saturating_sub(1);
             return;

@@ -69,10 +69,10 @@ fn counts_in<C: Array<Item = usize>>(counts: &C) -> Result<&[usize]> {
     let words = "counts must lie side by side; pass a slice or a Vec";
     let start =
         layout.spread().start().ok_or_else(|| Error::new(ErrorKind::InvalidArgument, words))?;
-    // SAFETY: the array has that many, which last as long as it does.
     Ok(if layout.is_empty() {
         &[]
     } else {
+        // SAFETY: the array has that many, which last as long as it does.
         unsafe { std::slice::from_raw_parts(start.cast(), layout.len() / size_of::<usize>()) }
     })
 }

@@ -12,7 +12,7 @@ use std::task::{Context, Poll, Waker};
 
 use spinwire_engine::PeerId;
 use spinwire_engine::collective::{
-    Board, Call, Desk, Disagreement, Hosts, Limits, Member, Vectors,
+    Board, Brief, Call, Desk, Disagreement, Hosts, Limits, Member, Vectors,
 };
 use spinwire_engine::layout::Spread;
 
@@ -99,10 +99,10 @@ impl Site {
     fn wake_sleepers(&self, board: &Board<'_>, shm: &mut Shm) {
         // A sleeper's `membarrier` turns this into a full fence whenever it matters.
         compiler_fence(SeqCst);
-        let is_asleep =
-            |(place, met): (usize, &Cell<u32>)| board.waking_request(place) != met.get();
-        if self.wakings.iter().enumerate().any(is_asleep) {
-            self.wake_if_last(shm);
+        for (place, met) in self.wakings.iter().enumerate() {
+            if board.waking_request(place) != met.get() {
+                return self.wake_if_last(shm);
+            }
         }
     }
 
@@ -184,15 +184,25 @@ impl Runner {
     #[inline(always)]
     pub fn try_now(&self, call: &Call<'_>, may_spin: bool, shm: &mut Shm) -> bool {
         let site = &*self.site;
-        site.board().filter(|_| site.hosts.1 == 1).is_some_and(
-            #[inline(always)]
-            |board| {
-                let polls = if may_spin { POLLS } else { 1 };
-                Member::try_now(&board, site.vectors, call, polls, || {
-                    site.wake_sleepers(&board, shm)
-                })
-            },
-        )
+        let Some(board) = site.board().filter(|_| site.hosts.1 == 1) else { return false };
+        let polls = if may_spin { POLLS } else { 1 };
+        match Brief::of(call, &board, site.vectors) {
+            Some(brief) => brief.try_now(
+                &board,
+                polls,
+                #[inline(always)]
+                || site.wake_sleepers(&board, shm),
+            ),
+            None => self.try_any(call, polls, shm),
+        }
+    }
+
+    #[inline(never)]
+    fn try_any(&self, call: &Call<'_>, polls: u32, shm: &mut Shm) -> bool {
+        let site = &*self.site;
+        site.board().is_some_and(|board| {
+            Member::try_now(&board, site.vectors, call, polls, || site.wake_sleepers(&board, shm))
+        })
     }
 
     /// If we wait on the board: asks to be woken, and says whether the others can be fenced.

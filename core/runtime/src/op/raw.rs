@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use spinwire_engine::{Departure, Engine, PeerId, PeerState, Posting, SHORT_PAYLOAD};
+use spinwire_engine::{ANY_SOURCE, Departure, Engine, PeerId, PeerState, Posting, SHORT_PAYLOAD};
 
 use super::transfer::{self, Receiving, Sending};
 use super::{
@@ -101,13 +101,19 @@ impl<'a> Raw<'a> {
         mut buffer: Destination<'_>,
         timeout: Option<Duration>,
     ) -> Result<Status> {
-        let may_spin = timeout != Some(Duration::ZERO);
+        // The code that is inlined into callers is for the commonest case alone.
+        let is_short = buffer.len() <= SHORT_PAYLOAD && timeout != Some(Duration::ZERO);
+        let mut has_tried = false;
         match self.0.if_sole(
             #[inline(always)]
-            |driver| driver.receive_fast(&pattern, &mut buffer, may_spin),
+            |driver| {
+                has_tried = is_short && !driver.engine.has_posted();
+                has_tried.then_some(())?;
+                driver.receive_fast(&pattern, &mut buffer.reborrow().take(SHORT_PAYLOAD), false)
+            },
         ) {
             Some(envelope) => Ok(Status::of(envelope)),
-            None => self.recv_slow(pattern, buffer, timeout),
+            None => self.recv_slow(pattern, buffer, timeout, has_tried),
         }
     }
 
@@ -117,10 +123,15 @@ impl<'a> Raw<'a> {
         pattern: Pattern,
         mut buffer: Destination<'_>,
         timeout: Option<Duration>,
+        has_tried: bool,
     ) -> Result<Status> {
-        let has_tried = self.0.if_sole(|_| Some(())).is_some() || timeout == Some(Duration::ZERO);
-        if !has_tried && let Some(received) = self.recv_fast(pattern, buffer.reborrow()) {
-            return Ok(Status::of(received.envelope));
+        if !has_tried && timeout != Some(Duration::ZERO) {
+            // Another sender, or another thread's receive, could change which message it gets.
+            let may_spoil =
+                pattern.source() != ANY_SOURCE && self.0.if_sole(|_| Some(())).is_some();
+            if let Some(received) = self.intercept(pattern, buffer.reborrow(), may_spoil) {
+                return Ok(Status::of(received.envelope));
+            }
         }
         Receiving::run(self, pattern, None, buffer, timeout)
     }
@@ -128,12 +139,22 @@ impl<'a> Raw<'a> {
     /// Receives a message if it comes within microseconds and needs no request. Otherwise it
     /// changes nothing.
     #[inline(always)]
-    pub fn recv_fast(self, pattern: Pattern, mut buffer: Destination<'_>) -> Option<Received> {
+    pub fn recv_fast(self, pattern: Pattern, buffer: Destination<'_>) -> Option<Received> {
+        self.intercept(pattern, buffer, false)
+    }
+
+    #[inline(always)]
+    fn intercept(
+        self,
+        pattern: Pattern,
+        mut buffer: Destination<'_>,
+        may_spoil: bool,
+    ) -> Option<Received> {
         self.0.fast(
             true,
             #[inline(always)]
             |driver| {
-                let envelope = driver.receive_fast(&pattern, &mut buffer, true)?;
+                let envelope = driver.receive_fast(&pattern, &mut buffer, may_spoil)?;
                 Some(Received { envelope, arrival: driver.engine.latest_arrival() })
             },
         )

@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::{Deref, DerefMut};
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
@@ -59,6 +59,40 @@ enum Hold<'a> {
     Sole,
     Biased,
     Mutex { state: MutexGuard<'a, State>, is_background: bool },
+}
+
+/// How a fast path has entered among threads.
+struct FastEntry<'a> {
+    guard: Guard<'a>,
+    polled_at: u64,
+}
+
+/// Leaves when it is dropped, if it has an entry.
+struct FastExit<'e, 'a> {
+    entry: Option<&'e mut MaybeUninit<FastEntry<'a>>>,
+    polls: bool,
+}
+
+impl Drop for FastExit<'_, '_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn leave(entry: &mut FastEntry<'_>, polls: bool) {
+            let FastEntry { guard, polled_at: before } = entry;
+            if let Hold::Mutex { .. } = *guard.hold {
+                guard.polling_calls += u64::from(polls);
+                if polls || guard.router.sockets_polled_at() != *before || *before == 0 {
+                    guard.note_news();
+                }
+            }
+            // SAFETY: its one owner is being dropped, and never looks at it again.
+            unsafe { std::ptr::drop_in_place(entry) };
+        }
+        if let Some(entry) = &mut self.entry {
+            // SAFETY: `Lock::fast` gives it only an entry that has been filled.
+            leave(unsafe { entry.assume_init_mut() }, self.polls);
+        }
+    }
 }
 
 /// Closes the endpoint if it is dropped, which only a panic does. Nobody then knows which buffers
@@ -132,24 +166,29 @@ impl Lock {
     /// [`with`](Self::with) for a fast path. Unless it `polls`, it wakes no sleeper without need.
     #[inline(always)]
     pub fn fast<T>(&self, polls: bool, call: impl FnOnce(&mut Driver) -> Option<T>) -> Option<T> {
-        let hold = match self.open_to.load(Relaxed) == fork_generation() {
-            true => Hold::Sole,
-            false if self.bias.try_enter() => Hold::Biased,
-            false => self.enter_by_mutex().ok()?,
-        };
-        let on_panic = CloseOnPanic(self);
-        let mut guard = Guard { lock: self, hold: ManuallyDrop::new(hold) };
-        let before = guard.router.sockets_polled_at();
-        let result = call(&mut guard);
-        if let Hold::Mutex { .. } = *guard.hold {
-            guard.polling_calls += u64::from(polls);
-            if polls || guard.router.sockets_polled_at() != before || before == 0 {
-                guard.note_news();
-            }
+        // A sole owner makes no guard, since even an idle one costs moves of its bytes.
+        let mut entry = MaybeUninit::uninit();
+        let is_sole = self.open_to.load(Relaxed) == fork_generation();
+        if !is_sole && !self.enter_for_fast(&mut entry) {
+            return None;
         }
-        drop(guard);
+        let on_panic = CloseOnPanic(self);
+        let exit = FastExit { entry: (!is_sole).then_some(&mut entry), polls };
+        // SAFETY: the endpoint is open, and either no other thread is admitted or we have a guard.
+        let result = call(unsafe { &mut *self.driver.get() });
+        drop(exit);
         std::mem::forget(on_panic);
         result
+    }
+
+    /// Says whether it has filled `entry`.
+    #[inline(never)]
+    fn enter_for_fast<'a>(&'a self, entry: &mut MaybeUninit<FastEntry<'a>>) -> bool {
+        let hold = if self.bias.try_enter() { Ok(Hold::Biased) } else { self.enter_by_mutex() };
+        let Ok(hold) = hold else { return false };
+        let guard = Guard { lock: self, hold: ManuallyDrop::new(hold) };
+        entry.write(FastEntry { polled_at: guard.router.sockets_polled_at(), guard });
+        true
     }
 
     #[inline(always)]

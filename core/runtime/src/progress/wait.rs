@@ -181,7 +181,8 @@ impl Waiter {
             self.yields += 1;
             guard = guard.step_aside(std::thread::yield_now)?;
             guard.crowding.note_yield(now);
-            has_work = self.yields.is_multiple_of(YIELDS_PER_SOCKET_CHECK) && guard.poll_sockets();
+            let is_due = idle >= SPIN_FOR && self.yields.is_multiple_of(YIELDS_PER_SOCKET_CHECK);
+            has_work = is_due && guard.poll_sockets();
             polls = polls.div_ceil(4);
         } else {
             ((guard, has_work), polls) = (self.sleep(guard.without_bias(), events, left)?, 1);

@@ -33,6 +33,18 @@ enum Route {
     Network(u8),
 }
 
+/// How often fast paths read the clock, to see whether the sockets are due.
+pub(crate) struct Pace {
+    /// At least 1 between calls.
+    pub calls_left: u32,
+    /// Since the sockets were last polled.
+    pub readings: u32,
+}
+
+impl Pace {
+    const EVERY_CALL: Self = Self { calls_left: 1, readings: 0 };
+}
+
 pub(crate) struct Router {
     /// The fast path uses it directly.
     pub shm: Shm,
@@ -40,6 +52,7 @@ pub(crate) struct Router {
     polls_others: bool,
     /// The tick in which the sockets were last polled, or 0.
     sockets_polled_at: u64,
+    pub pace: Pace,
     /// The table of links.
     routes: Vec<Route>,
     loopback: Loopback,
@@ -91,6 +104,7 @@ impl Router {
             shm: Shm::new(config, settings, cookie)?,
             polls_others: false,
             sockets_polled_at: 0,
+            pace: Pace::EVERY_CALL,
             routes: table(config.peer_slots() as usize, || Route::None)?,
             loopback: Loopback::new(config.request_slots()),
             networks: vec![
@@ -186,13 +200,13 @@ impl Router {
 
     /// Call it just before polling the sockets.
     pub fn note_socket_poll(&mut self, tick: u64) {
-        self.sockets_polled_at = tick;
+        (self.sockets_polled_at, self.pace) = (tick, Pace::EVERY_CALL);
         self.shm.clear_doorbell();
     }
 
     /// Has the next call poll the sockets, instead of the first one in the next tick.
     pub fn request_socket_poll(&mut self) {
-        self.sockets_polled_at = 0;
+        (self.sockets_polled_at, self.pace) = (0, Pace::EVERY_CALL);
     }
 
     /// See [`Carrier::prefers_queueing`].

@@ -64,19 +64,17 @@ impl Joined {
 
     /// Carries out a collective if that takes a moment, and says whether it did. If not, the others may
     /// have its input already, so the very same call must be started next, under a spare request.
-    #[inline(always)]
+    #[inline(never)]
     pub fn try_now(&self, call: &Call<'_>) -> bool {
         let done = self.lock.fast(
             true,
             #[inline(always)]
             |driver| {
                 let Driver { groups, router, crowding, .. } = driver;
-                groups
-                    .get(self.index)?
-                    .try_now(call, !crowding.is_crowded(), &mut router.shm)
-                    .then_some(())?;
+                let group = groups.get(self.index)?;
+                group.try_now(call, !crowding.is_crowded(), &mut router.shm).then_some(())?;
                 // A program that does nothing else must still let peers connect.
-                driver.poll_sockets_if_due();
+                driver.count_fast_call();
                 Some(())
             },
         );

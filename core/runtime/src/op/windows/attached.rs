@@ -73,7 +73,10 @@ impl Attached {
     /// Puts bytes, and returns once they are free.
     #[inline(always)]
     pub fn put(&self, offset: usize, bytes: Source<'_>, timeout: Option<Duration>) -> Result<()> {
-        self.perform(Action::put(bytes, Ranges::At(offset), None), timeout).map(drop)
+        match direct::put_quickly(self, offset, bytes) {
+            Some(_) => Ok(()),
+            None => self.run(Action::put(bytes, Ranges::At(offset), None), timeout).map(drop),
+        }
     }
 
     /// Fills `room`.
@@ -81,22 +84,31 @@ impl Attached {
     pub fn get(
         &self,
         offset: usize,
-        room: Destination<'_>,
+        mut room: Destination<'_>,
         timeout: Option<Duration>,
     ) -> Result<()> {
-        self.perform(Action::Get(room, Ranges::At(offset)), timeout).map(drop)
+        match direct::get_quickly(self, offset, room.reborrow()) {
+            Some(_) => Ok(()),
+            None => self.run(Action::Get(room, Ranges::At(offset)), timeout).map(drop),
+        }
     }
 
     /// Carries out an atomic, and gives the word's old value.
     #[inline(always)]
     pub fn update(&self, offset: usize, update: Update, timeout: Option<Duration>) -> Result<u64> {
-        self.perform(Action::Atomic(offset, update, Destination::EMPTY), timeout)
+        match direct::update_quickly(self, offset, update) {
+            Some(old) => Ok(old),
+            None => self.run(Action::Atomic(offset, update, Destination::EMPTY), timeout),
+        }
     }
 
     /// Waits until earlier puts are in place.
     #[inline(always)]
     pub fn flush(&self, timeout: Option<Duration>) -> Result<()> {
-        self.perform(Action::Flush, timeout).map(drop)
+        match direct::flush_quickly(self) {
+            Some(_) => Ok(()),
+            None => self.run(Action::Flush, timeout).map(drop),
+        }
     }
 
     /// Sees any access to its end. An atomic gives the word's old value.

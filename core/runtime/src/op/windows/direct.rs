@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 use std::time::Duration;
 
-use spinwire_engine::window::{Action, Memory, Range, Ranges, Signal};
-use spinwire_engine::{Destination, Outcome};
+use spinwire_engine::window::{AccessCounts, Action, Memory, Range, Ranges, Signal, Update};
+use spinwire_engine::{Destination, Outcome, Source};
 use zerocopy::IntoBytes;
 
 use super::attached::Attached;
@@ -43,7 +43,10 @@ fn keep_polling(driver: &mut Driver) {
 
 /// Makes a short access to a mapped window. After `None` nothing has changed.
 #[inline(always)]
-pub(super) fn quickly(remote: &Attached, action: &mut Action<'_>) -> Option<u64> {
+fn on_mapped(
+    remote: &Attached,
+    access: impl FnOnce(&Memory, &mut AccessCounts) -> Option<u64>,
+) -> Option<u64> {
     let Way::Mapped(mapped) = &*remote.way else { return None };
     remote.lock.fast(
         false,
@@ -52,33 +55,78 @@ pub(super) fn quickly(remote: &Attached, action: &mut Action<'_>) -> Option<u64>
             // The general path does the polling.
             (!(driver.direct_accesses + 1).is_multiple_of(ACCESSES_PER_POLL)).then_some(())?;
             driver.direct_accesses += 1;
-            driver.poll_sockets_if_due();
+            driver.count_fast_call();
             let counts =
                 driver.engine.one_sided().counts_if_linked(remote.attachment.peer, remote.rank)?;
-            let memory = Some(mapped.memory()).filter(|_| mapped.standing() == Standing::Open)?;
-            match action {
-                &mut Action::Put { bytes, ranges: Ranges::At(offset), signal: None, .. }
-                    if bytes.len() <= QUICK =>
-                {
-                    memory.put(offset as u64, bytes).ok()?;
-                    counts.count_put(bytes.len() as u64);
-                }
-                Action::Get(room, Ranges::At(offset)) if room.len() <= QUICK => {
-                    memory.get(*offset as u64, room.reborrow()).ok()?;
-                    counts.count_get(room.len() as u64);
-                }
-                Action::Atomic(offset, update, room) if room.is_empty() => {
-                    return memory
-                        .update(*offset as u64, update)
-                        .ok()
-                        .inspect(|_| counts.atomics += 1);
-                }
-                Action::Flush => publish(),
-                _ => return None,
-            }
+            (mapped.standing() == Standing::Open).then_some(())?;
+            access(mapped.memory(), counts)
+        },
+    )
+}
+
+#[inline(always)]
+pub(super) fn put_quickly(remote: &Attached, offset: usize, bytes: Source<'_>) -> Option<u64> {
+    (bytes.len() <= QUICK).then_some(())?;
+    on_mapped(
+        remote,
+        #[inline(always)]
+        |memory, counts| {
+            memory.put(offset as u64, bytes).ok()?;
+            counts.count_put(bytes.len() as u64);
             Some(0)
         },
     )
+}
+
+#[inline(always)]
+pub(super) fn get_quickly(remote: &Attached, offset: usize, room: Destination<'_>) -> Option<u64> {
+    let len = Some(room.len()).filter(|&len| len <= QUICK)?;
+    on_mapped(
+        remote,
+        #[inline(always)]
+        |memory, counts| {
+            memory.get(offset as u64, room).ok()?;
+            counts.count_get(len as u64);
+            Some(0)
+        },
+    )
+}
+
+#[inline(always)]
+pub(super) fn update_quickly(remote: &Attached, offset: usize, update: Update) -> Option<u64> {
+    on_mapped(
+        remote,
+        #[inline(always)]
+        |memory, counts| {
+            let old = memory.update(offset as u64, &update).ok()?;
+            counts.atomics += 1;
+            Some(old)
+        },
+    )
+}
+
+#[inline(always)]
+pub(super) fn flush_quickly(remote: &Attached) -> Option<u64> {
+    on_mapped(remote, |_, _| {
+        publish();
+        Some(0)
+    })
+}
+
+/// Whichever of those the action is.
+#[inline(always)]
+pub(super) fn quickly(remote: &Attached, action: &mut Action<'_>) -> Option<u64> {
+    match action {
+        &mut Action::Put { bytes, ranges: Ranges::At(offset), signal: None, .. } => {
+            put_quickly(remote, offset, bytes)
+        }
+        Action::Get(room, Ranges::At(offset)) => get_quickly(remote, *offset, room.reborrow()),
+        Action::Atomic(offset, update, room) if room.is_empty() => {
+            update_quickly(remote, *offset, *update)
+        }
+        Action::Flush => flush_quickly(remote),
+        _ => None,
+    }
 }
 
 /// Carries out an access that has passed its checks, unless that takes the engine. Only with a

@@ -172,7 +172,7 @@ impl Link {
 
     #[inline(always)]
     pub(super) fn watch(&mut self, spins: u32) -> Watched<'_> {
-        Watched { link: self, spins }
+        Watched { link: self, spins, may_spoil: false }
     }
 
     #[inline(always)]
@@ -381,12 +381,36 @@ impl Link {
 pub(crate) struct Watched<'a> {
     link: &'a mut Link,
     spins: u32,
+    /// A receive that comes to nothing may leave bytes of the next frame in its buffer.
+    pub may_spoil: bool,
 }
 
 impl Frames for Watched<'_> {
     #[inline(always)]
     fn next_if<T>(&mut self, take: impl FnOnce(Header, Source<'_>) -> Option<T>) -> Option<T> {
         let taken = self.link.channel.receive_soon_if(self.spins, take).ok().flatten()?;
+        self.link.after_reading();
+        Some(taken)
+    }
+
+    #[inline(always)]
+    fn next_short_if<T>(
+        &mut self,
+        longest: usize,
+        take: impl FnOnce(Header, Source<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let taken = self.link.channel.receive_short_if(self.spins, longest, take)?;
+        self.link.after_reading();
+        Some(taken)
+    }
+
+    #[inline(always)]
+    fn next_into<T>(
+        &mut self,
+        buffer: &mut Destination<'_>,
+        accept: impl FnOnce(Header, usize) -> Option<T>,
+    ) -> Option<T> {
+        let taken = self.link.channel.copy_soon_if(self.spins, self.may_spoil, buffer, accept)?;
         self.link.after_reading();
         Some(taken)
     }
