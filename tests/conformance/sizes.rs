@@ -9,9 +9,12 @@ use spinwire::raw::{Destination, Outgoing, Pattern, Source};
 use spinwire::{Endpoint, ErrorKind};
 use spinwire_tests::*;
 
-const NO_HINTS: &str = "prefetch=0 stream=0 demote=0 reply=0 claim=off bypass=off";
-const LARGEST_HINTS: &str = "prefetch=64K stream=64K demote=64K reply=64K claim=on bypass=64K";
-const ODD_HINTS: &str = "prefetch=1 stream=65535 demote=63 reply=65 claim=on bypass=1";
+const NO_HINTS: &str = "prefetch=0 stream=0 demote=0 reply=0 claim=off bypass=off baton=0 own=off";
+const LARGEST_HINTS: &str =
+    "prefetch=64K stream=64K demote=64K reply=64K claim=on bypass=64K baton=0";
+/// Replies and bypassing would keep payloads from the baton.
+const BATON_HINTS: &str = "reply=0 bypass=off baton=64K own=on";
+const ODD_HINTS: &str = "prefetch=1 stream=65535 demote=63 reply=65 claim=on bypass=1 baton=999";
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -20,6 +23,7 @@ pub fn cases() -> Vec<Case> {
         Case::job("sizes::echoed", 2, echoed),
         hinted("sizes::with_no_cache_hints", NO_HINTS),
         hinted("sizes::with_the_largest_cache_hints", LARGEST_HINTS),
+        hinted("sizes::with_cache_hints_for_the_baton", BATON_HINTS),
         hinted("sizes::with_odd_cache_hints", ODD_HINTS),
         Case::job("sizes::large_takes_its_path", 2, large_takes_its_path),
         Case::job("sizes::null_buffers", 2, null_buffers).also_alone(),

@@ -16,6 +16,8 @@ pub enum Hint {
     Reply,
     Claim,
     Bypass,
+    Baton,
+    Own,
 }
 
 impl Choice for Hint {
@@ -26,6 +28,8 @@ impl Choice for Hint {
         ("reply", Self::Reply),
         ("claim", Self::Claim),
         ("bypass", Self::Bypass),
+        ("baton", Self::Baton),
+        ("own", Self::Own),
     ];
 }
 
@@ -35,7 +39,7 @@ impl Hint {
     }
 
     fn is_switch(self) -> bool {
-        self == Self::Claim
+        matches!(self, Self::Claim | Self::Own)
     }
 
     fn parse(self, text: &str) -> Parsed<u32> {

@@ -105,6 +105,7 @@ fn values_are_read_as_people_type_them_and_shown_so_that_they_read_back() {
         ("start_timeout", "2M", "2m"),
         (" WAIT ", " Spin ", "spin"),
         ("SPINWIRE_SINGLE_COPY", "NEVER", "never"),
+        ("cache_hints", "own=ON baton=16k", "baton=16384,own=on"),
         ("Cache-Hints", " AUTO ", "auto"),
         ("cache_hints", "Demote = 512 ;PREFETCH=4 KiB,", "prefetch=4096,demote=512"),
         ("cache_hints", "claim: Yes reply=0\u{a0}bypass=1.5k", "reply=off,claim=on,bypass=1536"),

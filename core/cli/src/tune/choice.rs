@@ -15,6 +15,8 @@ pub(super) struct Knob {
 }
 
 pub(super) const KNOBS: &[Knob] = &[
+    Knob { name: "baton", values: &["off", "4096", "65536"] },
+    Knob { name: "own", values: &["off", "on"] },
     Knob { name: "prefetch", values: &["off", "1024", "4096"] },
     Knob { name: "stream", values: &["off", "2048", "16384"] },
     Knob { name: "demote", values: &["off", "512", "4096"] },

@@ -14,6 +14,8 @@ pub(super) fn apply(overrides: &HintOverrides) -> CacheHints {
             Hint::Demote => hints.demote_bytes = value,
             Hint::Reply => hints.reply_bytes = value,
             Hint::Claim => hints.claims_slots = value != 0,
+            Hint::Baton => hints.baton_bytes = value,
+            Hint::Own => hints.polls_to_own = value != 0,
             Hint::Bypass => {
                 let bypass = hints::bypass().filter(|_| value != 0);
                 hints.bypass = bypass.map(|bypass| Bypass { from_bytes: value, ..bypass });
@@ -32,6 +34,8 @@ pub(crate) fn hints_in_force(overrides: &HintOverrides) -> Vec<(String, String)>
         Hint::Demote => hints.demote_bytes,
         Hint::Reply => hints.reply_bytes,
         Hint::Claim => hints.claims_slots.into(),
+        Hint::Baton => hints.baton_bytes,
+        Hint::Own => hints.polls_to_own.into(),
         Hint::Bypass => hints.bypass.map_or(0, |bypass| bypass.from_bytes),
     };
     Hint::all().map(|hint| hint.spell(value(hint))).collect()
