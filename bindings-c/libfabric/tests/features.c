@@ -107,6 +107,86 @@ static void truncation(void) {
     }
 }
 
+/* Over a link that exists, and with no progress at the receiver. */
+static void send_byte(char byte, uint64_t tag) {
+    ssize_t code;
+    while ((code = fi_tinjectdata(a->ep, &byte, 1, 7, B, tag)) == -FI_EAGAIN) fi_cq_read(a->cq, NULL, 0);
+    OK(code);
+}
+
+static void post_byte(char *byte, uint64_t tag) { OK(fi_trecv(b->ep, byte, 1, NULL, A, tag, 0, byte)); }
+
+static void short_receives_in_turn(void) {
+    open_all((options){0});
+    make_link(a, b);
+    char got[200];
+    for (int count = 1; count <= 200; count += count < 4 ? 1 : 49) {
+        uint64_t before = fi_cntr_read(b->received);
+        for (int i = 0; i < count; i++) post_byte(got + i, i);
+        for (int i = 0; i < count; i++) send_byte((char)(count + i), i);
+        for (int i = 0; i < count;) {
+            struct fi_cq_tagged_entry entries[4] = {[3].len = 99};
+            ssize_t taken = fi_cq_read(b->cq, entries, 3);
+            CHECK(entries[3].len == 99 && (taken > 0 || taken == -FI_EAGAIN));
+            for (struct fi_cq_tagged_entry *it = entries; it - entries < taken; it++, i++) {
+                CHECK(it->op_context == got + i && it->buf == got + i && got[i] == (char)(count + i));
+                CHECK(it->len == 1 && it->tag == (uint64_t)i && it->data == 7);
+                EQUAL(it->flags, FI_RECV | FI_TAGGED | FI_REMOTE_CQ_DATA);
+            }
+        }
+        EQUAL(fi_cntr_read(b->received) - before, count);
+    }
+}
+
+static void a_short_receive_keeps_its_place(void) {
+    open_all((options){0});
+    make_link(a, b);
+    char first, second;
+
+    /* Before a long receive, and after one. */
+    post_byte(&first, 1);
+    OK(fi_trecv(b->ep, in, LARGE, NULL, A, 1, 0, in));
+    post_byte(&second, 1);
+    for (char byte = 1; byte <= 3; byte++) send_byte(byte, 1);
+    EXPECT(b, &first, 0), EXPECT(b, in, 0), EXPECT(b, &second, 0);
+    CHECK(first == 1 && in[0] == 2 && second == 3);
+
+    /* Before a peek. */
+    send_byte(4, 1);
+    CHECK(is_quiet(b));
+    post_byte(&first, 1);
+    OK(tagged_call(fi_trecvmsg, b, NULL, 0, A, 1, in, FI_PEEK));
+    struct fi_cq_err_entry one = next(b), other = next(b);
+    CHECK((one.op_context == in ? one : other).err == FI_ENOMSG && first == 4);
+
+    /* A message that is stored comes before one that is still on its way. */
+    send_byte(5, 1);
+    CHECK(is_quiet(b));
+    send_byte(6, 1);
+    post_byte(&first, 1), post_byte(&second, 1);
+    EXPECT(b, &first, 0), EXPECT(b, &second, 0);
+    CHECK(first == 5 && second == 6);
+
+    /* It does not hold up a later one. */
+    post_byte(&first, 1), post_byte(&second, 2);
+    send_byte(7, 2);
+    EXPECT(b, &second, 0);
+    send_byte(8, 1);
+    EXPECT(b, &first, 0);
+    CHECK(first == 8 && second == 7);
+
+    /* Cancelled, it leaves its message to the next. */
+    post_byte(&first, 1), post_byte(&second, 1);
+    OK(fi_cancel(&b->ep->fid, &first));
+    send_byte(9, 1);
+    EXPECT(b, &first, FI_ECANCELED), EXPECT(b, &second, 0);
+    CHECK(first == 8 && second == 9);
+
+    post_byte(&first, 1);
+    RETRY(fi_tinjectdata(a->ep, "ab", 2, 7, B, 1));
+    CHECK(EXPECT(b, &first, FI_ETRUNC).olen == 1 && first == 'a');
+}
+
 static struct fi_cq_err_entry peek_until_found(uint64_t tag, void *context, uint64_t flags) {
     for (;; progress()) {
         OK(tagged_call(fi_trecvmsg, b, NULL, 0, A, tag, context, FI_PEEK | flags));
@@ -362,6 +442,8 @@ int main(void) {
     RUN(matching_by_kind_source_and_mask);
     RUN(the_source_is_ignored_without_directed_receive);
     RUN(truncation);
+    RUN(short_receives_in_turn);
+    RUN(a_short_receive_keeps_its_place);
     RUN(peek_claim_and_discard);
     RUN(cancelling);
     RUN(multi_receive);

@@ -77,6 +77,8 @@ pub unsafe fn only_buffer(vector: *const iovec, count: usize) -> Result<iovec> {
 /// Declares calls by their arguments after the endpoint, and what those mean to a function.
 macro_rules! calls {
     ($start:ident: $($name:ident($($argument:tt: $type:ty),*) => ($($meaning:expr),*);)*) => {$(
+        // A shortcut that falls back on one stays free of its saving of registers.
+        #[inline(never)]
         pub unsafe extern "C" fn $name(endpoint: *mut fid_ep, $($argument: $type),*) -> isize {
             // SAFETY: libfabric's manual asks for all that is needed.
             super::object::count(|| unsafe { $start(endpoint, $($meaning),*) })

@@ -77,6 +77,14 @@ impl<Head> Object<Head> {
         act(unsafe { &mut *self.domain.state.get() }, self.index)
     }
 
+    /// [`with`](Self::with) for a shortcut that cannot panic, if it needs no lock.
+    #[inline(always)]
+    pub fn if_serialized<T>(&self, act: impl FnOnce(&mut State, usize) -> Option<T>) -> Option<T> {
+        self.domain.is_serialized.then_some(())?;
+        // SAFETY: the caller keeps other threads out of this domain, and `act` enters it no second time.
+        act(unsafe { &mut *self.domain.state.get() }, self.index)
+    }
+
     /// For the other calls, which threads may make at once under any threading model. Under
     /// `FI_THREAD_DOMAIN` the caller still keeps them apart from transfers.
     pub fn control<T>(&self, act: impl FnOnce(&mut State, usize) -> T) -> T {

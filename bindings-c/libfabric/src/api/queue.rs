@@ -73,6 +73,24 @@ unsafe extern "C" fn close(fid: *mut fid) -> c_int {
 /// `out` must have room for `room` entries in the queue's format.
 #[inline(always)]
 unsafe fn take(state: &mut State, queue: usize, out: *mut c_void, room: usize) -> Result<usize> {
+    // SAFETY: they ask the same of their caller.
+    unsafe {
+        match state.take_deferred(queue, out, room) {
+            Some(taken) => Ok(taken),
+            None => take_queued(state, queue, out, room),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`take`].
+#[inline(never)]
+unsafe fn take_queued(
+    state: &mut State,
+    queue: usize,
+    out: *mut c_void,
+    room: usize,
+) -> Result<usize> {
     loop {
         state.progress();
         let is_empty = state.reports.queues[queue].entries.is_empty();

@@ -7,7 +7,7 @@ use spinwire_fabric_abi::*;
 use super::arguments::only_buffer;
 use super::object::{Object, allow_flags, count};
 use crate::Result;
-use crate::state::Claim;
+use crate::state::{Claim, unknown_address};
 
 type Opaque = *mut c_void;
 
@@ -35,9 +35,12 @@ unsafe fn post(
                 let port = &mut state.ports[port];
                 let kind = if tags.is_some() { FI_TAGGED } else { FI_MSG };
                 let flags = flags.unwrap_or(port.rx.default_flags) & !FI_MSG | kind;
-                let receive =
-                    port.prepare(buffer?, source, tags.unwrap_or((0, 0)), context, flags)?;
-                if tags.is_some() { port.post(receive) } else { port.post_untagged(receive) }
+                let receive = port.prepare(buffer?, source, tags.unwrap_or((0, 0)), context, flags);
+                let receive = receive.ok_or_else(|| unknown_address(source))?;
+                match tags {
+                    Some(_) => port.post_tagged(&mut state.reports, receive),
+                    None => port.post_untagged(receive),
+                }
             },
         )?;
         Ok(0)
@@ -85,6 +88,34 @@ pub unsafe extern "C" fn recvmsg(
 }
 
 pub unsafe extern "C" fn trecv(
+    endpoint: *mut fid_ep,
+    iov_base: Opaque,
+    iov_len: usize,
+    descriptor: Opaque,
+    source: fi_addr_t,
+    tag: u64,
+    ignore: u64,
+    context: Opaque,
+) -> isize {
+    let buffer = iovec { iov_base, iov_len };
+    // SAFETY: the endpoint is open, and the buffer lasts until the receive's end is reported.
+    unsafe {
+        let deferred = Object::at(endpoint).if_serialized(|state, port| {
+            let port = state.ports.get_mut(port)?;
+            let flags = port.rx.default_flags & !FI_MSG | FI_TAGGED;
+            port.defer(port.prepare(buffer, source, (tag, ignore), context, flags)?).then_some(())
+        });
+        match deferred {
+            Some(()) => 0,
+            None => {
+                any_trecv(endpoint, iov_base, iov_len, descriptor, source, tag, ignore, context)
+            }
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn any_trecv(
     endpoint: *mut fid_ep,
     iov_base: Opaque,
     iov_len: usize,
@@ -149,7 +180,8 @@ unsafe fn peek_or_claim(endpoint: &Object<fid_ep>, message: &fi_msg_tagged, flag
         let buffer = only_buffer(msg_iov, if has_buffer { iov_count } else { 0 })?;
         // A claim is known by its context alone.
         let source = if is_peek { addr } else { FI_ADDR_UNSPEC };
-        let receive = port.prepare(buffer, source, (tag, ignore), context, flags | FI_TAGGED)?;
+        let receive = port.prepare(buffer, source, (tag, ignore), context, flags | FI_TAGGED);
+        let receive = receive.ok_or_else(|| unknown_address(source))?;
         if !is_peek {
             return port.redeem(reports, receive, *claim, flags);
         }

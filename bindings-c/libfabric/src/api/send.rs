@@ -52,6 +52,63 @@ type Bytes = *const c_void;
 type Opaque = *mut c_void;
 const DATA: u64 = FI_REMOTE_CQ_DATA;
 
+/// [`start`] for the tagged messages with data that MPI sends, if one is short and leaves at once.
+///
+/// # Safety
+/// The endpoint must be open.
+#[inline(always)]
+unsafe fn shortcut(endpoint: *mut fid_ep, send: Send, flags: Flags) -> Option<()> {
+    // SAFETY: as promised.
+    unsafe { Object::at(endpoint) }.if_serialized(
+        #[inline(always)]
+        |state, port| {
+            let port = state.ports.get_mut(port)?;
+            let flags = flags.resolve(c"", send.flags, &port.tx, port.send_flags).ok()?;
+            port.send_short(&mut state.reports, Send { flags, ..send })
+        },
+    )
+}
+
+pub unsafe extern "C" fn tinjectdata(
+    endpoint: *mut fid_ep,
+    at: Bytes,
+    len: usize,
+    data: u64,
+    dest: fi_addr_t,
+    tag: u64,
+) -> isize {
+    // SAFETY: the endpoint is open, and the bytes last for the call.
+    unsafe {
+        let payload = Source::from_raw(at.cast(), len);
+        let send = Send { payload, dest, tag, data, context: null_mut(), flags: FI_TAGGED | DATA };
+        match shortcut(endpoint, send, Flags::Inject) {
+            Some(()) => 0,
+            None => any_tinjectdata(endpoint, at, len, data, dest, tag),
+        }
+    }
+}
+
+pub unsafe extern "C" fn tsenddata(
+    endpoint: *mut fid_ep,
+    at: Bytes,
+    len: usize,
+    descriptor: Opaque,
+    data: u64,
+    dest: fi_addr_t,
+    tag: u64,
+    context: Opaque,
+) -> isize {
+    // SAFETY: the endpoint is open, and the bytes last until the send's end is reported.
+    unsafe {
+        let payload = Source::from_raw(at.cast(), len);
+        let send = Send { payload, dest, tag, data, context, flags: FI_TAGGED | DATA };
+        match shortcut(endpoint, send, Flags::Defaults) {
+            Some(()) => 0,
+            None => any_tsenddata(endpoint, at, len, descriptor, data, dest, tag, context),
+        }
+    }
+}
+
 calls! {
     start:
     send(at: Bytes, len: usize, _: Opaque, dest: fi_addr_t, context: Opaque)
@@ -71,7 +128,7 @@ calls! {
 
     tsend(at: Bytes, len: usize, _: Opaque, dest: fi_addr_t, tag: u64, context: Opaque)
         => (Ok(&bytes(at, len)), (dest, tag, 0), context, FI_TAGGED, Flags::Defaults);
-    tsenddata(
+    any_tsenddata(
         at: Bytes, len: usize, _: Opaque, data: u64, dest: fi_addr_t, tag: u64, context: Opaque
     ) => (Ok(&bytes(at, len)), (dest, tag, data), context, FI_TAGGED | DATA, Flags::Defaults);
     tsendv(
@@ -79,7 +136,7 @@ calls! {
     ) => (vector_of(vector, len), (dest, tag, 0), context, FI_TAGGED, Flags::Defaults);
     tinject(at: Bytes, len: usize, dest: fi_addr_t, tag: u64)
         => (Ok(&bytes(at, len)), (dest, tag, 0), null_mut(), FI_TAGGED, Flags::Inject);
-    tinjectdata(at: Bytes, len: usize, data: u64, dest: fi_addr_t, tag: u64)
+    any_tinjectdata(at: Bytes, len: usize, data: u64, dest: fi_addr_t, tag: u64)
         => (Ok(&bytes(at, len)), (dest, tag, data), null_mut(), FI_TAGGED | DATA, Flags::Inject);
     tsendmsg(message: *const fi_msg_tagged, flags: u64) => (
         vector_of((*message).msg_iov, (*message).iov_count),

@@ -3,6 +3,7 @@
 mod access;
 mod book;
 mod copies;
+mod deferred;
 mod inject;
 mod operation;
 mod port;
@@ -14,7 +15,7 @@ mod slots;
 
 pub use access::Access;
 pub use book::Book;
-pub use port::Port;
+pub use port::{Port, unknown_address};
 pub use receive::{Claim, Receive};
 pub use regions::Regions;
 pub use reports::{Counter, Entry, Queue, Reports, Side};

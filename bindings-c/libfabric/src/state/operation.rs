@@ -63,6 +63,7 @@ impl Port {
             self.add_slots(slot + 1);
         }
         self.operations[slot] = operation;
+        self.unused_requests -= 1;
     }
 
     #[cold]
@@ -80,6 +81,7 @@ impl Port {
 
     #[inline(always)]
     pub(super) fn report(&mut self, reports: &mut Reports, id: RequestId, completion: Completion) {
+        self.unused_requests += 1;
         let operation = &mut self.operations[id.slot() as usize];
         let flags = std::mem::take(&mut operation.flags);
         let mut fields =
@@ -209,7 +211,7 @@ impl Port {
                 _ = self.endpoint.raw().cancel(operation.id);
             }
             Some(operation) => _ = self.endpoint.raw().cancel(operation.id),
-            None => self.cancel_held(reports, context),
+            None => self.cancel_unposted(reports, context),
         }
     }
 }

@@ -10,6 +10,7 @@ use spinwire::{ANY_SOURCE, Address, Endpoint, Error, ErrorKind, Rank};
 use spinwire_fabric_abi::*;
 
 use super::copies::Copies;
+use super::deferred::Deferred;
 use super::operation::{Operation, Sequel};
 use super::{Receive, Reports, Side};
 use crate::Result;
@@ -39,6 +40,10 @@ pub struct Port {
     pub(super) operations: Vec<Operation>,
     /// The same, for those that have one.
     pub(super) sequels: Vec<(Rank, Sequel)>,
+    /// The setting, and how many of them no operation has. Claims are not counted.
+    pub(super) requests: usize,
+    pub(super) unused_requests: usize,
+    pub(super) deferred: Deferred,
     pub(super) copies: Copies,
     pub(super) injects_copied: u64,
     /// Untagged receives in order, from the first multi-receive buffer on.
@@ -87,8 +92,12 @@ impl Port {
         let failed = |error| translate(c"fi_endpoint", &error);
         let Settings { mut config, requests, .. } = Settings::read().map_err(failed)?;
         place.apply_to(&mut config).map_err(failed)?;
+        let endpoint = Endpoint::standalone(&config).map_err(failed)?;
         let mut port = Self {
-            endpoint: Endpoint::standalone(&config).map_err(failed)?,
+            deferred: Deferred::new(endpoint.raw())?,
+            endpoint,
+            requests,
+            unused_requests: requests,
             tx: Side::default(),
             rx: Side { default_flags: receive_flags, ..Side::default() },
             send_flags: 0,
@@ -142,11 +151,13 @@ impl Port {
     }
 
     #[inline(always)]
+    pub(super) fn find_rank(&self, address: fi_addr_t) -> Option<Rank> {
+        self.routes.get(address as usize).map(|route| route.rank).filter(|&rank| rank != ANY_SOURCE)
+    }
+
+    #[inline(always)]
     pub(super) fn rank_at(&self, address: fi_addr_t) -> Result<Rank> {
-        match self.routes.get(address as usize) {
-            Some(route) if route.rank != ANY_SOURCE => Ok(route.rank),
-            _ => Err(unknown_address(address)),
-        }
+        self.find_rank(address).ok_or_else(|| unknown_address(address))
     }
 
     /// The error number for an operation that could not start.
@@ -162,7 +173,22 @@ impl Port {
 
     #[inline(always)]
     pub fn progress(&mut self, reports: &mut Reports) {
+        // What finds no free request is tried again in the next round.
+        _ = self.post_deferred(reports);
         self.endpoint.raw().poll();
+        if self.may_have_news() {
+            self.report_news(reports);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn may_have_news(&self) -> bool {
+        self.unused_requests != self.requests || self.remote_access() != 0 || !self.held.is_empty()
+    }
+
+    /// Reports what has happened in the runtime, with no progress.
+    #[inline(never)]
+    pub(super) fn report_news(&mut self, reports: &mut Reports) {
         while let Some((id, completion)) = self.endpoint.raw().take_next() {
             self.report(reports, id, completion);
         }
@@ -225,6 +251,6 @@ impl Port {
 }
 
 #[cold]
-fn unknown_address(address: fi_addr_t) -> c_int {
+pub fn unknown_address(address: fi_addr_t) -> c_int {
     refuse(FI_EINVAL, c"transfer", format_args!("{address} is not in the address vector"))
 }

@@ -18,11 +18,11 @@ use crate::library::refuse;
 #[derive(Clone, Copy)]
 pub struct Receive {
     buffer: *mut u8,
-    capacity: usize,
-    pattern: Pattern,
-    context: *mut c_void,
+    pub(super) capacity: usize,
+    pub(super) pattern: Pattern,
+    pub(super) context: *mut c_void,
     /// Those of its entry, and `FI_COMPLETION` if it is to have one.
-    flags: u64,
+    pub(super) flags: u64,
     pub(super) is_cancelled: bool,
 }
 
@@ -42,7 +42,7 @@ const _: () = assert!(size_of::<Claim>() <= size_of::<fi_context>());
 
 impl Receive {
     #[inline(always)]
-    fn destination(&self) -> Destination<'static> {
+    pub(super) fn destination(&self) -> Destination<'static> {
         // SAFETY: the caller of `Port::prepare` has promised it.
         unsafe { Destination::from_raw(self.buffer, self.capacity) }
     }
@@ -53,13 +53,14 @@ impl Receive {
         Operation { id, context, flags, buffer, capacity, copy: None }
     }
 
-    fn entry(&self) -> fi_cq_tagged_entry {
+    #[inline(always)]
+    pub(super) fn entry(&self) -> fi_cq_tagged_entry {
         fi_cq_tagged_entry { op_context: self.context, flags: self.flags, ..Default::default() }
     }
 }
 
 impl Port {
-    /// `flags` are the call's, with `FI_MSG` or `FI_TAGGED`.
+    /// `flags` are the call's, with `FI_MSG` or `FI_TAGGED`. `None` if the source is unknown.
     ///
     /// # Safety
     /// The buffer must be writable until the operation's end is reported or the endpoint closes.
@@ -71,11 +72,11 @@ impl Port {
         (tag, ignore): (u64, u64),
         context: *mut c_void,
         flags: u64,
-    ) -> Result<Receive> {
+    ) -> Option<Receive> {
         let is_directed = source != FI_ADDR_UNSPEC && self.caps & FI_DIRECTED_RECV != 0;
-        let source: Rank = if is_directed { self.rank_at(source)? } else { ANY_SOURCE };
+        let source: Rank = if is_directed { self.find_rank(source)? } else { ANY_SOURCE };
         let kept = if flags & FI_MSG != 0 { FI_MSG | FI_MULTI_RECV } else { FI_TAGGED };
-        Ok(Receive {
+        Some(Receive {
             buffer: buffer.iov_base.cast(),
             capacity: buffer.iov_len,
             pattern: Pattern::new(source, tag, ignore).on_channel(channel(flags)),
@@ -86,12 +87,21 @@ impl Port {
     }
 
     #[inline(always)]
-    pub fn post(&mut self, receive: Receive) -> Result {
+    pub(super) fn post(&mut self, receive: Receive) -> Result {
         let posted = self.endpoint.raw().irecv(receive.pattern, receive.destination());
         let id = posted.map_err(|error| self.refusal(error))?;
         self.remember(receive.operation(id));
         self.expects_message = true;
         Ok(())
+    }
+
+    #[inline(always)]
+    pub fn post_tagged(&mut self, reports: &mut Reports, receive: Receive) -> Result {
+        if self.defer(receive) {
+            return Ok(());
+        }
+        self.post_deferred(reports)?;
+        self.post(receive)
     }
 
     #[inline(never)]
@@ -138,9 +148,10 @@ impl Port {
         self.post_held();
     }
 
-    pub(super) fn cancel_held(&mut self, reports: &mut Reports, context: *mut c_void) {
+    pub(super) fn cancel_unposted(&mut self, reports: &mut Reports, context: *mut c_void) {
         let at = self.held.iter().position(|receive| receive.context == context);
-        if let Some(receive) = at.and_then(|at| self.held.remove(at)) {
+        let held = at.and_then(|at| self.held.remove(at));
+        if let Some(receive) = held.or_else(|| self.deferred.remove(context)) {
             let entry = Entry { fields: receive.entry(), overflow: 0, error: FI_ECANCELED };
             reports.fail(&self.rx, entry);
         }
@@ -153,6 +164,7 @@ impl Port {
         receive: Receive,
         flags: u64,
     ) -> Result<Option<Claim>> {
+        self.post_deferred(reports)?;
         let claims = flags & (FI_CLAIM | FI_DISCARD) != 0;
         let found = self.endpoint.raw().look(receive.pattern, claims);
         let found = found.map_err(|error| self.refusal(error))?;

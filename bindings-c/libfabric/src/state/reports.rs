@@ -49,18 +49,22 @@ pub struct Side {
 }
 
 impl Reports {
+    #[inline(always)]
+    pub fn count(&mut self, side: &Side, successes: u64) {
+        if let Some(counter) = side.counter.and_then(|counter| self.counters.get_mut(counter)) {
+            counter.successes = counter.successes.wrapping_add(successes);
+        }
+    }
+
     /// Counts an operation, and queues its entry if its flags have `FI_COMPLETION`.
     #[inline(always)]
     pub fn succeed(&mut self, side: &Side, mut fields: fi_cq_tagged_entry) {
-        if let Some(counter) = side.counter {
-            let counter = &mut self.counters[counter];
-            counter.successes = counter.successes.wrapping_add(1);
-        }
+        self.count(side, 1);
         if fields.flags & FI_COMPLETION != 0
-            && let Some(queue) = side.queue
+            && let Some(queue) = side.queue.and_then(|queue| self.queues.get_mut(queue))
         {
             fields.flags &= !FI_COMPLETION;
-            self.queues[queue].entries.push_back(Entry { fields, overflow: 0, error: 0 });
+            queue.entries.push_back(Entry { fields, overflow: 0, error: 0 });
         }
     }
 

@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 
-use spinwire::Rank;
-use spinwire::op::{Outgoing, Source};
+use spinwire::op::{Outgoing, Raw, Source};
+use spinwire::{ANY_SOURCE, Rank};
 use spinwire_fabric_abi::*;
 
 use super::copies::Copied;
@@ -60,6 +60,19 @@ impl Port {
         } else {
             self.send_slowly(reports, rank, Send { ..send })
         }
+    }
+
+    /// [`send`](Self::send), if the message is short and leaves at once.
+    #[inline(always)]
+    pub fn send_short(&mut self, reports: &mut Reports, send: Send) -> Option<()> {
+        let route = self.routes.get_mut(send.dest as usize)?;
+        let is_sent = send.payload.len() <= Raw::SHORT_BYTES
+            && route.rank != ANY_SOURCE
+            && self.endpoint.raw().send_if_ready(&send.to(route.rank));
+        is_sent.then(|| {
+            route.stalled_since = None;
+            reports.succeed(&self.tx, send.entry());
+        })
     }
 
     #[inline(always)]

@@ -40,6 +40,12 @@ impl<T> Slots<T> {
         self.entries.get_mut(index)?.as_mut()
     }
 
+    /// The entry of a table that has never had two at once.
+    #[inline(always)]
+    pub fn only_mut(&mut self) -> Option<&mut T> {
+        if let [only] = &mut self.entries[..] { only.as_mut() } else { None }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.gaps.len() == self.entries.len()
     }

@@ -83,12 +83,24 @@ impl Driver {
         buffer: &mut Destination<'_>,
         may_spoil: bool,
     ) -> Option<Envelope> {
+        self.receive_next(pattern, buffer, may_spoil, true)
+    }
+
+    /// [`receive_fast`](Self::receive_fast), which looks only once unless it `waits`.
+    #[inline(always)]
+    pub fn receive_next(
+        &mut self,
+        pattern: &Pattern,
+        buffer: &mut Destination<'_>,
+        may_spoil: bool,
+        waits: bool,
+    ) -> Option<Envelope> {
         self.count_fast_call();
         let Self { engine, router, .. } = self;
         if !(router.polls_only_rings() && engine.may_intercept(pattern)) {
             return None;
         }
-        let spins = if self.crowding.is_crowded() { 1 } else { SPINS };
+        let spins = if !waits || self.crowding.is_crowded() { 1 } else { SPINS };
         let (peer, mut frames) = router.shm.watch(|| engine.peer_id(pattern.source()), spins)?;
         frames.may_spoil = may_spoil;
         let envelope = engine.intercept(peer, &mut frames, pattern, buffer)?;

@@ -12,8 +12,8 @@ use spinwire_engine::{ANY_SOURCE, Departure, Engine, PeerId, PeerState, Posting,
 
 use super::transfer::{self, Receiving, Sending};
 use super::{
-    Completion, Destination, Exchange, Idle, Outgoing, Pattern, Received, Registration, RequestId,
-    Slot, Source,
+    Completion, Destination, Envelope, Exchange, Idle, Outgoing, Pattern, Received, Registration,
+    RequestId, Slot, Source,
 };
 use crate::driver::{Driver, Event, detached, requests};
 use crate::error::{Error, ErrorKind, Result};
@@ -356,6 +356,43 @@ impl Raw<'_> {
 /// For the libfabric provider, whose callers poll a queue of completions. A failed operation is an
 /// [`Outcome`](super::Outcome) there, with no words.
 impl Raw<'_> {
+    /// Calls whose buffers are known to be no longer than this inline the least code.
+    pub const SHORT_BYTES: usize = SHORT_PAYLOAD;
+
+    /// Whether nothing moves between its owner's calls.
+    pub fn is_sole(self) -> bool {
+        self.0.if_sole(|_| Some(())).is_some()
+    }
+
+    /// Receives a short message with no request, if it is next in shared memory and a receive
+    /// posted now would get it. If it `waits`, that is for about a microsecond.
+    #[inline(always)]
+    pub fn receive_short_if_ready(
+        self,
+        pattern: &Pattern,
+        buffer: Destination<'_>,
+        waits: bool,
+    ) -> Option<Envelope> {
+        #[inline(never)]
+        fn among_posted(
+            driver: &mut Driver,
+            pattern: &Pattern,
+            buffer: Destination<'_>,
+            waits: bool,
+        ) -> Option<Envelope> {
+            driver.receive_next(pattern, &mut buffer.take(SHORT_PAYLOAD), false, waits)
+        }
+        self.0.if_sole(
+            #[inline(always)]
+            |driver| match driver.engine.has_posted() {
+                true => among_posted(driver, pattern, buffer, waits),
+                false => {
+                    driver.receive_next(pattern, &mut buffer.take(SHORT_PAYLOAD), false, waits)
+                }
+            },
+        )
+    }
+
     /// Sends a message if shared memory takes it right now, and says whether it did. It makes no
     /// progress and no link: after `false`, use another way to send.
     #[inline(always)]
