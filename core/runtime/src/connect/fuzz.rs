@@ -44,7 +44,7 @@ fn addresses() -> Vec<Vec<u8>> {
 const SHM_FACTS: &str = r#"{"ring_size":"Small","favours_long_frames":true,"can_fence_peers":true,"allows_single_copy":true}"#;
 
 /// The sizes of a bell and of small rings.
-const SHARED_BYTES: [usize; 2] = [4 << 10, 88 << 10];
+const SHARED_BYTES: [usize; 2] = [4 << 10, 96 << 10];
 
 /// Calls a real endpoint at its local socket. If the input's first line is a caller's facts, the
 /// caller proves the key, and the other lines are its further messages. Otherwise the input is all
