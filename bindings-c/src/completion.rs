@@ -91,9 +91,7 @@ pub unsafe extern "C" fn spw_wait_all(
             (Optional::element(statuses, index), Optional::element(codes, index))
         };
         match timeout(timeout_ns)? {
-            None if statuses.is_null() && codes.is_null() => {
-                wait_in_turn(raw, ids, |_| (Optional::NONE, Optional::NONE))
-            }
+            None if statuses.is_null() && codes.is_null() => wait_in_runs(raw, ids),
             None => wait_in_turn(raw, ids, places),
             timeout => wait_then_take(raw, ids, timeout, places),
         }
@@ -126,6 +124,28 @@ fn wait_in_turn(
             *id == NO_REQUEST
         },
     );
+    verdict.failure.map_or(Ok(SPW_OK), Err)
+}
+
+/// With no results wanted, each wait is followed by a whole run of requests that have ended too.
+#[inline(always)]
+fn wait_in_runs(raw: Raw<'_>, mut ids: &mut [RequestId]) -> Result<c_int> {
+    let (mut verdict, nowhere) = (Verdict::default(), (Optional::NONE, Optional::NONE));
+    loop {
+        let ended = raw.forget_done(ids);
+        let [id, rest @ ..] = &mut ids[ended..] else { break };
+        if *id != NO_REQUEST {
+            match raw.wait(*id, None) {
+                Ok(_) => *id = NO_REQUEST,
+                Err(error) => verdict.note_failure(error, id, nowhere),
+            }
+        }
+        // As in `wait_in_turn`.
+        if *id != NO_REQUEST {
+            break;
+        }
+        ids = rest;
+    }
     verdict.failure.map_or(Ok(SPW_OK), Err)
 }
 

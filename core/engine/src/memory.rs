@@ -165,6 +165,16 @@ impl<'a> Destination<'a> {
     }
 }
 
+/// Starts fetching a line that we will read. Any address will do.
+#[inline(always)]
+pub(crate) fn prefetch(_line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a hint, which cannot fault.
+    unsafe {
+        core::arch::asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, preserves_flags, readonly));
+    }
+}
+
 /// `memmove`, without the call for one word or two.
 ///
 /// # Safety

@@ -7,6 +7,7 @@ use core::mem::MaybeUninit;
 use super::half::{bf16_to_f32, f16_to_f32, f32_to_bf16, f32_to_f16};
 use super::{Element, Op, tree};
 use crate::layout::Spread;
+use crate::memory::prefetch;
 
 /// Writes `left` combined with `right`, of so many bytes. The result may lie at or below either.
 type Combine = unsafe fn(*mut u8, *const u8, *const u8, usize);
@@ -16,6 +17,9 @@ type Divide = unsafe fn(*mut u8, usize, u32);
 
 /// Several operands are combined in blocks of this size, whose partial results stay in the cache.
 const BLOCK: usize = 4096;
+
+/// How far ahead of its use an operand is asked for.
+const AHEAD: usize = 1024;
 
 #[repr(align(64))]
 struct Block(#[expect(dead_code, reason = "it is used by pointer")] [u8; BLOCK]);
@@ -54,6 +58,9 @@ unsafe fn zip<T: Copy, const LANES: usize>(
     // SAFETY: all three have `count` elements, and any bits are a valid one.
     unsafe {
         while count - at >= LANES {
+            // The processor's own prefetching keeps too few of another core's lines under way.
+            prefetch(left.add(at).cast::<u8>().wrapping_add(AHEAD));
+            prefetch(right.add(at).cast::<u8>().wrapping_add(AHEAD));
             let mut ours = left.add(at).cast::<[T; LANES]>().read_unaligned();
             let theirs = right.add(at).cast::<[T; LANES]>().read_unaligned();
             for lane in 0..LANES {

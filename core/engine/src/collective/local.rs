@@ -163,7 +163,8 @@ impl Job<'_> {
         published: impl FnOnce(),
     ) -> bool {
         let cut = self.cut(board);
-        if cut.piece < cut.longest || cut.is_sliced || cut.room > LEAST_PIECE {
+        // One that cannot wait would mostly have to write its cell twice.
+        if cut.piece < cut.longest || cut.is_sliced || cut.room > LEAST_PIECE && polls == 1 {
             return false;
         }
         self.write(board, cut, 0);

@@ -5,8 +5,9 @@ use super::Engine;
 use super::inbound::envelope;
 use crate::credit::Credit;
 use crate::envelope::{ANY_SOURCE, Envelope, Pattern};
+use crate::lease::Lease;
 use crate::matching::SHORT_PAYLOAD;
-use crate::memory::Destination;
+use crate::memory::{Destination, Source, prefetch};
 use crate::peer::{PeerId, PeerState};
 use crate::request::{Outcome, Phase, Request, RequestId};
 use crate::send::{self, Outgoing};
@@ -16,6 +17,9 @@ use crate::wire::{Header, MIN_PAYLOAD_LIMIT, kind};
 
 // So a short payload is within every link's limit.
 static_assertions::const_assert!(SHORT_PAYLOAD <= MIN_PAYLOAD_LIMIT);
+
+/// Beyond this, the processor's own prefetching does better.
+const PREFETCHED_LOAN: usize = 4096;
 
 impl Engine<'_> {
     /// [`try_send`](Self::try_send), if it would say `true`.
@@ -63,6 +67,14 @@ impl Engine<'_> {
     #[inline(always)]
     pub fn take_if_done(&mut self, id: RequestId) -> Option<Envelope> {
         self.tables.requests.take_if_done(id)
+    }
+
+    /// The same for the first of `ids`, as far as it works, with no results. Each becomes 0, and it
+    /// says how many.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn forget_done(&mut self, ids: &mut [RequestId]) -> usize {
+        self.tables.requests.forget_done(ids)
     }
 
     /// Whether the engine has nothing to do, and a receive for `pattern` could only wait for a
@@ -131,6 +143,34 @@ impl Engine<'_> {
             if is_short { Credit::ANNOUNCEMENT } else { Credit::eager(envelope.len as usize) };
         matcher.count_delivered(peers, id, cost, envelope.len);
         Some(envelope)
+    }
+
+    /// [`intercept`](Self::intercept) for a message that is lent, while no receive is posted. `lease`
+    /// gets the transport's own description of where that lies.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn intercept_loan(
+        &mut self,
+        id: PeerId,
+        frames: &mut impl Frames,
+        pattern: &Pattern,
+        lease: impl FnOnce(Source<'_>) -> Option<Lease>,
+    ) -> Option<(Envelope, Lease)> {
+        let Self { tables: Tables { peers, .. }, matcher, .. } = self;
+        let peer = peers.table.get_mut(id.index()).filter(|peer| peer.allows_fast_path())?;
+        let pattern = pattern.narrowed_to(peer.rank).filter(|_| matcher.posted.is_empty())?;
+        let (envelope, lease) = frames.next_short_if(SHORT_PAYLOAD, |header, place| {
+            let envelope = envelope(peer.rank, header, 0);
+            (header.is_loan() && pattern.matches(&envelope)).then_some(())?;
+            let lease = lease(place)?;
+            Some((Envelope { len: lease.bytes().len() as u64, ..envelope }, lease))
+        })?;
+        peer.counters.borrowed += 1;
+        matcher.count_delivered(peers, id, Credit::ANNOUNCEMENT, envelope.len);
+        // The caller is about to read them, but one line after another.
+        let first = lease.bytes().take(PREFETCHED_LOAN);
+        (0..first.len()).step_by(64).for_each(|at| prefetch(first.skip(at).as_ptr()));
+        Some((envelope, lease))
     }
 
     /// Whether any receive is posted.

@@ -189,21 +189,45 @@ impl<'a> Requests<'a> {
     /// [`let_go`](Self::let_go) for a plain, ordinary request that is done and in no queue.
     #[inline(always)]
     pub fn take_if_done(&mut self, id: RequestId) -> Option<Envelope> {
-        let request = self.table.get_mut(id.slot() as usize)?;
+        let (ordinary, heeded) = (self.table.get_mut(..self.first_spare as usize)?, self.heeded);
+        Self::free_if_done(ordinary, heeded, &mut self.free, id).map(|request| request.envelope)
+    }
+
+    /// The same for the first of `ids`, as far as it works. Each becomes 0. It says how many.
+    #[inline(always)]
+    pub fn forget_done(&mut self, ids: &mut [RequestId]) -> usize {
+        let (ordinary, mut free) = (&mut self.table[..self.first_spare as usize], self.free);
+        let mut count = 0;
+        while let Some(id) = ids.get_mut(count)
+            && Self::free_if_done(ordinary, self.heeded, &mut free, *id).is_some()
+        {
+            (*id, count) = (RequestId(0), count + 1);
+        }
+        self.free = free;
+        count
+    }
+
+    #[inline(always)]
+    fn free_if_done<'t>(
+        ordinary: &'t mut [Request],
+        heeded: u8,
+        free: &mut u32,
+        id: RequestId,
+    ) -> Option<&'t Request> {
+        let request = ordinary.get_mut(id.slot() as usize)?;
         // Only a request that its caller holds is both plain and ended.
         let state =
             [request.at_end, request.role as u8, request.phase as u8, request.outcome as u8];
-        let heeded = u32::from_le_bytes([self.heeded & REPORTED, !0, !0, !0]);
+        let heeded = u32::from_le_bytes([heeded & REPORTED, !0, !0, !0]);
         const DONE: [u8; 4] = [0, Role::Plain as u8, Phase::Ended as u8, Outcome::Done as u8];
         if request.generation != (id.0 >> 32) as u32
             || u32::from_le_bytes(state) & heeded != u32::from_le_bytes(DONE)
-            || id.slot() >= self.first_spare
         {
             return None;
         }
         (request.generation, request.phase) = (request.generation.wrapping_add(1), Phase::Free);
-        request.queue.next = core::mem::replace(&mut self.free, id.slot());
-        Some(request.envelope)
+        request.queue.next = core::mem::replace(free, id.slot());
+        Some(request)
     }
 
     /// The state of a request that is known to be a send.

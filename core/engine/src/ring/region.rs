@@ -79,12 +79,7 @@ impl Region {
     /// Starts fetching a line that we will read.
     #[inline(always)]
     pub(super) fn prefetch(&self, offset: usize) {
-        let _line = self.start.as_ptr().wrapping_add(offset);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a hint, which cannot fault.
-        unsafe {
-            core::arch::asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, preserves_flags, readonly));
-        }
+        crate::memory::prefetch(self.start.as_ptr().wrapping_add(offset));
     }
 
     /// Moves a line that we have written toward the cache that the reader shares.

@@ -1,9 +1,10 @@
 //! Small messages over shared memory, with none of the work that other cases need. Each function
 //! either does the whole job or changes nothing.
 
-use spinwire_engine::{Destination, Envelope, Outgoing, Pattern, RequestId};
+use spinwire_engine::{Destination, Engine, Envelope, Lease, Outgoing, Pattern, PeerId, RequestId};
 
 use super::Driver;
+use crate::transport::shm::Watched;
 
 /// How long a receive watches the rings before it is posted: some microseconds.
 const SPINS: u32 = 64;
@@ -95,18 +96,44 @@ impl Driver {
         may_spoil: bool,
         waits: bool,
     ) -> Option<Envelope> {
+        self.watch(
+            pattern,
+            waits,
+            #[inline(always)]
+            |engine, peer, mut frames| {
+                frames.may_spoil = may_spoil;
+                engine.intercept(peer, &mut frames, pattern, buffer)
+            },
+        )
+    }
+
+    /// The same for a message that is lent, and is to be read where it lies.
+    pub fn borrow_fast(&mut self, pattern: &Pattern) -> Option<(Envelope, Lease)> {
+        self.watch(pattern, true, |engine, peer, mut frames| {
+            let borrower = frames.borrower()?;
+            engine.intercept_loan(peer, &mut frames, pattern, |place| borrower.lease(place.read()?))
+        })
+    }
+
+    /// Lets `intercept` wait for the frames of the one peer that a receive's message could come from.
+    #[inline(always)]
+    fn watch<T>(
+        &mut self,
+        pattern: &Pattern,
+        waits: bool,
+        intercept: impl FnOnce(&mut Engine<'static>, PeerId, Watched<'_>) -> Option<T>,
+    ) -> Option<T> {
         self.count_fast_call();
         let Self { engine, router, .. } = self;
         if !(router.polls_only_rings() && engine.may_intercept(pattern)) {
             return None;
         }
         let spins = if !waits || self.crowding.is_crowded() { 1 } else { SPINS };
-        let (peer, mut frames) = router.shm.watch(|| engine.peer_id(pattern.source()), spins)?;
-        frames.may_spoil = may_spoil;
-        let envelope = engine.intercept(peer, &mut frames, pattern, buffer)?;
+        let (peer, frames) = router.shm.watch(|| engine.peer_id(pattern.source()), spins)?;
+        let taken = intercept(engine, peer, frames)?;
         if engine.has_work() {
             self.poll_engine();
         }
-        Some(envelope)
+        Some(taken)
     }
 }

@@ -61,7 +61,13 @@ impl Endpoint {
         tag: impl Into<Tag>,
         timeout: Option<Duration>,
     ) -> Result<LoanedMessage> {
-        let mut fetch = Fetch::new(self.raw(), tag.into().sent_by(source), InPool);
+        let pattern = tag.into().sent_by(source);
+        if timeout != Some(Duration::ZERO)
+            && let Some(message) = self.raw().recv_loan_fast(pattern)
+        {
+            return Ok(message);
+        }
+        let mut fetch = Fetch::new(self.raw(), pattern, InPool);
         self.raw().run(&mut fetch, timeout).map(LoanedMessage::from)
     }
 }

@@ -6,11 +6,11 @@ use spinwire_engine::Lease;
 
 use super::fetch::ROOM_CHECK;
 use super::until::{Checked, Condition, Until};
-use super::{Allocate, Detach, Envelope, Fetched, Interest, Outgoing, Raw, Readable};
+use super::{Allocate, Detach, Envelope, Fetched, Interest, Outgoing, Pattern, Raw, Readable};
 use crate::driver::Driver;
 use crate::error::{Error, Result};
 use crate::loans::{Loan, LoanedMessage, Pool};
-use crate::message::Rank;
+use crate::message::{Rank, Status};
 use crate::transport::Registration;
 
 /// See [`Endpoint::loan`](crate::Endpoint::loan).
@@ -66,9 +66,16 @@ impl Raw<'_> {
             let message = Outgoing::new(dest, tag, loan.source());
             // A program that only sends must still let peers connect.
             let is_lent = driver.engine.lend_if_ready(&mut driver.router, &message);
-            is_lent.then(|| driver.poll_sockets_if_due())
+            is_lent.then(|| driver.count_fast_call())
         });
-        lent.map(drop).ok_or(loan)
+        lent.ok_or(loan)
+    }
+
+    /// Receives a message if it is lent, comes within microseconds and needs no request. Otherwise it
+    /// changes nothing.
+    pub fn recv_loan_fast(self, pattern: Pattern) -> Option<LoanedMessage> {
+        let (envelope, lease) = self.0.fast(true, |driver| driver.borrow_fast(&pattern))?;
+        Some(LoanedMessage { lease, status: Status::of(envelope) })
     }
 }
 

@@ -253,6 +253,13 @@ impl Raw<'_> {
         done.map(Status::of)
     }
 
+    /// Frees the first of these requests, as far as they have succeeded and that is quick, and says
+    /// how many. Each becomes 0.
+    #[inline(always)]
+    pub fn forget_done(self, ids: &mut [RequestId]) -> usize {
+        self.0.if_sole(|driver| Some(driver.engine.forget_done(ids))).unwrap_or(0)
+    }
+
     /// Like [`take`](Self::take), after a round of progress if the operation is pending.
     #[inline(always)]
     pub fn test(self, id: RequestId) -> Result<Option<Status>> {

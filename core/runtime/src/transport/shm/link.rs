@@ -385,6 +385,13 @@ pub(crate) struct Watched<'a> {
     pub may_spoil: bool,
 }
 
+impl Watched<'_> {
+    /// What makes leases of the peer's loans, once it has lent any.
+    pub fn borrower(&self) -> Option<Arc<Borrower>> {
+        self.link.borrower.iter().flatten().next().cloned()
+    }
+}
+
 impl Frames for Watched<'_> {
     #[inline(always)]
     fn next_if<T>(&mut self, take: impl FnOnce(Header, Source<'_>) -> Option<T>) -> Option<T> {

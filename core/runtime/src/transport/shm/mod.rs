@@ -28,7 +28,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use control::Standing;
 use doorbell::OwnDoorbell;
-use link::{Link, Watched};
+use link::Link;
+pub(crate) use link::Watched;
 pub(crate) use overrides::hints_in_force;
 pub(crate) use reach::{Copied, Copier, Errand, Mapped, Span, Uncopied};
 use segment::RingSize;
