@@ -109,6 +109,8 @@ pub struct spw_call {
     pub in_counts: *const usize,
     /// The same for `out` of a gather, allgather or alltoall.
     pub out_counts: *const usize,
+    /// Zeroes, for later versions.
+    pub reserved: [u64; 4],
 }
 
 /// The one of `all` that a constant stands for, if `first` stands for the first.
@@ -214,6 +216,11 @@ unsafe fn general(group: *mut spw_group, call: *const spw_call, form: Form) -> c
     unsafe {
         form.of(group, |roster| {
             let it: &'static spw_call = object(call, "call")?;
+            if it.reserved != [0; 4] {
+                return Err(Failure::invalid(format_args!(
+                    "`reserved` of `call` is not zero; start from `spw_call call = {{0}}`"
+                )));
+            }
             let kind = chosen(Kind::ALL, SPW_BARRIER, it.kind, ("kind", "SPW_ALLREDUCE"))?;
             let mut call = match it.r#type {
                 _ if kind.reduces() => reduction(kind, it.r#type, it.op)?.0,

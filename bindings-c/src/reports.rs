@@ -13,7 +13,7 @@ use crate::failure::{Failure, Result, contain, guard};
 
 /// The name of the transport that links this endpoint to `rank`, such as "shm".
 ///
-/// It is "none" before the first link; links are made on first use. The text is static. On
+/// It is "none" until there is a link; see `spw_link`. The text is static. On
 /// failure it is NULL, and `spw_last_error` says why.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spw_transport(ep: *mut spw_endpoint, rank: u32) -> *const c_char {

@@ -35,7 +35,7 @@ pub struct spw_status {
     pub tag: u64,
     /// The bytes that were sent, even if the receive had less room.
     pub len: usize,
-    /// The sender; for a send, the destination.
+    /// The sender; for a send, the destination. Within a group it is always the sender's rank there.
     pub source: u32,
 }
 

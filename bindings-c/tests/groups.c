@@ -123,12 +123,13 @@ static void types(void) {
 static void mistakes(void) {
 #define REFUSED(words, call) FAILS(SPW_ERR_INVALID_ARGUMENT, words, call)
     size_t huge[MOST] = {SIZE_MAX, 2};
-    spw_call blank = {0};
+    spw_call blank = {0}, later = {.kind = SPW_BARRIER, .reserved = {0, 1}};
     REFUSED("`group`", spw_group_barrier(NULL, 0));
     REFUSED("`request`", spw_group_ibarrier(world, NULL));
     REFUSED("`type`", spw_allreduce(world, in, out, 1, SPW_SUM, SPW_I32, 0));
     REFUSED("`op`", spw_allreduce(world, in, out, 1, SPW_I32, 0, 0));
     REFUSED("`kind`", spw_collective(world, &blank, 0));
+    REFUSED("`reserved`", spw_collective(world, &later, 0));
     REFUSED("not defined", spw_allreduce(world, in, out, 1, SPW_F32, SPW_XOR, 0));
     REFUSED("`out`", spw_allreduce(world, in, NULL, 1, SPW_I32, SPW_SUM, 0));
     REFUSED("cannot exist", spw_allreduce(world, in, out, SIZE_MAX / 4 + 2, SPW_I32, SPW_SUM, 0));

@@ -13,7 +13,7 @@ type Reduced<'py, Arguments> = (Bound<'py, PyType>, Arguments);
 #[pyclass(frozen, eq, hash, get_all, module = "spinwire")]
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Status {
-    /// The sender; for a send, the destination.
+    /// The sender; for a send, the destination. Within a group it is always the sender's rank there.
     source: Rank,
     /// The sender's tag.
     tag: u64,

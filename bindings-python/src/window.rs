@@ -109,7 +109,7 @@ impl Window {
     /// Makes progress until the 64-bit word at `offset` is `least` or more, and gives it.
     ///
     /// It fails if `source`, who is to set it, goes first.
-    #[pyo3(signature = (offset, least, source=None, timeout=None))]
+    #[pyo3(signature = (offset, least, *, source=None, timeout=None))]
     fn wait(
         &self,
         py: Python<'_>,

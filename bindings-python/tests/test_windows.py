@@ -75,7 +75,7 @@ def test_arrays_are_put_and_got(pair, opened):
 def test_signals_and_ranges(pair, opened):
     window, remote = opened(24)
     remote.put_signal(b"first", 16, 0, 2**63)
-    assert (window.wait(0, 5, pair.to_a, 60), window.data[16:21]) == (2**63, b"first")
+    assert (window.wait(0, 5, source=pair.to_a, timeout=60), window.data[16:21]) == (2**63, b"first")
     remote.iput_signal(b"again", 16, signal_offset=8, value=1).wait(60)
     assert (window.wait(8, 1), window.data[16:21]) == (1, b"again")
     with pytest.raises(spinwire.TimeoutError, match="signal"):
@@ -383,4 +383,4 @@ def test_a_killed_target_is_a_lost_peer(transport):
                     remote.fetch_add(0, 1)
             assert raised.value.rank == keys.source
         with pytest.raises(spinwire.PeerLostError):
-            ep.window_allocate(8).wait(0, 1, keys.source)
+            ep.window_allocate(8).wait(0, 1, source=keys.source)

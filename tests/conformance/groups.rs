@@ -112,6 +112,7 @@ fn death(me: &Member) {
     me.link(&ep);
     me.prove_link(&ep, (me.rank + 1) % 3);
     let all = ep.world().subgroup(&[2, 1, 0], patience()).unwrap();
+    let freed = ep.world().subgroup(&[0, 1, 2], patience()).unwrap();
     if me.rank == 2 {
         me.hear("posted-0");
         me.hear("posted-1");
@@ -120,9 +121,12 @@ fn death(me: &Member) {
     let pair = ep.world().subgroup(&[0, 1], patience()).unwrap();
     let mut safe = pair.irecv(ANY_SOURCE, 1, vec![0u8]).unwrap();
     let mut doomed = all.irecv(ANY_SOURCE, 1, vec![0u8]).unwrap();
+    let mut orphan = freed.irecv(ANY_SOURCE, 1, vec![0u8]).unwrap();
+    drop(freed);
     me.tell(&format!("posted-{}", me.rank), "");
     let results = [
         doomed.wait(patience()).map(drop),
+        orphan.wait(patience()).map(drop),
         all.recv(ANY_SOURCE, 1, &mut [0u8], patience()).map(drop),
         all.recv(0, 1, &mut [0u8], patience()).map(drop),
         all.send(0, 1, &[0u8], patience()),

@@ -186,6 +186,10 @@ fn crowd_of_guests(me: &Member) {
         });
         me.tell("accepted", "");
         me.hear_progressing(&ep, "connected");
+        // A caller is connected once it has sent its last step, which we may have yet to read.
+        me.until_progressing(&ep, "the last link", || {
+            ep.explain(CROWD as u32).unwrap().transport()
+        });
         return me.prove_link(&ep, CROWD as u32);
     }
     let (address, mut config) = (me.hear("address").parse().unwrap(), Config::new());

@@ -18,7 +18,7 @@ struct Status {
     std::uint64_t tag;
     /// The bytes that were sent, even if the receive had less room.
     std::size_t len;
-    /// The sender; for a send, the destination.
+    /// The sender; for a send, the destination. Within a group it is always the sender's rank there.
     std::uint32_t source;
 
     friend bool operator==(const Status &, const Status &) = default;

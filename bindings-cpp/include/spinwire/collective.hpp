@@ -72,11 +72,11 @@ concept NumberOutput = Output<O> && (detail::element_of<detail::Item<O>>() != de
 template <class I, class O>
 concept Input = std::same_as<std::remove_cvref_t<I>, InPlace> || std::same_as<detail::Item<I>, detail::Item<O>>;
 
+namespace detail {
+
 /// What a collective's request can refer to: not a temporary container, nor a temporary view.
 template <class B>
 concept Lasting = std::is_lvalue_reference_v<B> || LastingSendBuffer<B> || std::same_as<B, InPlace>;
-
-namespace detail {
 
 template <class B> Collective::Buffer buffer_of(B &buffer) {
     if constexpr (SendView<B>) return {nullptr, 0, &buffer.layout_};

@@ -116,6 +116,7 @@ pub trait Transport {
 
     /// Starts no further use of a send's buffer, and says whether [`release`](Self::release) would
     /// return without waiting. If not, the engine asks again in later rounds of progress.
+    #[doc(hidden)]
     fn may_release(&mut self, peer: PeerId, slot: u32) -> bool {
         true
     }

@@ -105,6 +105,7 @@ impl Element {
 
     /// Whether `op` is defined for it.
     #[inline(always)]
+    #[doc(hidden)]
     pub const fn allows(self, op: Op) -> bool {
         match op {
             Op::Sum | Op::Product | Op::Average => true,

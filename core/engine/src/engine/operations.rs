@@ -29,6 +29,13 @@ enum Sought {
     Loss(Rank),
 }
 
+fn is_wildcard(channel: u8, has_tag: impl Fn(u64) -> bool) -> impl Fn(&Pattern) -> bool {
+    move |pattern| {
+        let (tag, theirs) = pattern.tag_and_channel();
+        pattern.source() == ANY_SOURCE && theirs == channel && has_tag(tag)
+    }
+}
+
 /// Sending.
 impl Engine<'_> {
     /// Sends a message if that can be finished here and now, and says whether it was. It needs no
@@ -509,11 +516,14 @@ impl Engine<'_> {
     /// Reports a loss to the receives from any source that wait on a channel, with some of its tags.
     #[doc(hidden)]
     pub fn fail_wildcards(&mut self, channel: u8, has_tag: impl Fn(u64) -> bool, rank: Rank) {
-        let is_like = |pattern: &Pattern| {
-            let (tag, theirs) = pattern.tag_and_channel();
-            pattern.source() == ANY_SOURCE && theirs == channel && has_tag(tag)
-        };
-        self.matcher.fail_where(&mut self.tables.requests, is_like, rank);
+        self.matcher.fail_where(&mut self.tables.requests, is_wildcard(channel, has_tag), rank);
+    }
+
+    /// Whether any such receive waits.
+    #[doc(hidden)]
+    pub fn has_wildcards(&self, channel: u8, has_tag: impl Fn(u64) -> bool) -> bool {
+        let (requests, is_like) = (&self.tables.requests, is_wildcard(channel, has_tag));
+        self.matcher.posted.iter(requests.table).any(|slot| is_like(&requests[slot].pattern))
     }
 
     /// A receive's message's place in the order of arrival, for [`restore`](Self::restore).

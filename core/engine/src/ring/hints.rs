@@ -21,10 +21,13 @@ pub struct CacheHints {
     pub bypass: Option<Bypass>,
     /// Longer requests and replies, of up to this many bytes, go in the baton's own area. Each then
     /// overwrites lines that its writer has just read.
+    #[doc(hidden)]
     pub baton_bytes: u32,
     /// Poll the baton by asking for ownership, while that measures faster by `clock`. The answer
     /// then needs no transfer of its own.
+    #[doc(hidden)]
     pub polls_to_own: bool,
     /// A clock of any rate that can time a few microseconds.
+    #[doc(hidden)]
     pub clock: Option<fn() -> u64>,
 }

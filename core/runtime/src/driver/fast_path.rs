@@ -9,31 +9,7 @@ use crate::transport::shm::Watched;
 /// How long a receive watches the rings before it is posted: some microseconds.
 const SPINS: u32 = 64;
 
-/// Reading the clock takes as long as the rest of a short send. So fast calls that come in hundreds
-/// within a tick read it less and less often, down to once in this many.
-const CALLS_PER_READING: u32 = 8;
-const READINGS_PER_STEP: u32 = 64;
-
 impl Driver {
-    /// [`poll_sockets_if_due`](Self::poll_sockets_if_due) for a fast path.
-    #[inline(always)]
-    pub fn count_fast_call(&mut self) {
-        let pace = &mut self.router.pace;
-        pace.calls_left = pace.calls_left.wrapping_sub(1);
-        if pace.calls_left == 0 {
-            self.read_clock();
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn read_clock(&mut self) {
-        let pace = &mut self.router.pace;
-        pace.readings = pace.readings.saturating_add(1);
-        pace.calls_left = pace.readings.div_ceil(READINGS_PER_STEP).min(CALLS_PER_READING);
-        self.poll_sockets_if_due();
-    }
-
     /// [`progress`](Self::progress) that does not read the clock after a round that found work. It
     /// skips that at most every other time, so that a steady stream cannot keep new peers out.
     #[inline(always)]
@@ -55,7 +31,9 @@ impl Driver {
     #[inline(always)]
     pub fn send_fast(&mut self, message: &Outgoing<'_>) -> Option<()> {
         // A program that only sends must still let peers connect.
-        self.engine.send_if_ready(&mut self.router.shm, message).then(|| self.count_fast_call())
+        self.engine
+            .send_if_ready(&mut self.router.shm, message)
+            .then(|| _ = self.poll_sockets_if_due())
     }
 
     /// [`send_fast`](Self::send_fast) by any transport that can finish a send at once.
@@ -123,7 +101,7 @@ impl Driver {
         waits: bool,
         intercept: impl FnOnce(&mut Engine<'static>, PeerId, Watched<'_>) -> Option<T>,
     ) -> Option<T> {
-        self.count_fast_call();
+        self.poll_sockets_if_due();
         let Self { engine, router, .. } = self;
         if !(router.polls_only_rings() && engine.may_intercept(pattern)) {
             return None;

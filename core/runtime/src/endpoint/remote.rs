@@ -27,6 +27,7 @@ pub struct Remote<'a> {
 
 /// A buffer, with the ranges of it that a request moves.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Ranged<B> {
     /// The buffer.
     pub buffer: B,

@@ -84,11 +84,17 @@ impl Group {
 
     /// Carries out a call if that takes a moment. After `false` it must be queued next.
     #[inline(always)]
-    pub fn try_now(&mut self, call: &Call<'_>, may_spin: bool, shm: &mut Shm) -> bool {
+    pub fn try_now(
+        &mut self,
+        call: &Call<'_>,
+        may_spin: bool,
+        shm: &mut Shm,
+        meanwhile: impl FnOnce(),
+    ) -> bool {
         // Until its setup is over it has no boards.
         let is_done = self.queue.is_empty()
             && self.broken.is_none()
-            && self.runner.try_now(call, may_spin, shm);
+            && self.runner.try_now(call, may_spin, shm, meanwhile);
         self.number += u64::from(is_done);
         is_done
     }

@@ -1,7 +1,7 @@
 //! Messages within a group. They have a channel of their own, and their tag has the receiver's
 //! number for the group above the program's. Their immediate data is the sender's rank in it.
 
-use spinwire_engine::{ANY_SOURCE, Outgoing, Pattern, PeerId, Source};
+use spinwire_engine::{ANY_SOURCE, Engine, Outgoing, Pattern, PeerId, Source};
 
 use super::{Groups, Roster};
 use crate::driver::Driver;
@@ -11,23 +11,47 @@ use crate::message::{GROUP_CHANNEL, Rank, Tag};
 /// The groups that have had a receive from any source.
 #[derive(Default)]
 pub(super) struct Wildcards {
-    /// With each, a member that has died.
-    groups: Vec<(Roster, Option<Rank>)>,
+    groups: Vec<Watched>,
     /// The changes of peers as of which that holds.
     changes: Option<u64>,
 }
 
+struct Watched {
+    roster: Roster,
+    /// A member that has died.
+    lost: Option<Rank>,
+    /// It is watched only for as long as receives outlive it.
+    is_freed: bool,
+}
+
+impl Watched {
+    fn has_tag(&self, tag: u64) -> bool {
+        tag >> 32 == u64::from(self.roster.number())
+    }
+}
+
 impl Wildcards {
-    pub fn forget(&mut self, number: u32) {
-        self.groups.retain(|(roster, _)| roster.number() != number);
+    pub fn forget(&mut self, engine: &Engine<'_>, number: u32) {
+        self.groups.iter_mut().for_each(|it| it.is_freed |= it.roster.number() == number);
+        self.prune(engine);
+    }
+
+    fn prune(&mut self, engine: &Engine<'_>) {
+        self.groups.retain(|it| {
+            !it.is_freed || engine.has_wildcards(GROUP_CHANNEL, |tag| it.has_tag(tag))
+        });
     }
 }
 
 impl Groups {
     /// Has this group's receives from any source fail while a member is dead and no message matches.
     pub fn watch_members(&mut self, roster: &Roster) {
-        if !self.wildcards.groups.iter().any(|(other, _)| other.number() == roster.number()) {
-            self.wildcards.groups.push((roster.clone(), None));
+        if !self.wildcards.groups.iter().any(|it| it.roster.number() == roster.number()) {
+            self.wildcards.groups.push(Watched {
+                roster: roster.clone(),
+                lost: None,
+                is_freed: false,
+            });
             self.wildcards.changes = None;
         }
     }
@@ -37,15 +61,15 @@ pub(super) fn fail_wildcards(driver: &mut Driver) {
     let Driver { engine, router, groups: Groups { wildcards, .. }, .. } = driver;
     let has_changed =
         wildcards.changes.replace(engine.peer_changes()) != Some(engine.peer_changes());
-    for (roster, lost) in &mut wildcards.groups {
-        if has_changed && lost.is_none() {
-            *lost = roster.members().find(|&rank| router.peers.is_lost(PeerId(rank)));
+    for group in &mut wildcards.groups {
+        if has_changed && group.lost.is_none() {
+            group.lost = group.roster.members().find(|&rank| router.peers.is_lost(PeerId(rank)));
         }
-        if let Some(rank) = *lost {
-            let is_in_group = |tag: u64| tag >> 32 == u64::from(roster.number());
-            engine.fail_wildcards(GROUP_CHANNEL, is_in_group, rank);
+        if let Some(rank) = group.lost {
+            engine.fail_wildcards(GROUP_CHANNEL, |tag| group.has_tag(tag), rank);
         }
     }
+    wildcards.prune(engine);
 }
 
 #[inline(always)]

@@ -137,7 +137,7 @@ fn serve<T>(
         driver.groups.busy.retain(|&other| other != index);
     }
     if group.is_idle() && group.is_freed {
-        driver.groups.wildcards.forget(group.roster.number());
+        driver.groups.wildcards.forget(&driver.engine, group.roster.number());
         group.remove(driver);
     } else {
         driver.groups.table[index as usize] = Some(group);

@@ -180,9 +180,15 @@ impl Runner {
     }
 
     /// Carries out a call if all members are on our host, and that takes a moment. After `false` it
-    /// must be the next to [begin](Self::begin), unless it fails its checks.
+    /// must be the next to [begin](Self::begin), unless it fails its checks. `meanwhile` runs before it waits.
     #[inline(always)]
-    pub fn try_now(&self, call: &Call<'_>, may_spin: bool, shm: &mut Shm) -> bool {
+    pub fn try_now(
+        &self,
+        call: &Call<'_>,
+        may_spin: bool,
+        shm: &mut Shm,
+        meanwhile: impl FnOnce(),
+    ) -> bool {
         let site = &*self.site;
         let Some(board) = site.board().filter(|_| site.hosts.1 == 1) else { return false };
         let polls = if may_spin { POLLS } else { 1 };
@@ -191,9 +197,15 @@ impl Runner {
                 &board,
                 polls,
                 #[inline(always)]
-                || site.wake_sleepers(&board, shm),
+                || {
+                    site.wake_sleepers(&board, shm);
+                    meanwhile();
+                },
             ),
-            None => self.try_any(call, polls, shm),
+            None => {
+                meanwhile();
+                self.try_any(call, polls, shm)
+            }
         }
     }
 

@@ -66,7 +66,7 @@ impl Raw<'_> {
             let message = Outgoing::new(dest, tag, loan.source());
             // A program that only sends must still let peers connect.
             let is_lent = driver.engine.lend_if_ready(&mut driver.router, &message);
-            is_lent.then(|| driver.count_fast_call())
+            is_lent.then(|| _ = driver.poll_sockets_if_due())
         });
         lent.ok_or(loan)
     }

@@ -33,7 +33,7 @@ enum Route {
     Network(u8),
 }
 
-/// How often fast paths read the clock, to see whether the sockets are due.
+/// How often accesses to mapped windows read the clock, to see whether the sockets are due.
 pub(crate) struct Pace {
     /// At least 1 between calls.
     pub calls_left: u32,

@@ -142,7 +142,7 @@ impl Ring {
         Note { purpose, from: self.own, to, closed: Vec::new(), lost: lost.copied().collect() }
     }
 
-    /// It hands on our losses if we are still `telling` others of them.
+    /// It hands on our losses if we are still telling others of them.
     pub fn farewell(&self, has_failed: bool, is_telling: bool) -> Note {
         let mut note = self.note(Purpose::News, self.own);
         if !is_telling && self.untold == 0 {

@@ -13,6 +13,7 @@ use crate::groups::{self, WORLD};
 use crate::message::{Rank, Tag};
 use crate::op::{Raw, Slot};
 use crate::progress::Lock;
+use crate::sys::scheduler;
 
 /// Dropping it frees the group, once the collectives that have been started have ended. It may
 /// outlive its endpoint, and is for the threads that may use that.
@@ -72,9 +73,16 @@ impl Joined {
             |driver| {
                 let Driver { groups, router, crowding, .. } = driver;
                 let group = groups.get(self.index)?;
-                group.try_now(call, !crowding.is_crowded(), &mut router.shm).then_some(())?;
+                // The clock is read while our step travels.
+                let mut tick = 0;
+                let meanwhile = || tick = scheduler::tick();
+                group
+                    .try_now(call, !crowding.is_crowded(), &mut router.shm, meanwhile)
+                    .then_some(())?;
                 // A program that does nothing else must still let peers connect.
-                driver.count_fast_call();
+                if tick != driver.router.sockets_polled_at() {
+                    driver.poll_sockets();
+                }
                 Some(())
             },
         );

@@ -20,6 +20,9 @@ use crate::transport::shm::{Copied, Copier, Errand, Span, Standing, Uncopied};
 const QUICK: usize = 4096;
 /// A program that only makes accesses, as to take a lock, polls for its peers' once in so many.
 const ACCESSES_PER_POLL: u64 = 64;
+/// In a burst the clock is read once in up to so many accesses, and one more after so many readings.
+const ACCESSES_PER_READING: u32 = 8;
+const READINGS_PER_STEP: u32 = 64;
 /// How long a target gets to run an errand: some microseconds.
 const POLLS_PER_ERRAND: u32 = 128;
 /// A target that has begun one and not ended it has been stopped.
@@ -41,6 +44,24 @@ fn keep_polling(driver: &mut Driver) {
     }
 }
 
+/// Polls the sockets if they are due. The clock takes as long as an access, so accesses that come in
+/// hundreds within a tick read it less and less often.
+#[inline(always)]
+fn count_access(driver: &mut Driver) {
+    #[cold]
+    #[inline(never)]
+    fn read_clock(driver: &mut Driver) {
+        let pace = &mut driver.router.pace;
+        pace.readings = pace.readings.saturating_add(1);
+        pace.calls_left = pace.readings.div_ceil(READINGS_PER_STEP).min(ACCESSES_PER_READING);
+        driver.poll_sockets_if_due();
+    }
+    driver.router.pace.calls_left -= 1;
+    if driver.router.pace.calls_left == 0 {
+        read_clock(driver);
+    }
+}
+
 /// Makes a short access to a mapped window. After `None` nothing has changed.
 #[inline(always)]
 fn on_mapped(
@@ -55,7 +76,7 @@ fn on_mapped(
             // The general path does the polling.
             (!(driver.direct_accesses + 1).is_multiple_of(ACCESSES_PER_POLL)).then_some(())?;
             driver.direct_accesses += 1;
-            driver.count_fast_call();
+            count_access(driver);
             let counts =
                 driver.engine.one_sided().counts_if_linked(remote.attachment.peer, remote.rank)?;
             (mapped.standing() == Standing::Open).then_some(())?;
