@@ -11,7 +11,8 @@
  * Timeouts are in nanoseconds, from 0 up, or SPW_FOREVER.
  * Buffers belong to the library until their operation's result has been taken, or the endpoint
  *   has been closed.
- * Threads. One thread at a time may use an endpoint, unless spw_config_set_shared was used.
+ * Threads. One thread at a time may use an endpoint, with its groups, windows and remotes, unless
+ *   spw_config_set_shared was used.
  */
 
 #ifndef SPINWIRE_H
@@ -421,7 +422,7 @@ typedef struct {
      */
     size_t len;
     /**
-     * The sender; for a send, the destination.
+     * The sender; for a send, the destination. Within a group it is always the sender's rank there.
      */
     uint32_t source;
 } spw_status;
@@ -612,6 +613,10 @@ typedef struct {
      * The same for `out` of a gather, allgather or alltoall.
      */
     const size_t *out_counts;
+    /**
+     * Zeroes, for later versions.
+     */
+    uint64_t reserved[4];
 } spw_call;
 
 /**
@@ -1867,7 +1872,7 @@ int spw_try_peer_event(spw_endpoint *ep, spw_event *out);
 /**
  * The name of the transport that links this endpoint to `rank`, such as "shm".
  *
- * It is "none" before the first link; links are made on first use. The text is static. On
+ * It is "none" until there is a link; see `spw_link`. The text is static. On
  * failure it is NULL, and `spw_last_error` says why.
  */
 const char *spw_transport(spw_endpoint *ep, uint32_t rank);

@@ -68,7 +68,7 @@ public:
         run(detail::describe(Kind::Broadcast, IN_PLACE, buffer, {nullptr, root}), timeout);
     }
     template <Output O>
-        requires Lasting<O>
+        requires detail::Lasting<O>
     Request ibroadcast(O &&buffer, Rank root) {
         return start(detail::describe(Kind::Broadcast, IN_PLACE, buffer, {nullptr, root}));
     }
@@ -81,7 +81,7 @@ public:
         run(detail::describe(Kind::kind, input, output, __VA_ARGS__), timeout);                    \
     }                                                                                              \
     template <Concept O, Input<O> I>                                                               \
-        requires Lasting<I> && Lasting<O>                                                          \
+        requires detail::Lasting<I> && detail::Lasting<O>                                          \
     Request i##name(I &&input, O &&output SPINWIRE_LIST parameters) {                              \
         return start(detail::describe(Kind::kind, input, output, __VA_ARGS__));                    \
     }
