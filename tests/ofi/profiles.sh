@@ -47,7 +47,7 @@ on_psm3() {
     mkdir -p "$work/intel"
     ln -sf "$intel/lib/libpsm3-fi.so" "$work/intel"
     FI_PROVIDER_PATH=$work/intel PSM3_HAL=sockets PSM3_DEVICES=self,shm,nic SPINWIRE_INTERFACE=10.77.0.0/24 \
-        SPINWIRE_TEST_PREFIX='ip netns exec host$RANK' alone 2.6 psm3 tests/hosts 5 "$@"
+        SPINWIRE_TEST_PREFIX='ip netns exec host$RANK' alone 2.6 psm3 tests/hosts 17 "$@"
 }
 
 # A namespace that has only loopback, with Ethernet's MTU: at 65536 a socket's window is rarely full.
