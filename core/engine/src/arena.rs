@@ -24,6 +24,13 @@ impl<'a> Arena<'a> {
         (size_of::<T>() as u64 * count as u64).next_multiple_of(ALIGNMENT as u64)
     }
 
+    /// An arena for tables that are made later, and take so many [bytes](Self::bytes) together.
+    pub fn part(&mut self, bytes: usize) -> Self {
+        let (mine, rest) = take(&mut self.rest).split_at_mut(bytes);
+        self.rest = rest;
+        Self { rest: mine }
+    }
+
     /// Room for entries, whose pages cost nothing until they are written.
     pub fn untouched<T>(&mut self, count: u32) -> &'a mut [MaybeUninit<T>] {
         const { assert!(align_of::<T>() <= ALIGNMENT) };

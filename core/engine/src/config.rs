@@ -2,13 +2,13 @@
 
 use core::fmt;
 
-use crate::arena::Arena;
+use crate::arena::{Arena, Lazy};
 use crate::envelope::Rank;
 use crate::matching::{Buckets, CELL_BYTES, Posted, Unexpected};
 use crate::peer::Peers;
 use crate::request::Requests;
 use crate::send::Packer;
-use crate::window::Windows;
+use crate::window::{Traffic, Windows};
 
 /// The sizes of an engine. Start from [`Config::new`] and change what you need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,9 @@ pub struct Config {
     /// How many windows may be open at once. With 0, no access may be made or asked for either.
     #[doc(hidden)]
     pub windows: u32,
+    /// The table of one-sided traffic gets an arena of its own, before the first link or access.
+    #[doc(hidden)]
+    pub defers_traffic: bool,
     /// Receives from any source on this channel are not told of losses by themselves.
     #[doc(hidden)]
     pub quiet_channel: Option<u8>,
@@ -79,6 +82,7 @@ impl Config {
             unmatched_bytes: 4 << 20,
             spare_requests: 0,
             windows: 0,
+            defers_traffic: false,
             quiet_channel: None,
             has_layouts: false,
         }
@@ -99,6 +103,12 @@ impl Config {
     #[doc(hidden)]
     pub const fn growth_bytes(&self) -> usize {
         Arena::SLACK + self.request_bytes() as usize
+    }
+
+    /// The size of the arena for a table that [was deferred](Self::defers_traffic).
+    #[doc(hidden)]
+    pub const fn traffic_bytes(&self) -> usize {
+        Arena::SLACK + Lazy::<Traffic>::bytes(self.peer_slots()) as usize
     }
 
     const fn request_bytes(&self) -> u64 {

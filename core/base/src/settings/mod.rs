@@ -171,6 +171,7 @@ impl Settings {
         engine.spare_requests = SPARE_REQUESTS;
         engine.guests = self.guests;
         engine.windows = self.windows;
+        engine.defers_traffic = true;
         engine.quiet_channel = Some(crate::message::GROUP_CHANNEL);
         engine.has_layouts = true;
         engine.unmatched_messages = self.unmatched_messages;

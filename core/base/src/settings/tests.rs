@@ -61,7 +61,7 @@ fn defaults_are_the_engines() {
     let mut engines = spinwire_engine::Config::new(1, 2);
     engines.spare_requests = super::SPARE_REQUESTS;
     // An engine has no windows or layouts unless it is asked.
-    (engines.windows, engines.has_layouts) = (1024, true);
+    (engines.windows, engines.defers_traffic, engines.has_layouts) = (1024, true, true);
     engines.quiet_channel = Some(crate::message::GROUP_CHANNEL);
     assert_eq!(Settings::default().engine(1, 2), engines);
 }

@@ -1,6 +1,9 @@
 //! Opening windows, and starting accesses to those of peers.
 
+use core::mem::MaybeUninit;
+
 use super::{Engine, outbound};
+use crate::arena::{Arena, Lazy};
 use crate::counters::AccessCounts;
 use crate::envelope::{Pattern, Rank};
 use crate::peer::{PeerId, PeerState};
@@ -11,7 +14,13 @@ use crate::window::{Access, Memory, Unopened, origin};
 /// An engine's windows. Its configuration must allow some.
 pub struct OneSided<'e, 'a>(pub(super) &'e mut Engine<'a>);
 
-impl<'e> OneSided<'e, '_> {
+impl<'e, 'a> OneSided<'e, 'a> {
+    /// Makes the table that the configuration has deferred. Call it once.
+    pub fn make_traffic(self, arena: &'a mut [MaybeUninit<u8>]) {
+        let peers = self.0.config.peer_slots();
+        self.0.tables.windows.traffic = Lazy::new(&mut Arena::new(arena), peers);
+    }
+
     /// Lets every peer that knows `name` use `memory`.
     pub fn open(self, name: u64, memory: Memory) -> Result<(), Unopened> {
         self.0.tables.windows.open(name, memory)

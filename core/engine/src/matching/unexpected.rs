@@ -17,6 +17,9 @@ use crate::wire::Key;
 /// How many shapes have an index at once. One more takes the index that was used longest ago.
 const INDEXES: usize = 6;
 
+/// Few programs need more, so the others take no memory until they are first used.
+const USUAL_INDEXES: usize = 3;
+
 /// Where to get a payload that is still with its sender.
 #[derive(Clone, Copy)]
 pub(crate) struct Announced {
@@ -72,7 +75,9 @@ pub(crate) struct Unexpected<'a> {
     free: u32,
     cells: Cells<'a>,
     searches: u64,
-    indexes: [ShapeIndex<'a>; INDEXES],
+    indexes: heapless::Vec<ShapeIndex<'a>, INDEXES>,
+    /// For the indexes that are yet to be made.
+    index_room: Arena<'a>,
 }
 
 impl<'a> Unexpected<'a> {
@@ -90,13 +95,25 @@ impl<'a> Unexpected<'a> {
             body: Body::Gone,
         });
         let cells = Cells::new(arena, cells);
-        let indexes = core::array::from_fn(|_| ShapeIndex {
-            shape: Shape::default(),
-            last_used: 0,
-            index: HashIndex::new(arena, messages),
-        });
-        let list = List::default();
-        Self { list, indexes_in_use: 0, table, free: 0, cells, searches: 0, indexes }
+        let index_room = arena.part(INDEXES * Buckets::arena_bytes(messages) as usize);
+        let (list, indexes) = Default::default();
+        let mut this = Self {
+            list,
+            indexes_in_use: 0,
+            table,
+            free: 0,
+            cells,
+            searches: 0,
+            indexes,
+            index_room,
+        };
+        (0..USUAL_INDEXES).for_each(|_| this.make_index());
+        this
+    }
+
+    fn make_index(&mut self) {
+        let index = HashIndex::new(&mut self.index_room, self.table.len() as u32);
+        _ = self.indexes.push(ShapeIndex { shape: Shape::default(), last_used: 0, index });
     }
 
     #[inline(always)]
@@ -241,6 +258,9 @@ impl<'a> Unexpected<'a> {
         } else {
             (0..INDEXES).min_by_key(|&at| self.indexes[at].last_used).unwrap_or(0)
         };
+        if at == self.indexes.len() {
+            self.make_index();
+        }
         self.indexes[at].index.clear::<Arrivals>(self.table);
         self.indexes[at].shape = shape;
         at

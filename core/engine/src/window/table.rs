@@ -52,7 +52,7 @@ pub(crate) struct Windows<'a> {
 
 impl<'a> Windows<'a> {
     const fn peers(config: &Config) -> u32 {
-        if config.windows > 0 { config.peer_slots() } else { 0 }
+        if config.windows > 0 && !config.defers_traffic { config.peer_slots() } else { 0 }
     }
 
     pub const fn arena_bytes(config: &Config) -> u64 {

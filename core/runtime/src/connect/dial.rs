@@ -88,7 +88,7 @@ impl Connector {
         if peer.0 == parts.engine.config().rank {
             let opened = match self.settings.exclusion(TransportKind::Loopback) {
                 Some(exclusion) => Err(exclusion),
-                None => parts.router.open_loopback(peer),
+                None => parts.prepare_for_link().and_then(|()| parts.router.open_loopback(peer)),
             };
             return match opened {
                 Ok(limit) => self.link(parts, peer, TransportKind::Loopback, limit),

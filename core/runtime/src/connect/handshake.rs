@@ -106,11 +106,15 @@ impl Connector {
                 let socket = handshake.conversation.socket;
                 socket.unwatch();
                 let rank = parts.engine.rank_of(peer);
-                match parts.router.setup(transport).map(|setup| setup.adopt(peer, rank, socket)) {
-                    Some(Ok(limit)) => self.link(parts, peer, transport, limit),
+                let adopted = parts.prepare_for_link().and_then(|()| {
+                    let setup = parts.router.setup(transport).ok_or_else(String::new)?;
+                    setup.adopt(peer, rank, socket)
+                });
+                match adopted {
+                    Ok(limit) => self.link(parts, peer, transport, limit),
                     // The peer believes in the link, so there is no trying another.
-                    failed => {
-                        let cause = failed.and_then(Result::err).unwrap_or_default();
+                    Err(cause) => {
+                        parts.router.setup(transport).into_iter().for_each(|it| it.abandon(peer));
                         _ = parts.engine.connect(parts.router, rank);
                         self.give_up(
                             parts,

@@ -35,6 +35,7 @@ use shortage::Shortage;
 use spinwire_engine::{Departure, Engine, PeerId, PeerState};
 use watch::Watch;
 
+use crate::driver::Arenas;
 use crate::error::Result;
 use crate::key::Key;
 use crate::key::random;
@@ -49,6 +50,13 @@ use crate::transport::{Router, TransportKind};
 pub(crate) struct Parts<'a> {
     pub engine: &'a mut Engine<'static>,
     pub router: &'a mut Router,
+    pub arenas: &'a mut Arenas,
+}
+
+impl Parts<'_> {
+    fn prepare_for_link(&mut self) -> Result<(), String> {
+        self.arenas.prepare_for_peers(self.engine).map_err(|error| error.message().into())
+    }
 }
 
 pub(crate) struct Connector {

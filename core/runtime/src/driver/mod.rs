@@ -1,5 +1,6 @@
 //! Everything behind an endpoint's lock: the engine, its transports, and what keeps them going.
 
+mod arenas;
 mod closing;
 mod crowding;
 pub(crate) mod detached;
@@ -12,6 +13,7 @@ pub(crate) mod requests;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use arenas::Arenas;
 pub use closing::Closing;
 use crowding::Crowding;
 use detached::Detached;
@@ -19,7 +21,6 @@ pub(crate) use errors::Errors;
 pub use errors::Explanation;
 pub(crate) use listeners::{Event, Listener, Listeners};
 use multipart::Multiparts;
-use requests::Arenas;
 pub(crate) use requests::Slot;
 use spinwire_engine::{Completion, Departure, Engine, Outcome, PeerId, PeerState};
 
@@ -140,8 +141,8 @@ impl Driver {
     /// Handles every descriptor that is ready and every deadline that has passed.
     #[inline(never)]
     pub fn poll_sockets(&mut self) -> bool {
-        let Self { engine, router, connector, poller, timer, .. } = self;
-        let parts = &mut Parts { engine, router };
+        let Self { engine, router, arenas, connector, poller, timer, .. } = self;
+        let parts = &mut Parts { engine, router, arenas };
         let (tick, now) = (scheduler::tick(), Instant::now());
         parts.router.note_socket_poll(tick);
         connector.forget_departed(parts);
@@ -245,7 +246,8 @@ impl Driver {
     }
 
     pub fn connector(&mut self) -> (&mut Connector, Parts<'_>) {
-        (&mut self.connector, Parts { engine: &mut self.engine, router: &mut self.router })
+        let Self { engine, router, arenas, connector, .. } = self;
+        (connector, Parts { engine, router, arenas })
     }
 
     #[inline(always)]

@@ -1,15 +1,12 @@
-//! Starting and stopping the engine's requests, and the memory that they live in.
+//! Starting and stopping the engine's requests.
 
 use spinwire_engine::layout::Spread;
 use spinwire_engine::window::Access;
-use spinwire_engine::{
-    ANY_SOURCE, Config, ConfigError, Destination, Engine, Outgoing, Pattern, Posting, RequestId,
-};
+use spinwire_engine::{ANY_SOURCE, Destination, Outgoing, Pattern, Posting, RequestId};
 
 use super::{Driver, multipart};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::groups;
-use crate::sys::{Mapping, check_headroom};
 
 /// Which request an operation takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,44 +17,6 @@ pub enum Slot {
     Unreported,
     /// One beyond them, which is made if none is free. So a task never lacks one.
     Spare,
-}
-
-/// The engine's memory.
-pub(super) struct Arenas {
-    _pools: Mapping,
-    /// The table of requests, once it has outgrown the pools.
-    requests: Option<Mapping>,
-}
-
-#[allow(unsafe_code)]
-impl Arenas {
-    /// The engine must be dropped first.
-    pub fn with_engine(config: Config) -> Result<(Self, Engine<'static>)> {
-        let bad_config = |cause: ConfigError| Error::new(ErrorKind::Settings, cause.to_string());
-        config.validate().map_err(bad_config)?;
-        let bytes = config.arena_bytes();
-        let pools = Mapping::private(bytes).and_then(|pools| check_headroom().map(|()| pools));
-        let pools = pools
-            .map_err(|cause| Error::system(&format!("map {bytes} bytes for the pools"), cause))?;
-        // SAFETY: the mapping has no other use, and the driver drops it after the engine.
-        let engine = Engine::new(config, unsafe { pools.as_arena() }).map_err(bad_config)?;
-        Ok((Self { _pools: pools, requests: None }, engine))
-    }
-
-    /// Says whether there are more spare requests now.
-    #[cold]
-    fn grow(&mut self, engine: &mut Engine<'static>) -> bool {
-        let mut config = *engine.config();
-        config.spare_requests = config.spare_requests.saturating_mul(4);
-        let can_grow = config.request_slots() > engine.config().request_slots();
-        let Some(Ok(memory)) = can_grow.then(|| Mapping::private(config.growth_bytes())) else {
-            return false;
-        };
-        // SAFETY: the mapping has no other use, and is kept until the engine has left it.
-        engine.grow(config.spare_requests, unsafe { memory.as_arena() });
-        self.requests = Some(memory);
-        true
-    }
 }
 
 /// Makes a spare request if none is free, and says whether one is.
@@ -181,6 +140,7 @@ pub(crate) fn access(
 ) -> Result<RequestId> {
     let (reported, is_spare, target) =
         (slot == Slot::Reported, make_room(driver, slot), access.target);
+    driver.arenas.prepare_for_peers(&mut driver.engine)?;
     let started = driver.engine.one_sided().start(&mut driver.router, access, reported, is_spare);
     started.map_err(|refusal| driver.errors().refusal(refusal, target))
 }
