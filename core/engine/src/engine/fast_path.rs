@@ -6,9 +6,10 @@ use super::inbound::envelope;
 use crate::credit::Credit;
 use crate::envelope::{ANY_SOURCE, Envelope, Pattern};
 use crate::lease::Lease;
-use crate::matching::SHORT_PAYLOAD;
+use crate::matching::{Body, SHORT_PAYLOAD};
 use crate::memory::{Destination, Source, prefetch};
 use crate::peer::{PeerId, PeerState};
+use crate::recv::Found;
 use crate::request::{Outcome, Phase, Request, RequestId};
 use crate::send::{self, Outgoing};
 use crate::tables::Tables;
@@ -171,6 +172,23 @@ impl Engine<'_> {
         let first = lease.bytes().take(PREFETCHED_LOAN);
         (0..first.len()).step_by(64).for_each(|at| prefetch(first.skip(at).as_ptr()));
         Some((envelope, lease))
+    }
+
+    /// What a receive posted just now would end with, done, if that is a whole message in the store.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn take_stored(
+        &mut self,
+        pattern: &Pattern,
+        buffer: &mut Destination<'_>,
+    ) -> Option<Envelope> {
+        let Self { tables, matcher, .. } = self;
+        let Found::Stored(at) = matcher.find(tables, pattern)? else { return None };
+        let message = &matcher.store.messages[at];
+        let is_ready = !matches!(message.body, Body::Announced(_))
+            && message.envelope.len <= buffer.len() as u64
+            && !tables.requests.is_full();
+        is_ready.then(|| matcher.deliver_stored(tables, at, pattern, buffer.reborrow()))
     }
 
     /// Whether any receive is posted.

@@ -118,6 +118,7 @@ impl<'a> Posted<'a> {
             return Some(oldest);
         }
         if self.index.newest() != self.list.last() {
+            self.list.last().filter(|&newest| newest != oldest)?;
             self.file_newcomers(requests);
         }
         self.search(requests, Pattern::exactly(message))

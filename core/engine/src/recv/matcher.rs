@@ -310,6 +310,25 @@ impl<'a> Matcher<'a> {
         tables.requests.end(slot, delivery(delivered, sent));
     }
 
+    /// Gives a whole message in the queue to a receive that has room for it, and no request.
+    #[inline(always)]
+    pub fn deliver_stored(
+        &mut self,
+        tables: &mut Tables<'_>,
+        at: u32,
+        pattern: &Pattern,
+        buffer: Destination<'_>,
+    ) -> Envelope {
+        let envelope = self.store.messages[at].envelope;
+        self.store.messages.dequeue(at);
+        let peer = self.store.free(&mut tables.peers, at, buffer);
+        if let Some(peer) = peer {
+            self.note_overtaking(tables, peer, |_| overtaken_tags(pattern, envelope.tag));
+        }
+        tables.peers.counters(peer).count_received(envelope.len);
+        envelope
+    }
+
     /// Takes the payload out of a stored message that is lent, and frees the message.
     pub fn borrow(
         &mut self,

@@ -61,9 +61,9 @@ impl Crowding {
         has_changed
     }
 
-    /// Call it after a yield that began at `since`.
-    pub fn note_yield(&mut self, since: Instant) {
-        let took = since.elapsed();
+    /// Call it after so many yields, which began at `since`.
+    pub fn note_yields(&mut self, since: Instant, yields: u32) {
+        let took = since.elapsed() / yields;
         let has_run_another = took > LONE_YIELD && self.was_preempted(took);
         if !has_run_another {
             self.doubts = self.doubts.saturating_sub(1);
@@ -74,7 +74,7 @@ impl Crowding {
         // One lost yield may be some daemon's moment.
         if std::mem::replace(&mut self.was_lost, is_lost) && is_lost {
             self.shunned_for = (4 * self.shunned_for).clamp(SHUNNING.0, SHUNNING.1);
-            self.yields_from = since + took + self.shunned_for;
+            self.yields_from = since + yields * took + self.shunned_for;
         } else if !is_lost {
             self.shunned_for /= 2;
         }

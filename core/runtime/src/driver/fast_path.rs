@@ -1,6 +1,8 @@
 //! Small messages over shared memory, with none of the work that other cases need. Each function
 //! either does the whole job or changes nothing.
 
+use std::time::Instant;
+
 use spinwire_engine::{Destination, Engine, Envelope, Lease, Outgoing, Pattern, PeerId, RequestId};
 
 use super::Driver;
@@ -8,6 +10,9 @@ use crate::transport::shm::Watched;
 
 /// How long a receive watches the rings before it is posted: some microseconds.
 const SPINS: u32 = 64;
+
+/// The same on a crowded core.
+const YIELDS: u32 = 16;
 
 impl Driver {
     /// [`progress`](Self::progress) that does not read the clock after a round that found work. It
@@ -18,6 +23,26 @@ impl Driver {
         if !self.has_skipped_clock {
             self.poll_sockets_if_due();
         }
+    }
+
+    /// On a crowded core, lets others have a few turns. Says whether a frame has come meanwhile,
+    /// which [`receive_fast`](Self::receive_fast) may be able to take.
+    pub fn yield_for_frame(&mut self, pattern: &Pattern) -> bool {
+        let is_idle = self.crowding.is_crowded()
+            && self.router.polls_only_rings()
+            && !self.groups.is_busy()
+            && self.engine.is_idle_for(pattern)
+            && !self.router.shm.await_frame(1);
+        let Some(since) = is_idle.then(Instant::now).filter(|&now| self.crowding.may_yield(now))
+        else {
+            return false;
+        };
+        let yields = (1..=YIELDS).find(|_| {
+            std::thread::yield_now();
+            self.router.shm.await_frame(1) || self.router.shm.doorbell_has_rung()
+        });
+        self.crowding.note_yields(since, yields.unwrap_or(YIELDS));
+        yields.is_some()
     }
 
     /// Says whether a frame comes through a ring soon, unless there is other work.

@@ -125,7 +125,13 @@ impl<'a> Raw<'a> {
         timeout: Option<Duration>,
         has_tried: bool,
     ) -> Result<Status> {
-        if !has_tried && timeout != Some(Duration::ZERO) {
+        if let Some(envelope) = self.0.if_sole(|it| it.engine.take_stored(&pattern, &mut buffer)) {
+            return Ok(Status::of(envelope));
+        }
+        // A yield can take a whole turn of the scheduler, which would overrun a timeout.
+        let has_news = timeout.is_none()
+            && self.0.if_sole(|driver| driver.yield_for_frame(&pattern).then_some(())).is_some();
+        if (has_news || !has_tried) && timeout != Some(Duration::ZERO) {
             // Another sender, or another thread's receive, could change which message it gets.
             let may_spoil =
                 pattern.source() != ANY_SOURCE && self.0.if_sole(|_| Some(())).is_some();

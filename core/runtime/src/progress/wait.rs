@@ -180,7 +180,7 @@ impl Waiter {
         } else if is_urgent && idle < SLEEP_AFTER && guard.crowding.may_yield(now) {
             self.yields += 1;
             guard = guard.step_aside(std::thread::yield_now)?;
-            guard.crowding.note_yield(now);
+            guard.crowding.note_yields(now, 1);
             let is_due = idle >= SPIN_FOR && self.yields.is_multiple_of(YIELDS_PER_SOCKET_CHECK);
             has_work = is_due && guard.poll_sockets();
             polls = polls.div_ceil(4);
