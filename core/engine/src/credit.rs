@@ -144,6 +144,11 @@ impl Account {
         self.surplus != Credit::NONE
     }
 
+    /// Whether a peer that knows of so much is far from running out.
+    pub fn is_plenty(&self, told: Credit) -> bool {
+        told.covers(self.window.each(|window| window.div_ceil(4)).at_least(self.floor))
+    }
+
     /// A small window is topped up later, so that it takes fewer frames.
     fn set_window(&mut self, window: Credit) {
         self.window = window;

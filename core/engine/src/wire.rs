@@ -128,6 +128,8 @@ pub(crate) mod flag {
     pub const ADDRESSED: u16 = 256;
     /// This frame ends its `ANSWER`.
     pub const LAST: u16 = 512;
+    /// The peer has plenty without this `CREDIT`.
+    pub const AHEAD_OF_NEED: u16 = 1024;
 }
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -247,6 +249,13 @@ impl Header {
     pub const fn ends_operation(&self) -> bool {
         matches!(self.kind, kind::RECEIVED | kind::WITHDRAW | kind::HOLD)
             || self.kind == kind::ANSWER && self.has(flag::LAST)
+    }
+
+    /// Whether the frame may wait for the next frame or the next poll, with no flush.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn may_lag(&self) -> bool {
+        self.kind == kind::CREDIT && self.has(flag::AHEAD_OF_NEED)
     }
 
     /// Whether the frame follows the last data frame of a payload.

@@ -222,6 +222,7 @@ impl Grants {
         let answer = granting.answer.filter(|_| !is_deposit || account.untold == Credit::NONE);
         let header = header
             .with_flag(flag::DEPOSITED, is_deposit)
+            .with_flag(flag::AHEAD_OF_NEED, granting.answer.is_none() && account.is_plenty(told))
             .with_flag(flag::AWAITED, answer.is_some())
             .with_flag(flag::DENIED, answer == Some(false));
         // Whoever makes a link may stop making calls, and its peer may be waiting for this.

@@ -64,15 +64,18 @@ pub(super) struct Inbox {
     pub chunks: u32,
     /// The last read was cut short by its limit, among ordinary frames.
     is_flooded: bool,
+    /// The payload of the last message, so that another like it takes one read.
+    last_len: usize,
 }
 
 impl Inbox {
     pub fn new() -> io::Result<Self> {
         // Zeroed by the allocator, its pages take no memory until they are used.
         check_headroom()?;
-        let (len, data, takes_only_chunks, bytes, chunks, is_flooded) = Default::default();
+        let (len, data, takes_only_chunks, bytes, chunks, is_flooded, last_len) =
+            Default::default();
         let buffer = vec![0; BUFFER_BYTES].into();
-        Ok(Self { buffer, len, data, takes_only_chunks, bytes, chunks, is_flooded })
+        Ok(Self { buffer, len, data, takes_only_chunks, bytes, chunks, is_flooded, last_len })
     }
 
     pub fn for_chunks() -> io::Result<Self> {
@@ -96,7 +99,8 @@ impl Inbox {
                 Some(Arriving { left, .. }) if direct_len == 0 => left.max(READ_AHEAD).min(room),
                 Some(Arriving { left, .. }) if direct_len < left => 0,
                 None if self.is_flooded => room,
-                _ => READ_AHEAD.min(room),
+                None => (self.last_len + READ_AHEAD).min(room),
+                Some(_) => READ_AHEAD.min(room),
             };
             let spare = Destination::from(&mut self.buffer[self.len..][..ahead]);
             let count = match stream::read(socket, [direct, spare]) {
@@ -154,6 +158,7 @@ impl Inbox {
                 return Err(Departure::Misbehaved("it sent a frame that was longer than agreed"));
             }
             if header.is_data() {
+                self.last_len = 0;
                 (self.data, rest) =
                     ((len > 0).then_some(Arriving { header, left: len, place }), body);
                 continue;
@@ -167,6 +172,9 @@ impl Inbox {
                 },
                 Some(&VOID) => {}
                 Some(_) => return Err(Departure::Misbehaved("it sent a frame with a damaged end")),
+            }
+            if header.is_message() {
+                self.last_len = len;
             }
             rest = &rest[HEAD + len + 1..];
         }

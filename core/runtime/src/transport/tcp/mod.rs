@@ -220,6 +220,11 @@ impl Carrier for Tcp {
         let was_empty = outbox.is_empty();
         let sent = if urgency == Urgency::Now || header.ends_data() || header.ends_operation() {
             outbox.send_now(socket, header, payload)
+        } else if header.may_lag() {
+            // It shares the system call of our next frame, unless a poll comes first.
+            let sent = outbox.queue(socket, header, payload);
+            self.mark_due(peer);
+            return if sent == Sent::Full { sent } else { Sent::Done };
         } else {
             let sent = outbox.queue(socket, header, payload);
             let is_prompt = link.burst.is_prompt(round, header.is_message());
