@@ -46,6 +46,25 @@ macro_rules! update {
     }};
 }
 
+/// [`shift`], in pieces if that is faster. From the size of a core's own cache, glibc's `memmove`
+/// leaves `rep movsb` for a loop that is a fifth slower on Zen 5. Past the shared cache it does better.
+///
+/// # Safety
+/// As for [`shift`].
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    const PIECE: usize = 256 << 10;
+    const LONGEST_IN_PIECES: usize = 16 << 20;
+    if len <= PIECE || len > LONGEST_IN_PIECES || from.addr().abs_diff(to.addr()) < len {
+        // SAFETY: as promised.
+        return unsafe { shift(from, to, len) };
+    }
+    for at in (0..len).step_by(PIECE) {
+        // SAFETY: the piece lies within both spans.
+        unsafe { core::ptr::copy(from.add(at), to.add(at), PIECE.min(len - at)) };
+    }
+}
+
 impl Memory {
     /// # Safety
     /// For as long as any copy of the result is used, every span that passes its checks and is then
@@ -96,7 +115,7 @@ impl Memory {
     pub fn put(&self, offset: u64, bytes: Source<'_>) -> Result<(), Outcome> {
         let start = self.locate(offset, bytes.len() as u64, WRITE)?;
         // SAFETY: `new` was promised that such a span is writable.
-        unsafe { shift(bytes.as_ptr(), start, bytes.len()) };
+        unsafe { copy(bytes.as_ptr(), start, bytes.len()) };
         Ok(())
     }
 
@@ -105,7 +124,7 @@ impl Memory {
     pub fn get(&self, offset: u64, room: Destination<'_>) -> Result<(), Outcome> {
         let start = self.locate(offset, room.len() as u64, READ)?;
         // SAFETY: `new` was promised that such a span is readable.
-        unsafe { shift(start, room.as_ptr(), room.len()) };
+        unsafe { copy(start, room.as_ptr(), room.len()) };
         // Pairs with a signal or an atomic, if that is what was read.
         fence(Acquire);
         Ok(())

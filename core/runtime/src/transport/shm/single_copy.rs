@@ -27,6 +27,9 @@ const NOT_LAST: u64 = 1 << 62;
 /// A few milliseconds of copying.
 const PART_BYTES: usize = 16 << 20;
 
+/// What one call reads while the sender has payloads to fetch from us, and so is unlikely to help.
+const UNAIDED_BYTES: usize = 1 << 20;
+
 /// Added to `helped` for a chunk that the sender took on and could not write.
 const SPOILED: u64 = 1 << 32;
 
@@ -75,6 +78,8 @@ struct Offered {
 struct Pulling {
     slot: u32,
     chunks: usize,
+    /// How many we take on at once.
+    stride: usize,
     /// We have read the chunks before this one.
     front: usize,
     /// Set once nothing is unclaimed: the sender took on the chunks from here on.
@@ -210,9 +215,10 @@ impl Copier {
         if !is_offered {
             self.stop_pull(segment);
         }
-        if let Some(index) = self.claim_front(segment) {
-            let chunk = chunk_bytes(buffer.len());
-            let (start, piece) = (index * chunk, buffer.skip(index * chunk).take(chunk));
+        let chunk = chunk_bytes(buffer.len());
+        if let Some(claimed) = self.claim_front(segment) {
+            let start = claimed.start * chunk;
+            let piece = buffer.skip(start).take(claimed.len() * chunk);
             let from = address.wrapping_add(start as u64);
             let read = self.process.as_mut().ok().map(|process| process.read(from, piece));
             if !read.is_some_and(|read| self.note(read)) {
@@ -251,11 +257,14 @@ impl Copier {
         [address, token]: Key,
         buffer: &Destination<'_>,
     ) {
-        let chunks = buffer.len().div_ceil(chunk_bytes(buffer.len()));
+        let chunk = chunk_bytes(buffer.len());
+        let chunks = buffer.len().div_ceil(chunk);
+        let stride = if self.open == 0 { 1 } else { (UNAIDED_BYTES / chunk).max(1) };
         self.pulls_made = self.pulls_made.wrapping_add(1);
         self.pulling = Some(Pulling {
             slot,
             chunks,
+            stride,
             front: 0,
             helper_from: None,
             has_failed: false,
@@ -267,23 +276,26 @@ impl Copier {
         pull.pull_source().store(address, Relaxed);
         pull.pull_len().store(buffer.len() as u64, Relaxed);
         pull.helped().store(u64::from(self.pulls_made) << 48, Relaxed);
-        // The first chunk is ours from the start. Pairs with the load in `help`.
-        let unclaimed = Unclaimed { serial: self.pulls_made, front: 1, back: chunks };
+        // The first stride is ours from the start. Pairs with the load in `help`.
+        let unclaimed =
+            Unclaimed { serial: self.pulls_made, front: stride.min(chunks), back: chunks };
         pull.unclaimed().store(unclaimed.to_word(), Release);
     }
 
-    fn claim_front(&mut self, segment: &Segment) -> Option<usize> {
+    fn claim_front(&mut self, segment: &Segment) -> Option<Range<usize>> {
         let pulling = self.pulling.as_mut().filter(|pulling| pulling.helper_from.is_none())?;
-        let (index, chunks) = (pulling.front, pulling.chunks);
+        let index = pulling.front;
+        let mut end = pulling.chunks.min(index + pulling.stride);
         let advance = |word| {
             let unclaimed = Unclaimed::from_word(word);
-            (index < unclaimed.back).then(|| Unclaimed { front: index + 1, ..unclaimed }.to_word())
+            end = end.min(unclaimed.back);
+            (index < end).then(|| Unclaimed { front: end, ..unclaimed }.to_word())
         };
         // Pairs with the exchange in `help`.
         let claim = || segment.ours().unclaimed().fetch_update(AcqRel, Acquire, advance).is_ok();
-        if index < chunks && (index == 0 || claim()) {
-            pulling.front += 1;
-            return Some(index);
+        if index < pulling.chunks && (index == 0 || claim()) {
+            pulling.front = end;
+            return Some(index..end);
         }
         pulling.helper_from = Some(index);
         None
