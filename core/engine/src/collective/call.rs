@@ -140,6 +140,21 @@ pub struct Signature {
 const UNTYPED: u8 = u8::MAX;
 
 impl Signature {
+    /// In one word, if it is that of a call with at most 8 bytes among two members.
+    #[inline(always)]
+    pub(super) fn to_word(self) -> Option<u32> {
+        let Self { kind, element, op, is_uneven, root, len, digest } = self;
+        (is_uneven == 0 && digest == 0 && root < 2 && len <= 8)
+            .then(|| u32::from_le_bytes([kind, element, op, (len as u8) << 1 | root as u8]))
+    }
+
+    #[inline(always)]
+    pub(super) fn from_word(word: u32) -> Self {
+        let [kind, element, op, rest] = word.to_le_bytes();
+        let (root, len) = ((rest & 1).into(), (rest >> 1).into());
+        Self { kind, element, op, root, len, ..Self::default() }
+    }
+
     /// Whether the lengths are known only in pairs.
     #[inline(always)]
     pub(super) fn is_pairwise(&self) -> bool {

@@ -79,7 +79,7 @@ impl Verdict {
         let each = members
             .iter()
             .enumerate()
-            .map(|(at, &member)| Self::of(member as usize, board.signature_of(at, false)));
+            .map(|(at, &member)| Self::of(member as usize, board.signature_of(at)));
         each.reduce(Self::and).expect("a host has members")
     }
 

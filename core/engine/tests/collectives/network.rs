@@ -87,8 +87,11 @@ impl Network {
     pub fn member(&self, rank: usize) -> Member<'_> {
         let (node, hosts) = (&self.nodes[rank], self.hosts());
         let own = hosts.members_of(hosts.host_of(rank)).binary_search(&(rank as u32)).unwrap();
-        // SAFETY: the boards have that size, and last as long as the network.
-        let board = unsafe { Board::new(&node.boards, own, &node.steps, self.limits.cell) };
+        // SAFETY: the boards have that size, are writable, and last as long as the network.
+        let board = unsafe {
+            Board::new(&node.boards, own, &node.steps, self.limits.cell)
+                .with_common_line(self.nodes.len() == 2 && node.boards.len() == 2)
+        };
         let (work, spare) = node.scratch.split_at(node.scratch.len() / 2);
         Member {
             rank,

@@ -33,6 +33,8 @@ pub(super) struct Boards {
     pub own: usize,
     /// All owners can have their cores fenced by a member that is about to sleep.
     pub can_fence: bool,
+    /// There are two, and both can be written.
+    pub are_writable_pair: bool,
 }
 
 struct Site {
@@ -70,9 +72,11 @@ fn vectors() -> Vectors {
 impl Site {
     #[inline(always)]
     fn board(&self) -> Option<Board<'_>> {
-        // SAFETY: we keep the mappings, which have that size and start at a page.
-        (!self.starts.is_empty())
-            .then(|| unsafe { Board::new(&self.starts, self.boards.own, &self.steps, LIMITS.cell) })
+        // SAFETY: we keep the mappings, which have that size, start at a page, and are as they say.
+        (!self.starts.is_empty()).then(|| unsafe {
+            Board::new(&self.starts, self.boards.own, &self.steps, LIMITS.cell)
+                .with_common_line(self.boards.are_writable_pair)
+        })
     }
 
     fn member(&self) -> Member<'_> {

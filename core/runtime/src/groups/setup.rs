@@ -77,6 +77,11 @@ fn hosts_of(roster: &Roster, leader_of: impl Fn(usize) -> usize) -> (Vec<u32>, u
     (table, count)
 }
 
+/// What the others may do to a board. A group of two has a line that both write.
+fn rights(roster: &Roster) -> Rights {
+    if roster.size() == 2 { Rights::READ | Rights::WRITE } else { Rights::READ }
+}
+
 /// An allgather in place.
 fn exchange<T: FromBytes + IntoBytes>(all: &mut [T]) -> Next {
     // SAFETY: the group keeps its setup, which leaves these alone, until the call has ended.
@@ -123,10 +128,12 @@ impl Setup {
                     Ok(Continue(_)) => true,
                     Ok(Break(reached)) => {
                         attach::detach(driver, roster.at(*member), reached.attachment);
-                        if let Way::Mapped(mapped) = reached.way {
-                            let mapping =
-                                Some(mapped.into_mapping()).filter(|it| it.len() >= BOARD_BYTES);
-                            self.others.extend(mapping.map(|mapping| (*member, mapping)));
+                        if let Way::Mapped(mapped) = reached.way
+                            && mapped.memory().len() >= BOARD_BYTES as u64
+                            && Rights::from_bits(mapped.memory().rights().into()).ok()
+                                == Some(rights(roster))
+                        {
+                            self.others.insert(*member, mapped.into_mapping());
                         }
                         false
                     }
@@ -155,14 +162,15 @@ impl Setup {
             ..Card::new_zeroed()
         };
         let place = if settings.shm_dir.is_some() { host::kernel_id() } else { host::place() };
+        let rights = rights(roster);
         // Without a board we only lose speed, as `explain` shows.
         if let Some(place) =
             place.filter(|_| roster.size() > 1 && settings.ban(TransportKind::Shm).is_none())
-            && let Ok(file) = opened::allocate_file(BOARD_BYTES, Rights::READ)
-            && let Ok(name) = opened::share(driver, &file, BOARD_BYTES, Rights::READ)
+            && let Ok(file) = opened::allocate_file(BOARD_BYTES, rights)
+            && let Ok(name) = opened::share(driver, &file, BOARD_BYTES, rights)
         {
             (card.host, card.key) =
-                (roster.derive(&place, []) | 1, Key::new(name, BOARD_BYTES, Rights::READ));
+                (roster.derive(&place, []) | 1, Key::new(name, BOARD_BYTES, rights));
             self.own = Some((name, file));
         }
         card
@@ -216,6 +224,7 @@ impl Setup {
                 owners: members.iter().map(|&member| PeerId(roster.at(member))).collect(),
                 own: members.partition_point(|&member| member < rank),
                 can_fence: members.iter().all(|&member| self.cards[member].can_be_fenced != 0),
+                are_writable_pair: rights(roster) != Rights::READ,
             };
         }
         Next::Finish(Runner::new(rank, hosts_of(roster, |member| self.leaders[member]), boards))
