@@ -75,7 +75,8 @@ def test_arrays_are_put_and_got(pair, opened):
 def test_signals_and_ranges(pair, opened):
     window, remote = opened(24)
     remote.put_signal(b"first", 16, 0, 2**63)
-    assert (window.wait(0, 5, source=pair.to_a, timeout=60), window.data[16:21]) == (2**63, b"first")
+    assert window.wait(0, 5, source=pair.to_a, timeout=60) == 2**63
+    assert window.data[16:21] == b"first"
     remote.iput_signal(b"again", 16, signal_offset=8, value=1).wait(60)
     assert (window.wait(8, 1), window.data[16:21]) == (1, b"again")
     with pytest.raises(spinwire.TimeoutError, match="signal"):
