@@ -2,13 +2,14 @@
 
 # in_guest SECONDS FUNCTION [ARGUMENT...]: runs it there, with this shell's other functions. The
 # files of $work are copied to the guest's /tmp, where any user can run them and they start sooner.
+# $guest_mib may give it more memory.
 in_guest() {
     tests/rdma-vm setup
     declare -f >"$work/functions"
     local shares=(--share "$work")
     # The guest has a /tmp of its own.
     [[ $TOOLS != /tmp/* ]] || shares+=(--share "$TOOLS")
-    tests/rdma-vm --timeout "$1" "${shares[@]}" -- \
+    tests/rdma-vm --timeout "$1" --memory "${guest_mib:-2048}" "${shares[@]}" -- \
         bash -uc 'cp -P "$0"/* /tmp && . /tmp/functions && "$@"' "$work" "${@:2}"
 }
 
