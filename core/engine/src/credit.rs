@@ -144,9 +144,10 @@ impl Account {
         self.surplus != Credit::NONE
     }
 
-    /// Whether a peer that knows of so much is far from running out.
-    pub fn is_plenty(&self, told: Credit) -> bool {
-        told.covers(self.window.each(|window| window.div_ceil(4)).at_least(self.floor))
+    /// Whether a peer that knows of so much is far from running out, even with its longest message.
+    pub fn is_plenty(&self, told: Credit, longest: usize) -> bool {
+        let least = self.floor.at_least(Credit::eager(longest));
+        told.covers(self.window.each(|window| window / 4).at_least(least))
     }
 
     /// A small window is topped up later, so that it takes fewer frames.

@@ -190,6 +190,7 @@ impl Grants {
     ) -> Step {
         let peer = &mut tables.peers[id];
         let told = told_credit(peer);
+        let has_plenty = peer.account.is_plenty(told, peer.payload_limit);
         let (account, granting) = (&mut peer.account, &mut peer.granting);
         // The answer counts the deposit, on which a peer stops drawing at a replay. So it is told anew.
         if granting.answer == Some(true)
@@ -222,7 +223,7 @@ impl Grants {
         let answer = granting.answer.filter(|_| !is_deposit || account.untold == Credit::NONE);
         let header = header
             .with_flag(flag::DEPOSITED, is_deposit)
-            .with_flag(flag::AHEAD_OF_NEED, granting.answer.is_none() && account.is_plenty(told))
+            .with_flag(flag::AHEAD_OF_NEED, granting.answer.is_none() && has_plenty)
             .with_flag(flag::AWAITED, answer.is_some())
             .with_flag(flag::DENIED, answer == Some(false));
         // Whoever makes a link may stop making calls, and its peer may be waiting for this.
