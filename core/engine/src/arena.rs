@@ -34,8 +34,7 @@ impl<'a> Arena<'a> {
     /// Room for entries, whose pages cost nothing until they are written.
     pub fn untouched<T>(&mut self, count: u32) -> &'a mut [MaybeUninit<T>] {
         const { assert!(align_of::<T>() <= ALIGNMENT) };
-        let (mine, rest) = take(&mut self.rest).split_at_mut(Self::bytes::<T>(count) as usize);
-        self.rest = rest;
+        let mine = self.part(Self::bytes::<T>(count) as usize).rest;
         // SAFETY: `mine` is aligned for `T`, holds `count` of them, and is borrowed for `'a`.
         unsafe { core::slice::from_raw_parts_mut(mine.as_mut_ptr().cast(), count as usize) }
     }

@@ -188,7 +188,9 @@ impl Engine<'_> {
         let is_ready = !matches!(message.body, Body::Announced(_))
             && message.envelope.len <= buffer.len() as u64
             && !tables.requests.is_full();
-        is_ready.then(|| matcher.deliver_stored(tables, at, pattern, buffer.reborrow()))
+        let envelope = is_ready.then_some(message.envelope)?;
+        matcher.deliver_stored(tables, at, Some(pattern), buffer.reborrow());
+        Some(envelope)
     }
 
     /// Whether any receive is posted.

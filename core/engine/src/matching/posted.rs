@@ -118,7 +118,10 @@ impl<'a> Posted<'a> {
             return Some(oldest);
         }
         if self.index.newest() != self.list.last() {
-            self.list.last().filter(|&newest| newest != oldest)?;
+            // A lone receive is not worth an index.
+            if self.list.last() == Some(oldest) {
+                return None;
+            }
             self.file_newcomers(requests);
         }
         self.search(requests, Pattern::exactly(message))

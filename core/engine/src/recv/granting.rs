@@ -190,7 +190,6 @@ impl Grants {
     ) -> Step {
         let peer = &mut tables.peers[id];
         let told = told_credit(peer);
-        let has_plenty = peer.account.is_plenty(told, peer.payload_limit);
         let (account, granting) = (&mut peer.account, &mut peer.granting);
         // The answer counts the deposit, on which a peer stops drawing at a replay. So it is told anew.
         if granting.answer == Some(true)
@@ -221,6 +220,7 @@ impl Grants {
         header.immediate = self.pool.fair_share(account).to_immediate();
         // An answer comes with the last of the credit.
         let answer = granting.answer.filter(|_| !is_deposit || account.untold == Credit::NONE);
+        let has_plenty = account.is_plenty(told, peer.payload_limit);
         let header = header
             .with_flag(flag::DEPOSITED, is_deposit)
             .with_flag(flag::AHEAD_OF_NEED, granting.answer.is_none() && has_plenty)

@@ -310,23 +310,24 @@ impl<'a> Matcher<'a> {
         tables.requests.end(slot, delivery(delivered, sent));
     }
 
-    /// Gives a whole message in the queue to a receive that has room for it, and no request.
+    /// Gives a whole message of the store's to a receive that has no request, and frees it. If it is
+    /// still in the queue, `unqueued_by` is the receive's pattern. Gives its sender, if that is known.
     #[inline(always)]
     pub fn deliver_stored(
         &mut self,
         tables: &mut Tables<'_>,
         at: u32,
-        pattern: &Pattern,
+        unqueued_by: Option<&Pattern>,
         buffer: Destination<'_>,
-    ) -> Envelope {
+    ) -> Option<PeerId> {
         let envelope = self.store.messages[at].envelope;
-        self.store.messages.dequeue(at);
+        unqueued_by.inspect(|_| self.store.messages.dequeue(at));
         let peer = self.store.free(&mut tables.peers, at, buffer);
-        if let Some(peer) = peer {
+        if let Some((peer, pattern)) = peer.zip(unqueued_by) {
             self.note_overtaking(tables, peer, |_| overtaken_tags(pattern, envelope.tag));
         }
         tables.peers.counters(peer).count_received(envelope.len);
-        envelope
+        peer
     }
 
     /// Takes the payload out of a stored message that is lent, and frees the message.
@@ -337,15 +338,8 @@ impl<'a> Matcher<'a> {
         unqueued_by: Option<&Pattern>,
     ) -> Option<Lease> {
         let lease = self.store.messages.take_lease(at)?;
-        let envelope = self.store.messages[at].envelope;
-        unqueued_by.inspect(|_| self.store.messages.dequeue(at));
-        let peer = self.store.free(&mut tables.peers, at, Destination::EMPTY);
-        if let Some((peer, pattern)) = peer.zip(unqueued_by) {
-            self.note_overtaking(tables, peer, |_| overtaken_tags(pattern, envelope.tag));
-        }
-        let counters = tables.peers.counters(peer);
-        counters.count_received(envelope.len);
-        counters.borrowed += 1;
+        let peer = self.deliver_stored(tables, at, unqueued_by, Destination::EMPTY);
+        tables.peers.counters(peer).borrowed += 1;
         Some(lease)
     }
 

@@ -14,15 +14,17 @@ pub(crate) struct Arenas {
     traffic: Option<Mapping>,
 }
 
+fn map(bytes: usize, purpose: &str) -> Result<Mapping> {
+    let memory = Mapping::private(bytes).and_then(|memory| check_headroom().map(|()| memory));
+    memory.map_err(|cause| Error::system(&format!("map {bytes} bytes for {purpose}"), cause))
+}
+
 impl Arenas {
     /// The engine must be dropped first.
     pub fn with_engine(config: Config) -> Result<(Self, Engine<'static>)> {
         let bad_config = |cause: ConfigError| Error::new(ErrorKind::Settings, cause.to_string());
         config.validate().map_err(bad_config)?;
-        let bytes = config.arena_bytes();
-        let pools = Mapping::private(bytes).and_then(|pools| check_headroom().map(|()| pools));
-        let pools = pools
-            .map_err(|cause| Error::system(&format!("map {bytes} bytes for the pools"), cause))?;
+        let pools = map(config.arena_bytes(), "the pools")?;
         // SAFETY: the mapping has no other use, and the driver drops it after the engine.
         let engine = Engine::new(config, unsafe { pools.as_arena() }).map_err(bad_config)?;
         Ok((Self { _pools: pools, requests: None, traffic: None }, engine))
@@ -36,10 +38,7 @@ impl Arenas {
 
     #[cold]
     fn map_traffic(&mut self, engine: &mut Engine<'static>) -> Result<()> {
-        let bytes = engine.config().traffic_bytes();
-        let memory = Mapping::private(bytes).and_then(|memory| check_headroom().map(|()| memory));
-        let memory = memory
-            .map_err(|cause| Error::system(&format!("map {bytes} bytes for links"), cause))?;
+        let memory = map(engine.config().traffic_bytes(), "links")?;
         // SAFETY: the mapping has no other use, and the driver drops it after the engine.
         engine.one_sided().make_traffic(unsafe { memory.as_arena() });
         self.traffic = Some(memory);
